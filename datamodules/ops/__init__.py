@@ -1,0 +1,18 @@
+"""Permute and draw on ragged tables. Internal; knows neither Lightning nor files."""
+
+from freshbatch.ops.backends import Backend, BackendName, get_backend
+from freshbatch.ops.ragged import RowSets
+from freshbatch.ops.spec import Draws, Layout, Permutation, Recipe, derive_key, slots_per_pair
+
+__all__ = [
+    "Backend",
+    "BackendName",
+    "Draws",
+    "Layout",
+    "Permutation",
+    "Recipe",
+    "RowSets",
+    "derive_key",
+    "get_backend",
+    "slots_per_pair",
+]

@@ -1,0 +1,73 @@
+"""The CPU back end: hands tensors to the Numba kernels, one part per thread."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from freshbatch.ops import numba_kernels as kernels
+from freshbatch.ops.ragged import RowSets
+from freshbatch.ops.spec import Draws, Permutation, Recipe, slots_per_pair
+from freshbatch.ops.threads import run_in_parts
+
+_LAYOUTS = {"triples": kernels.TRIPLES, "grouped": kernels.GROUPED, "labelled": kernels.LABELLED}
+_NO_INDICES = np.empty(0, np.uint64)
+_NO_VALUES = np.empty(0, np.float32)
+
+
+def permute(permutation: Permutation, positions: range, device: torch.device) -> Tensor:
+    slots = torch.empty(len(positions), dtype=torch.int64, device=device)
+    out = _unsigned(slots)
+
+    def task(part: slice) -> None:
+        kernels.permute(_fields(permutation), positions[part].start, positions.step, out[part])
+
+    run_in_parts(task, len(positions))
+    return slots
+
+
+def draw(table: RowSets, rows: Tensor, counters: Tensor, draws: Draws) -> Tensor:
+    drawn = torch.empty_like(rows)
+    arrays = [_unsigned(tensor) for tensor in (rows, counters, drawn)]
+
+    def task(part: slice) -> None:
+        kernels.draw(_table(table), _fields(draws), *(array[part] for array in arrays))
+
+    run_in_parts(task, len(rows))
+    return drawn
+
+
+def sample(table: RowSets, recipe: Recipe, positions: range) -> tuple[Tensor, Tensor, Tensor]:
+    columns = recipe.empty_columns(len(positions), table.device)
+    rows, members = _unsigned(columns[0]), _unsigned(columns[1])
+    labelled = recipe.layout == "labelled"
+    drawn = _NO_INDICES if labelled else _unsigned(columns[2])
+    labels = columns[2].numpy() if labelled else _NO_VALUES
+    shared = (
+        _table(table),
+        _fields(recipe.draws),
+        _fields(recipe.permutation),
+        _NO_INDICES if recipe.order is None else _unsigned(recipe.order),
+        _NO_VALUES if recipe.values is None else recipe.values.numpy(),
+        _LAYOUTS[recipe.layout],
+        slots_per_pair(recipe.layout, recipe.draws.per_pair),
+    )
+
+    def task(part: slice) -> None:
+        outputs = rows[part], members[part], drawn[part].reshape(-1), labels[part]
+        kernels.sample(*shared, positions[part].start, positions.step, *outputs)
+
+    run_in_parts(task, len(positions), columns[2].shape[1:].numel())
+    return columns
+
+
+def _unsigned(indices: Tensor) -> kernels.Array:
+    return indices.numpy().view(np.uint64)
+
+
+def _fields(description: Permutation | Draws) -> kernels.Fields:
+    return tuple(map(int, description))
+
+
+def _table(table: RowSets) -> kernels.Table:
+    pairs, offsets = table.pairs.numpy().view(np.uint32), _unsigned(table.offsets)
+    return pairs, offsets, table.bitmap.numpy(), table.num_ids, table.bitmap_is_exact

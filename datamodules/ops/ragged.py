@@ -1,0 +1,87 @@
+"""The ragged table that draws avoid: for each row, a sorted set of ids."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+_BITMAP_BLOCK = 1 << 20
+
+
+@dataclass(frozen=True)
+class RowSets:
+    """Rows of distinct ids out of range(num_ids).
+
+    Attributes:
+        pairs: int32 [n, 2], sorted (row, id). Interleaved, so a gather costs one cache miss.
+        offsets: int64 [rows + 1]; row r is `pairs[offsets[r]:offsets[r + 1]]`.
+        bitmap: uint8, a power of two long. Pair (r, i) sets bit `(r * num_ids + i) % bits`, so a
+            clear bit proves that the row lacks the id. It saves searches and changes no result.
+        search_steps: halvings that finish a binary search of the longest row.
+    """
+
+    pairs: Tensor
+    offsets: Tensor
+    bitmap: Tensor
+    num_ids: int
+    search_steps: int
+
+    @classmethod
+    def from_pairs(
+        cls, pairs: NDArray[np.int32], shape: tuple[int, int], bits_per_pair: int = 32
+    ) -> Self:
+        """Wrap sorted, distinct pairs without copying. Tables not drawn from need no bits."""
+        num_rows, num_ids = shape
+        lengths = np.bincount(pairs[:, 0], minlength=num_rows)
+        offsets = np.zeros(num_rows + 1, np.int64)
+        np.cumsum(lengths, out=offsets[1:])
+        bitmap = _fold(pairs, num_ids, min(num_rows * num_ids, bits_per_pair * len(pairs)))
+        return cls(
+            torch.from_numpy(pairs),
+            torch.from_numpy(offsets),
+            torch.from_numpy(bitmap),
+            num_ids,
+            int(lengths.max(initial=0)).bit_length(),
+        )
+
+    @property
+    def device(self) -> torch.device:
+        return self.pairs.device
+
+    @property
+    def bitmap_is_exact(self) -> bool:
+        """Whether no two cells share a bit, so that a set bit proves membership too."""
+        return (len(self.offsets) - 1) * self.num_ids <= 8 * len(self.bitmap)
+
+    def to(self, device: torch.device) -> Self:
+        return replace(
+            self,
+            pairs=self.pairs.to(device),
+            offsets=self.offsets.to(device),
+            bitmap=self.bitmap.to(device),
+        )
+
+    def mark(self, mask: Tensor, rows: Tensor, total: int) -> None:
+        """Set `mask[b, i]`, bool [B, num_ids], wherever `rows[b]` holds i.
+
+        `total` is the rows' summed length. Told in advance, it spares a wait for the device.
+        """
+        starts = self.offsets[rows]
+        lengths = self.offsets[rows + 1] - starts
+        owner = torch.repeat_interleave(lengths, output_size=total)
+        shift = starts - (lengths.cumsum(0) - lengths)
+        ids = self.pairs[torch.arange(total, device=self.device) + shift[owner], 1]
+        mask.view(-1).index_fill_(0, owner * self.num_ids + ids, True)
+
+
+def _fold(pairs: NDArray[np.int32], num_ids: int, min_bits: int) -> NDArray[np.uint8]:
+    bits = 1 << max(3, (min_bits - 1).bit_length())
+    bitmap = np.zeros(bits // 8, np.uint8)
+    for start in range(0, len(pairs), _BITMAP_BLOCK):
+        block = pairs[start : start + _BITMAP_BLOCK].astype(np.int64)
+        bit = (block[:, 0] * num_ids + block[:, 1]) & (bits - 1)
+        np.bitwise_or.at(bitmap, bit >> 3, (1 << (bit & 7)).astype(np.uint8))
+    return bitmap

@@ -1,0 +1,102 @@
+"""What every back end must compute: the constants and descriptions that fix the bits.
+
+Changing anything here changes users' epochs and splits. docs/architecture.md has the algorithms.
+"""
+
+import hashlib
+from dataclasses import dataclass
+from typing import Literal, NamedTuple, Self
+
+import torch
+from torch import Tensor
+
+# SplitMix64 (Steele, Lea and Flood 2014) turns (key, counter) into 64 random bits.
+GOLDEN = 0x9E3779B97F4A7C15
+MIX_1 = 0xBF58476D1CE4E5B9
+MIX_2 = 0x94D049BB133111EB
+# MurmurHash3's multipliers drive the Feistel rounds, which stay in 32 bits so that they vectorise.
+ROUND_1 = 0x85EBCA6B
+ROUND_2 = 0xC2B2AE35
+
+# Blind guesses before a draw falls back on the search. Each guess and the search have a stream.
+GUESSES = 3
+STREAMS = GUESSES + 1
+
+MAX_SLOTS = 2**60  # so that counter * STREAMS fits in 63 bits
+MAX_IDS = 2**31 - 1
+
+Layout = Literal["triples", "grouped", "labelled"]
+
+
+def derive_key(seed: int, purpose: str, epoch: int = 0) -> int:
+    """A 63-bit key, unrelated to that of any other seed, purpose or epoch."""
+    digest = hashlib.blake2b(f"{seed}/{purpose}/{epoch}".encode(), digest_size=8).digest()
+    return int.from_bytes(digest, "little") >> 1
+
+
+class Permutation(NamedTuple):
+    """A bijection of range(size): a Feistel network on a grid of high_radix x 2**low_bits cells.
+
+    The grid is barely larger than `size`, so few values need cycle walking.
+    """
+
+    size: int
+    key: int
+    low_bits: int
+    high_radix: int
+    rounds: int
+
+    @classmethod
+    def keyed(cls, size: int, key: int | None) -> Self:
+        """The permutation that `key` selects, or the identity for None."""
+        if not 0 <= size <= MAX_SLOTS:
+            raise ValueError(f"Cannot permute {size} slots; the limit is 2**60.")
+        low_bits = max(2, size.bit_length() // 2)
+        high_radix = max(4, -(-size >> low_bits))
+        # A round mixes little on a narrow grid, so small sizes get more of them.
+        rounds = 0 if key is None else max(3, -(-24 // low_bits))
+        return cls(size, key or 0, low_bits, high_radix, rounds)
+
+
+class Draws(NamedTuple):
+    """One epoch's negatives. Draw k of pair p has the counter `p * per_pair + k`."""
+
+    key: int
+    per_pair: int
+    distinct: bool = False
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """How the slots of one epoch become three columns.
+
+    | layout   | slots a pair | columns                                               |
+    |----------|--------------|-------------------------------------------------------|
+    | triples  | per_pair     | row [n], member [n], drawn [n]                        |
+    | grouped  | 1            | row [n], member [n], drawn [n, per_pair]              |
+    | labelled | 1 + per_pair | row [n], member then drawn [n], its value then 0 [n]  |
+
+    Position p holds slot `order[p]`, or `permutation(p)` if there is no `order`. `values` is
+    float32 [pairs]; without it every member's value is 1.
+    """
+
+    layout: Layout
+    permutation: Permutation
+    draws: Draws
+    order: Tensor | None = None
+    values: Tensor | None = None
+
+    def empty_columns(self, count: int, device: torch.device) -> tuple[Tensor, Tensor, Tensor]:
+        """Fresh output for `count` slots: a batch that a caller keeps is never overwritten."""
+        shape = (count, self.draws.per_pair) if self.layout == "grouped" else (count,)
+        dtype = torch.float32 if self.layout == "labelled" else torch.int64
+        return (
+            torch.empty(count, dtype=torch.int64, device=device),
+            torch.empty(count, dtype=torch.int64, device=device),
+            torch.empty(shape, dtype=dtype, device=device),
+        )
+
+
+def slots_per_pair(layout: Layout, per_pair: int) -> int:
+    """How many examples of an epoch each pair gives."""
+    return {"triples": per_pair, "grouped": 1, "labelled": 1 + per_pair}[layout]

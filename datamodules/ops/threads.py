@@ -1,0 +1,35 @@
+"""Spreads serial, GIL-free kernels over as many threads as torch uses.
+
+Numba's own `parallel=True` takes GNU OpenMP, which kills the host project's forked DataLoader
+workers and changes torch's thread count.
+"""
+
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import lru_cache
+
+import torch
+
+# Below this, waking a thread costs more than the work it takes over.
+_MIN_WORK = 1 << 14
+
+
+@lru_cache(maxsize=1)
+def _pool(workers: int) -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(workers, thread_name_prefix="freshbatch")
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_pool.cache_clear)  # a child inherits no threads
+
+
+def run_in_parts(task: Callable[[slice], None], count: int, work_per_item: int = 1) -> None:
+    """Call `task` on slices that together cover range(count), and wait for all of them."""
+    threads = torch.get_num_threads()
+    parts = max(1, min(threads, count, count * work_per_item // _MIN_WORK))
+    own, *others = (slice(count * i // parts, count * (i + 1) // parts) for i in range(parts))
+    futures = [_pool(threads - 1).submit(task, part) for part in others]
+    task(own)
+    for future in futures:
+        future.result()

@@ -1,0 +1,154 @@
+"""The readable reference, which runs on any device.
+
+Unlike the kernels, it waits for the device a few times per chunk to learn what is left to do.
+Unsigned arithmetic is done in int64, whose products wrap to the same low bits.
+"""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from freshbatch.ops import spec
+from freshbatch.ops.ragged import RowSets
+from freshbatch.ops.spec import Draws, Permutation, Recipe
+
+_LOW_32 = 0xFFFFFFFF
+
+# (row [n], member [n], counter [n]) -> drawn [n]
+DrawFunction = Callable[[Tensor, Tensor, Tensor], Tensor]
+
+
+def permute(permutation: Permutation, positions: range, device: torch.device) -> Tensor:
+    keys = _random(permutation.key, torch.arange(2 * permutation.rounds, device="cpu")) & _LOW_32
+    round_keys = keys.view(-1, 2).tolist()
+    slots = _feistel(_as_tensor(positions, device), permutation, round_keys)
+    while len(outside := (slots >= permutation.size).nonzero().view(-1)):
+        slots[outside] = _feistel(slots[outside], permutation, round_keys)
+    return slots
+
+
+def draw(table: RowSets, rows: Tensor, counters: Tensor, draws: Draws) -> Tensor:
+    if draws.distinct:
+        return _absent_id(table, rows, _distinct_rank(_num_absent(table, rows), counters, draws))
+    drawn = torch.empty_like(rows)
+    pending = torch.arange(len(rows), device=rows.device)
+    for stream in range(spec.GUESSES):
+        guess = _uniform(draws.key, counters[pending], stream, table.num_ids)
+        drawn[pending] = guess
+        pending = pending[holds(table, rows[pending], guess)]
+    rows = rows[pending]
+    rank = _uniform(draws.key, counters[pending], spec.GUESSES, _num_absent(table, rows))
+    drawn[pending] = _absent_id(table, rows, rank)
+    return drawn
+
+
+def sample(table: RowSets, recipe: Recipe, positions: range) -> tuple[Tensor, Tensor, Tensor]:
+    if recipe.order is None:
+        slots = permute(recipe.permutation, positions, table.device)
+    else:
+        slots = recipe.order[positions.start : positions.stop : positions.step]
+    return assemble(
+        table, recipe, slots, lambda rows, _, counters: draw(table, rows, counters, recipe.draws)
+    )
+
+
+def assemble(
+    table: RowSets, recipe: Recipe, slots: Tensor, draw_ids: DrawFunction
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The recipe's columns for `slots`, with negatives from `draw_ids`."""
+    per_pair = recipe.draws.per_pair
+    pair = slots // spec.slots_per_pair(recipe.layout, per_pair)
+    row, member = table.pairs[pair, 0].long(), table.pairs[pair, 1].long()
+    if recipe.layout == "triples":
+        return row, member, draw_ids(row, member, slots)
+    if recipe.layout == "grouped":
+        counters = pair[:, None] * per_pair + torch.arange(per_pair, device=pair.device)
+        rows, members = row.repeat_interleave(per_pair), member.repeat_interleave(per_pair)
+        return row, member, draw_ids(rows, members, counters.view(-1)).reshape(-1, per_pair)
+    is_drawn = slots % (1 + per_pair) > 0
+    if per_pair:
+        member[is_drawn] = draw_ids(row[is_drawn], member[is_drawn], (slots - pair - 1)[is_drawn])
+    label = (~is_drawn).float()
+    return row, member, label if recipe.values is None else recipe.values[pair].where(~is_drawn, 0)
+
+
+def holds(table: RowSets, rows: Tensor, ids: Tensor) -> Tensor:
+    """Whether each row holds its id: bool, shaped as `rows` and `ids` are."""
+    up_to = _count_members(table, rows, lambda member, _: member <= ids)
+    last = table.pairs[(table.offsets[rows] + up_to - 1).clamp(min=0), 1]
+    return (up_to > 0) & (last == ids)
+
+
+def _as_tensor(positions: range, device: torch.device) -> Tensor:
+    # torch.arange works out its length in floating point, which is wrong beyond 2**53.
+    return torch.arange(len(positions), device=device) * positions.step + positions.start
+
+
+def _signed(constant: int) -> int:
+    return constant - (constant >> 63 << 64)
+
+
+def _shift_right(bits: Tensor, by: int) -> Tensor:
+    return (bits >> by) & ((1 << (64 - by)) - 1)
+
+
+def _random(key: int, index: Tensor) -> Tensor:
+    bits = index * _signed(spec.GOLDEN) + key
+    bits = (bits ^ _shift_right(bits, 30)) * _signed(spec.MIX_1)
+    bits = (bits ^ _shift_right(bits, 27)) * _signed(spec.MIX_2)
+    return bits ^ _shift_right(bits, 31)
+
+
+def _uniform(key: int, counters: Tensor, stream: int, bound: Tensor | int) -> Tensor:
+    """floor(random / 2**64 * bound), in halves so that nothing overflows for bound < 2**31."""
+    bits = _random(key, counters * spec.STREAMS + stream)
+    return (_shift_right(bits, 32) * bound + ((bits & _LOW_32) * bound >> 32)) >> 32
+
+
+def _stir(digit: Tensor, other: Tensor, key: int, radix: int) -> Tensor:
+    bits = (other ^ key) * spec.ROUND_1 & _LOW_32
+    bits = (bits ^ (bits >> 15)) * spec.ROUND_2 & _LOW_32
+    return (digit + (bits * radix >> 32)) % radix
+
+
+def _feistel(cells: Tensor, permutation: Permutation, round_keys: list[list[int]]) -> Tensor:
+    low_radix = 1 << permutation.low_bits
+    high, low = cells >> permutation.low_bits, cells & (low_radix - 1)
+    for high_key, low_key in round_keys:
+        high = _stir(high, low, high_key, permutation.high_radix)
+        low = _stir(low, high, low_key, low_radix)
+    return high * low_radix + low
+
+
+def _count_members(
+    table: RowSets, rows: Tensor, test: Callable[[Tensor, Tensor], Tensor]
+) -> Tensor:
+    """How many of each row's members pass `test(member, its rank)`. Those come first in a row."""
+    start = table.offsets[rows]
+    length = table.offsets[rows + 1] - start
+    count = torch.zeros_like(start)
+    for step in reversed(range(table.search_steps)):
+        rank = count + ((1 << step) - 1)
+        member = table.pairs[(start + rank).clamp(max=len(table.pairs) - 1), 1]
+        count += ((rank < length) & test(member, rank)) * (1 << step)
+    return count
+
+
+def _num_absent(table: RowSets, rows: Tensor) -> Tensor:
+    return table.num_ids - (table.offsets[rows + 1] - table.offsets[rows])
+
+
+def _absent_id(table: RowSets, rows: Tensor, rank: Tensor) -> Tensor:
+    """Each row's rank-th absent id. `member - j` ids are absent below the j-th member."""
+    return rank + _count_members(table, rows, lambda member, j: member - j <= rank)
+
+
+def _distinct_rank(num_absent: Tensor, counters: Tensor, draws: Draws) -> Tensor:
+    """Decode a Lehmer code: draw k picks among what the pair's k earlier draws left over."""
+    k = counters % draws.per_pair
+    rank = _uniform(draws.key, counters, spec.GUESSES, num_absent - k)
+    for earlier in reversed(range(draws.per_pair - 1)):
+        taken = _uniform(draws.key, counters - k + earlier, spec.GUESSES, num_absent - earlier)
+        rank += (earlier < k) & (rank >= taken)
+    return rank

@@ -1,0 +1,77 @@
+"""The CUDA back end: one launch per call. Keys travel as scalars, so nothing is copied or awaited."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from freshbatch.ops import triton_kernels as kernels
+from freshbatch.ops.ragged import RowSets
+from freshbatch.ops.spec import Draws, Permutation, Recipe
+
+_BLOCK = 256
+
+
+def permute(permutation: Permutation, positions: range, device: torch.device) -> Tensor:
+    slots = torch.empty(len(positions), dtype=torch.int64, device=device)
+    _launch(kernels.permute, slots, slots=slots, **_order_arguments(permutation, positions))
+    return slots
+
+
+def draw(table: RowSets, rows: Tensor, counters: Tensor, draws: Draws) -> Tensor:
+    drawn = torch.empty_like(rows)
+    arguments = _draw_arguments(table, draws)
+    _launch(kernels.draw, drawn, rows=rows, counters=counters, drawn=drawn, **arguments)
+    return drawn
+
+
+def sample(table: RowSets, recipe: Recipe, positions: range) -> tuple[Tensor, Tensor, Tensor]:
+    rows, members, third = recipe.empty_columns(len(positions), table.device)
+    _launch(
+        kernels.sample,
+        third,
+        rows=rows,
+        members=members,
+        third=third,
+        order=recipe.order,
+        values=recipe.values,
+        LAYOUT=recipe.layout,
+        **_order_arguments(recipe.permutation, positions),
+        **_draw_arguments(table, recipe.draws),
+    )
+    return rows, members, third
+
+
+def _launch(kernel: Any, output: Tensor, **arguments: Any) -> None:
+    """Run one lane per element of `output`."""
+    if count := output.numel():
+        # Triton launches on the current device, wherever the tensors are.
+        with torch.cuda.device_of(output):
+            kernel[(-(-count // _BLOCK),)](count=count, BLOCK=_BLOCK, **arguments)
+
+
+def _order_arguments(permutation: Permutation, positions: range) -> dict[str, Any]:
+    return {
+        "first": positions.start,
+        "step": positions.step,
+        "size": permutation.size,
+        "order_key": permutation.key,
+        "low_bits": permutation.low_bits,
+        "high_radix": permutation.high_radix,
+        "rounds": permutation.rounds,
+    }
+
+
+def _draw_arguments(table: RowSets, draws: Draws) -> dict[str, Any]:
+    return {
+        "pairs": table.pairs,
+        "offsets": table.offsets,
+        "bitmap": table.bitmap,
+        "last_bit": 8 * len(table.bitmap) - 1,
+        "num_ids": table.num_ids,
+        "search_steps": table.search_steps,
+        "draw_key": draws.key,
+        "per_pair": draws.per_pair,
+        "EXACT_BITMAP": table.bitmap_is_exact,
+        "DISTINCT": draws.distinct and draws.per_pair > 0,
+    }

@@ -1,0 +1,220 @@
+"""CUDA kernels, one lane per slot. They mirror torch_backend.py function by function.
+
+Parameters carry no Python types, because Triton reads annotations as its own. Scalars are never
+specialised and are all declared int64, so a new epoch's key or a short last chunk compiles nothing.
+"""
+
+# mypy: allow-untyped-defs, allow-untyped-decorators, allow-untyped-calls
+
+import inspect
+
+import triton
+import triton.language as tl
+
+from freshbatch.ops import spec
+
+GOLDEN = tl.constexpr(spec.GOLDEN)
+MIX_1 = tl.constexpr(spec.MIX_1)
+MIX_2 = tl.constexpr(spec.MIX_2)
+ROUND_1 = tl.constexpr(spec.ROUND_1)
+ROUND_2 = tl.constexpr(spec.ROUND_2)
+GUESSES = tl.constexpr(spec.GUESSES)
+STREAMS = tl.constexpr(spec.STREAMS)
+
+
+def _entry_point(function):
+    parameters = inspect.signature(function).parameters.values()
+    scalars = [parameter.name for parameter in parameters if parameter.annotation is tl.int64]
+    return triton.jit(function, do_not_specialize=scalars)
+
+
+@triton.jit
+def _any(flags):
+    return tl.max(flags.to(tl.int32), axis=0) > 0
+
+
+@triton.jit
+def _random(key, index):
+    bits = index.to(tl.uint64) * GOLDEN + key.to(tl.uint64)
+    bits = (bits ^ (bits >> 30)) * MIX_1
+    bits = (bits ^ (bits >> 27)) * MIX_2
+    return bits ^ (bits >> 31)
+
+
+@triton.jit
+def _uniform(key, counter, stream, bound):
+    bits = _random(key, counter * STREAMS + stream)
+    bound = bound.to(tl.uint32).to(tl.uint64)
+    low = bits.to(tl.uint32).to(tl.uint64)
+    return (((bits >> 32) * bound + (low * bound >> 32)) >> 32).to(tl.int64)
+
+
+@triton.jit
+def _stir(digit, other, key, radix):
+    bits = (other ^ key.to(tl.uint32)) * ROUND_1
+    bits = (bits ^ (bits >> 15)) * ROUND_2
+    total = digit + (bits.to(tl.uint64) * radix.to(tl.uint64) >> 32).to(tl.uint32)
+    return tl.where(total >= radix, total - radix, total)
+
+
+@triton.jit
+def _feistel(cell, key, low_bits, high_radix, rounds):
+    shift = low_bits.to(tl.int64)
+    low_radix = tl.full((), 1, tl.int64) << shift
+    high = (cell >> shift).to(tl.uint32)
+    low = (cell & (low_radix - 1)).to(tl.uint32)
+    turn = tl.zeros((), tl.int64)
+    while turn < rounds:
+        high = _stir(high, low, _random(key, 2 * turn), high_radix.to(tl.uint32))
+        low = _stir(low, high, _random(key, 2 * turn + 1), low_radix.to(tl.uint32))
+        turn += 1
+    return high.to(tl.int64) * low_radix + low.to(tl.int64)
+
+
+@triton.jit
+def _permute(position, live, size, key, low_bits, high_radix, rounds):
+    slot = position
+    walking = live
+    while _any(walking):
+        slot = tl.where(walking, _feistel(slot, key, low_bits, high_radix, rounds), slot)
+        walking = walking & (slot >= size)
+    return slot
+
+
+@triton.jit
+def _count_members(pairs, start, length, limit, live, search_steps, LESS_RANK: tl.constexpr):
+    count = tl.zeros_like(start)
+    stride = (tl.full((), 1, tl.int64) << search_steps.to(tl.int64)) >> 1
+    stride = tl.where(_any(live), stride, 0)
+    while stride > 0:
+        rank = count + stride - 1
+        inside = live & (rank < length)
+        member = tl.load(pairs + 2 * (start + rank) + 1, mask=inside, other=0)
+        count += tl.where(inside & (member - LESS_RANK * rank <= limit), stride, 0)
+        stride = stride >> 1
+    return count
+
+
+@triton.jit
+def _distinct_rank(num_absent, counter, key, per_pair):
+    k = counter % per_pair
+    rank = _uniform(key, counter, GUESSES, num_absent - k)
+    earlier = per_pair.to(tl.int64) - 2
+    while earlier >= 0:
+        taken = _uniform(key, counter - k + earlier, GUESSES, num_absent - earlier)
+        rank += ((earlier < k) & (rank >= taken)).to(tl.int64)
+        earlier -= 1
+    return rank
+
+
+@triton.jit
+def _draw(
+    row, counter, live, pairs, offsets, bitmap, last_bit, num_ids, search_steps, key, per_pair,
+    EXACT_BITMAP: tl.constexpr, DISTINCT: tl.constexpr,
+):  # fmt: skip
+    start = tl.load(offsets + row, mask=live, other=0)
+    length = tl.load(offsets + row + 1, mask=live, other=0) - start
+    drawn = tl.zeros_like(start)
+    pending = live
+    if DISTINCT:
+        rank = _distinct_rank(num_ids - length, counter, key, per_pair)
+    else:
+        for stream in tl.static_range(GUESSES):
+            guess = _uniform(key, counter, stream, num_ids)
+            drawn = tl.where(pending, guess, drawn)
+            bit = (row * num_ids + guess) & last_bit
+            byte = tl.load(bitmap + (bit >> 3), mask=pending, other=0).to(tl.int64)
+            pending = pending & ((byte >> (bit & 7)) & 1 != 0)
+            if not EXACT_BITMAP:
+                up_to = _count_members(pairs, start, length, guess, pending, search_steps, 0)
+                last = tl.load(pairs + 2 * (start + up_to) - 1, mask=up_to > 0, other=-1)
+                pending = pending & (last == guess)
+        rank = _uniform(key, counter, GUESSES, num_ids - length)
+    searched = rank + _count_members(pairs, start, length, rank, pending, search_steps, 1)
+    return tl.where(pending, searched, drawn)
+
+
+@triton.jit
+def _lanes(count, BLOCK: tl.constexpr):
+    lane = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
+    return lane, lane < count
+
+
+@_entry_point
+def permute(
+    slots, count: tl.int64, first: tl.int64, step: tl.int64,
+    size: tl.int64, order_key: tl.int64, low_bits: tl.int64, high_radix: tl.int64, rounds: tl.int64,
+    BLOCK: tl.constexpr,
+):  # fmt: skip
+    lane, live = _lanes(count, BLOCK)
+    slot = _permute(first + lane * step, live, size, order_key, low_bits, high_radix, rounds)
+    tl.store(slots + lane, slot, mask=live)
+
+
+@_entry_point
+def draw(
+    rows, counters, drawn, count: tl.int64,
+    pairs, offsets, bitmap, last_bit: tl.int64, num_ids: tl.int64, search_steps: tl.int64,
+    draw_key: tl.int64, per_pair: tl.int64, EXACT_BITMAP: tl.constexpr, DISTINCT: tl.constexpr,
+    BLOCK: tl.constexpr,
+):  # fmt: skip
+    lane, live = _lanes(count, BLOCK)
+    row = tl.load(rows + lane, mask=live, other=0)
+    counter = tl.load(counters + lane, mask=live, other=0)
+    ids = _draw(
+        row, counter, live, pairs, offsets, bitmap, last_bit, num_ids, search_steps,
+        draw_key, per_pair, EXACT_BITMAP, DISTINCT,
+    )  # fmt: skip
+    tl.store(drawn + lane, ids, mask=live)
+
+
+@_entry_point
+def sample(
+    rows, members, third, count: tl.int64, first: tl.int64, step: tl.int64,
+    size: tl.int64, order_key: tl.int64, low_bits: tl.int64, high_radix: tl.int64, rounds: tl.int64,
+    pairs, offsets, bitmap, last_bit: tl.int64, num_ids: tl.int64, search_steps: tl.int64,
+    draw_key: tl.int64, per_pair: tl.int64, EXACT_BITMAP: tl.constexpr, DISTINCT: tl.constexpr,
+    order, values, LAYOUT: tl.constexpr, BLOCK: tl.constexpr,
+):  # fmt: skip
+    """Permute, gather and draw. `count` is the number of elements of the third column."""
+    lane, live = _lanes(count, BLOCK)
+    # A grouped slot takes one lane per negative, so that the stores stay coalesced.
+    place = lane // per_pair if LAYOUT == "grouped" else lane
+    position = first + place * step
+    if order is None:
+        slot = _permute(position, live, size, order_key, low_bits, high_radix, rounds)
+    else:
+        slot = tl.load(order + position, mask=live, other=0)
+
+    writes_pair = live
+    needs_draw = live
+    if LAYOUT == "triples":
+        pair = slot // per_pair
+        counter = slot
+    elif LAYOUT == "grouped":
+        pair = slot
+        k = lane - place * per_pair
+        counter = slot * per_pair + k
+        writes_pair = live & (k == 0)
+    else:
+        pair = slot // (per_pair + 1)
+        counter = slot - pair - 1
+        needs_draw = live & (slot != pair * (per_pair + 1))
+    row = tl.load(pairs + 2 * pair, mask=live, other=0).to(tl.int64)
+    member = tl.load(pairs + 2 * pair + 1, mask=live, other=0).to(tl.int64)
+    drawn = _draw(
+        row, counter, needs_draw, pairs, offsets, bitmap, last_bit, num_ids, search_steps,
+        draw_key, per_pair, EXACT_BITMAP, DISTINCT,
+    )  # fmt: skip
+
+    if LAYOUT == "labelled":
+        member = tl.where(needs_draw, drawn, member)
+        if values is None:
+            label = tl.where(needs_draw, 0.0, 1.0)
+        else:
+            label = tl.load(values + pair, mask=live & ~needs_draw, other=0.0)
+        tl.store(third + lane, label, mask=live)
+    else:
+        tl.store(third + lane, drawn, mask=live)
+    tl.store(rows + place, row, mask=writes_pair)
+    tl.store(members + place, member, mask=writes_pair)

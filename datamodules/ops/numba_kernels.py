@@ -11,6 +11,8 @@ from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
+from llvmlite import ir
+from numba.core import cgutils
 from numba import uint32 as u32
 from numba import uint64 as u64
 from numpy.typing import NDArray
@@ -32,6 +34,21 @@ def _kernel(function: _Function) -> _Function:
         return cast(_Function, numba.njit(cache=True, **options)(function))
     except RuntimeError:  # no writable cache folder, as in a read-only container
         return cast(_Function, numba.njit(**options)(function))
+
+
+@numba.extending.intrinsic  # type: ignore[untyped-decorator]
+def _prefetch(_: Any, array: Any, index: Any) -> Any:
+    """Start loading `array.flat[index]`, and go on computing while it arrives."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
+        address = builder.bitcast(builder.gep(data, [arguments[1]]), cgutils.voidptr_t)
+        flags = [cgutils.int32_t(flag) for flag in (0, 3, 1)]  # read, keep in all caches, data
+        kind = ir.FunctionType(ir.VoidType(), [value.type for value in (address, *flags)])
+        function = builder.module.declare_intrinsic("llvm.prefetch", [address.type], kind)
+        builder.call(function, [address, *flags])
+
+    return numba.void(array, index), emit
 
 
 @_kernel
@@ -121,6 +138,7 @@ def _draw_block(
     for stream in range(0 if distinct else spec.GUESSES):
         for i in pending:
             drawn[i] = _uniform(key, counters[i], stream, num_ids)
+            _prefetch(bitmap, ((rows[i] * u64(num_ids) + drawn[i]) & last_bit) >> u64(3))
         kept = u64(0)
         for i in pending:
             bit = (rows[i] * u64(num_ids) + drawn[i]) & last_bit
@@ -184,6 +202,7 @@ def sample(
             permute(permutation, first + start * step, step, slots[:count])
         for i in range(count):
             pair[i] = slots[i] // u64(slots_per_pair)
+            _prefetch(pairs, u64(2) * pair[i])
         for i in range(count):
             row[i], member[i] = pairs[pair[i], 0], pairs[pair[i], 1]
 

@@ -2,9 +2,20 @@
 
 from freshbatch.ops.backends import Backend, BackendName, get_backend
 from freshbatch.ops.ragged import RowSets
-from freshbatch.ops.spec import Draws, Layout, Permutation, Recipe, derive_key, slots_per_pair
+from freshbatch.ops.spec import (
+    MAX_IDS,
+    MAX_SLOTS,
+    Draws,
+    Layout,
+    Permutation,
+    Recipe,
+    derive_key,
+    slots_per_pair,
+)
 
 __all__ = [
+    "MAX_IDS",
+    "MAX_SLOTS",
     "Backend",
     "BackendName",
     "Draws",

@@ -12,9 +12,9 @@ from typing import Any, TypeVar, cast
 import numba
 import numpy as np
 from llvmlite import ir
-from numba.core import cgutils
 from numba import uint32 as u32
 from numba import uint64 as u64
+from numba.core import cgutils
 from numpy.typing import NDArray
 
 from freshbatch.ops import spec

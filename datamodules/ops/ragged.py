@@ -8,6 +8,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+_BITS_PER_PAIR = 32  # at most 3% of the guesses then need a search that finds nothing
 _BITMAP_BLOCK = 1 << 20
 
 
@@ -31,18 +32,18 @@ class RowSets:
 
     @classmethod
     def from_pairs(
-        cls, pairs: NDArray[np.int32], shape: tuple[int, int], bits_per_pair: int = 32
+        cls, pairs: NDArray[np.int32], shape: tuple[int, int], indexed: bool = True
     ) -> Self:
-        """Wrap sorted, distinct pairs without copying. Tables not drawn from need no bits."""
+        """Wrap sorted, distinct pairs without copying. Only draws gain from `indexed`."""
         num_rows, num_ids = shape
         lengths = np.bincount(pairs[:, 0], minlength=num_rows)
         offsets = np.zeros(num_rows + 1, np.int64)
         np.cumsum(lengths, out=offsets[1:])
-        bitmap = _fold(pairs, num_ids, min(num_rows * num_ids, bits_per_pair * len(pairs)))
+        bits = min(num_rows * num_ids, _BITS_PER_PAIR * len(pairs)) if indexed else 1
         return cls(
             torch.from_numpy(pairs),
             torch.from_numpy(offsets),
-            torch.from_numpy(bitmap),
+            torch.from_numpy(_fold(pairs, num_ids, bits)),
             num_ids,
             int(lengths.max(initial=0)).bit_length(),
         )

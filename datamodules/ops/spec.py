@@ -86,6 +86,12 @@ class Recipe:
     order: Tensor | None = None
     values: Tensor | None = None
 
+    def given_slots(self, positions: range) -> Tensor | None:
+        """The slots at `positions`, if an explicit order names them."""
+        if self.order is None:
+            return None
+        return self.order[positions.start : positions.stop : positions.step]
+
     def empty_columns(self, count: int, device: torch.device) -> tuple[Tensor, Tensor, Tensor]:
         """Fresh output for `count` slots: a batch that a caller keeps is never overwritten."""
         shape = (count, self.draws.per_pair) if self.layout == "grouped" else (count,)

@@ -44,10 +44,9 @@ def draw(table: RowSets, rows: Tensor, counters: Tensor, draws: Draws) -> Tensor
 
 
 def sample(table: RowSets, recipe: Recipe, positions: range) -> tuple[Tensor, Tensor, Tensor]:
-    if recipe.order is None:
+    slots = recipe.given_slots(positions)
+    if slots is None:
         slots = permute(recipe.permutation, positions, table.device)
-    else:
-        slots = recipe.order[positions.start : positions.stop : positions.step]
     return assemble(
         table, recipe, slots, lambda rows, _, counters: draw(table, rows, counters, recipe.draws)
     )

@@ -1,4 +1,4 @@
-"""The CUDA back end: one launch per call. Keys travel as scalars, so nothing is copied or awaited."""
+"""The CUDA back end: one launch per call. Keys travel as scalars, so nothing waits for a copy."""
 
 from typing import Any
 

@@ -1,0 +1,1 @@
+"""Files, objects in memory and synthetic data, turned into tables. Internal."""

@@ -1,0 +1,1 @@
+"""Host-side tables and their splits. Internal."""

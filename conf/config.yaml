@@ -1,0 +1,40 @@
+defaults:
+  - _self_
+  - datamodule: bpr
+  # Each DataModule has a namesake in model/ that picks its default model; model=x overrides it.
+  - optional model: ${datamodule}
+
+seed: 0 # the model's initial weights, the order of examples and the negatives
+
+# The validation metric that picks the checkpoint and stops training. Each DataModule's file sets it.
+monitor: val/loss
+mode: min
+patience: 5 # validations without improvement; null never stops early
+
+baseline: null # a model that needs no training, tested beside yours
+
+trainer: # any other Trainer argument can be added: +trainer.precision=bf16-mixed
+  _target_: lightning.pytorch.Trainer
+  max_epochs: 50
+  accelerator: auto
+  devices: 1
+  num_sanity_val_steps: 0
+  log_every_n_steps: 1 # the models log per epoch only
+  enable_progress_bar: true
+  enable_model_summary: false
+  logger:
+    _target_: lightning.pytorch.loggers.CSVLogger
+    save_dir: ${hydra:runtime.output_dir}
+    name: ""
+    version: log
+
+hydra:
+  job:
+    name: train
+  run:
+    # With microseconds, so that runs started together do not share a folder.
+    dir: outputs/${now:%Y-%m-%d}/${now:%H-%M-%S-%f}
+  job_logging:
+    formatters:
+      simple:
+        format: "%(message)s"

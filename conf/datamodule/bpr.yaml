@@ -1,0 +1,10 @@
+# (user, pos, neg) triples. docs/recommenders.md describes every option.
+defaults:
+  - /shared/recommender@_global_
+  - /shared/negatives@_here_
+  - _self_
+
+_target_: freshbatch.BPRDataModule
+batch_size: 4096
+num_negatives: 4
+layout: flat # or grouped: each pair once, with neg [B, num_negatives]

@@ -1,0 +1,10 @@
+# (user, item, label) rows. docs/recommenders.md describes every option.
+defaults:
+  - /shared/recommender@_global_
+  - /shared/negatives@_here_
+  - _self_
+
+_target_: freshbatch.ObservationDataModule
+batch_size: 4096
+num_negatives: 4
+binarize: true # the default model's cross-entropy needs labels from 0 to 1

@@ -1,0 +1,4 @@
+# The MLP half of NeuMF alone.
+defaults: [neumf, _self_]
+
+variant: mlp

@@ -1,0 +1,235 @@
+"""The contract with Lightning, once for all DataModules: device, epochs, ranks and checkpoints."""
+
+import hashlib
+import logging
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping
+from typing import Any, Generic, Literal
+
+import numpy as np
+import torch
+from lightning.pytorch import Callback, LightningDataModule, LightningModule, Trainer
+from numpy.typing import NDArray
+
+from freshbatch import ops, options
+from freshbatch.errors import DataError
+from freshbatch.formats import CHECKPOINT_FORMAT, check_format
+from freshbatch.loader import Batch, EpochLoader, FixedLoader, Share
+
+log = logging.getLogger("freshbatch")
+
+EvalSplit = Literal["val", "test"]
+
+# Small enough for a CPU's allocator to reuse, large enough to keep an accelerator busy.
+_CPU_CHUNK = 1 << 18
+_ACCELERATOR_CHUNK = 1 << 22
+
+
+class BaseDataModule(LightningDataModule, ABC, Generic[Batch]):
+    """A subclass spells out its keywords, passes on `locals()`, and fills in the abstract methods.
+
+    Attributes:
+        notes: What reading and splitting merged, skipped or left out, each with its count.
+    """
+
+    def __init__(self, constructor_locals: Mapping[str, Any]) -> None:
+        super().__init__()
+        self._arguments = given = options.normalize(constructor_locals)
+        # Not save_hyperparameters: it would store data, and clash with a model's `seed` in loggers.
+        self.hparams.update(options.storable(given))
+        self.batch_size = options.whole_number("batch_size", given["batch_size"], 1)
+        self.shuffle = options.flag("shuffle", given["shuffle"])
+        self.drop_last = options.flag("drop_last", given["drop_last"])
+        self.seed = options.whole_number("seed", given["seed"])
+        self.resample_every = options.whole_number(
+            "resample_every", given.get("resample_every", 1), 0
+        )
+        self.notes: list[str] = []
+        self._chunk_size = options.optional_whole_number("chunk_size", given["chunk_size"], 1)
+        self._backend_name = options.one_of("backend", given["backend"], ops.BackendName)
+        self._requested_device = options.optional_device(given["device"])
+        self._device: torch.device | None = None
+        self._is_loaded = False
+        self._next_epoch = 0
+        self._resampled_epoch: int | None = None
+        self._fingerprint: str | None = None
+        self._checkpoint_fingerprint: str | None = None
+
+    @abstractmethod
+    def _load(self) -> None:
+        """Read and split the source on the host. Called once."""
+
+    @abstractmethod
+    def _move_to(self, device: torch.device) -> None:
+        """Put the loaded tables on `device`."""
+
+    @abstractmethod
+    def _num_examples(self) -> int:
+        """The examples in one epoch, over all ranks."""
+
+    @abstractmethod
+    def _make_batches(self, epoch: int, positions: range, sizes: list[int]) -> Iterable[Batch]:
+        """One chunk: the examples at `positions` of the epoch, in batches of `sizes`."""
+
+    @abstractmethod
+    def _eval_loader(self, split: EvalSplit) -> FixedLoader[Any] | None:
+        """The split's batches, or None if it is empty."""
+
+    @abstractmethod
+    def _describe(self) -> list[str]:
+        """Lines on the source and its sizes."""
+
+    @abstractmethod
+    def _identity(self) -> Iterable[NDArray[Any] | bytes]:
+        """What must be equal for a checkpoint to apply: the ids and the training data."""
+
+    @property
+    def device(self) -> torch.device:
+        """Where the data is: the `device` argument, else the Trainer's, else the CPU."""
+        if self._requested_device is not None:
+            return self._requested_device
+        if self.trainer is not None:
+            return self.trainer.strategy.root_device
+        return torch.device("cpu")
+
+    def setup(self, stage: str | None = None) -> None:
+        """Read the source, on the first call only, and move the data to the device."""
+        trainer = self.trainer
+        if trainer is not None and not any(isinstance(c, _EpochEnd) for c in trainer.callbacks):  # type: ignore[attr-defined]
+            trainer.callbacks.append(_EpochEnd())  # type: ignore[attr-defined]
+        self._ensure_on_device()
+
+    def summary(self) -> str:
+        """The source, its sizes and split counts, and everything left out, with the reason."""
+        self._ensure_loaded()
+        return "\n".join([*self._describe(), *self.notes])
+
+    def __str__(self) -> str:
+        # Lightning's own assumes DataLoaders.
+        return "\n".join([type(self).__name__, self.summary() if self._is_loaded else "not set up"])
+
+    def train_dataloader(self) -> EpochLoader[Batch]:
+        self._ensure_on_device()
+        batch_size = options.whole_number("batch_size", self.batch_size, 1)
+        return EpochLoader(
+            self, Share.of(self._num_examples(), batch_size, self.drop_last, *self._ranks())
+        )
+
+    def val_dataloader(self) -> FixedLoader[Any] | list[Any]:
+        self._ensure_on_device()
+        return self._eval_loader("val") or []
+
+    def test_dataloader(self) -> FixedLoader[Any] | list[Any]:
+        self._ensure_on_device()
+        return self._eval_loader("test") or []
+
+    def on_train_epoch_end(self) -> None:
+        """Fires once after each training epoch, with no callback to add, and calls `resample`."""
+        trainer = self.trainer
+        fitting = trainer is not None and trainer.training
+        self.resample(trainer.current_epoch + 1 if trainer and fitting else self._next_epoch)
+
+    def resample(self, epoch: int) -> None:
+        """Switch to the order and negatives of `epoch`, which the next pass then hands out.
+
+        They are drawn on the device, a chunk at a time as the loader reaches them, so memory does
+        not grow with the epoch. Calling this twice changes nothing. Overrides call `super()`.
+        """
+        self._next_epoch = self._resampled_epoch = options.whole_number("epoch", epoch, 0)
+
+    def state_dict(self) -> dict[str, Any]:
+        # No position: the Trainer's counters give it, and a saved one is off after an exception.
+        return {"format": CHECKPOINT_FORMAT, "fingerprint": self._data_fingerprint()}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        check_format(state_dict["format"])
+        self._checkpoint_fingerprint = state_dict["fingerprint"]
+        if self._is_loaded:
+            self._check_same_data()
+
+    def _begin_epoch(self, epoch: int | None) -> int:
+        epoch = self._next_epoch if epoch is None else epoch
+        if epoch != self._resampled_epoch:
+            self.resample(epoch)
+        self._next_epoch = epoch + 1
+        return epoch
+
+    def _permutation(self, epoch: int, size: int) -> ops.Permutation:
+        """The order of `size` examples in `epoch`."""
+        key = ops.derive_key(self.seed, "order", epoch) if self.shuffle else None
+        return ops.Permutation.keyed(size, key)
+
+    def _draw_epoch(self, epoch: int) -> int:
+        """The epoch in which the negatives that `epoch` uses were new."""
+        return epoch - epoch % self.resample_every if self.resample_every else 0
+
+    def _draw_key(self, epoch: int, purpose: str = "negatives") -> int:
+        return ops.derive_key(self.seed, purpose, self._draw_epoch(epoch))
+
+    @property
+    def _backend(self) -> ops.Backend:
+        return ops.get_backend(self._backend_name, self._device or self.device)
+
+    def _examples_per_chunk(self) -> int:
+        """Subclasses with wide examples divide this by the width."""
+        return self._chunk_size or (_CPU_CHUNK if self.device.type == "cpu" else _ACCELERATOR_CHUNK)
+
+    def _ranks(self) -> tuple[int, int]:
+        if self.trainer is not None:
+            return self.trainer.global_rank, self.trainer.world_size
+        if torch.distributed.is_available() and torch.distributed.is_initialized():
+            return torch.distributed.get_rank(), torch.distributed.get_world_size()
+        return 0, 1
+
+    def _ensure_loaded(self) -> None:
+        if self._is_loaded:
+            return
+        self.notes = []
+        self._load()
+        self._is_loaded = True
+        if self._ranks()[0] == 0:
+            for line in self._describe():
+                log.info(line)
+            for note in self.notes:
+                log.warning(note)
+        self._check_same_data()
+
+    def _ensure_on_device(self) -> None:
+        self._ensure_loaded()
+        device = self.device
+        if device != self._device:
+            try:
+                torch.empty(0, device=device)
+            except (AssertionError, RuntimeError) as error:  # torch raises either, by device type
+                raise DataError(f"device={str(device)!r} is not available: {error}") from error
+            ops.get_backend(self._backend_name, device)  # refuses a wrong choice before training
+            self._move_to(device)
+            self._device = device
+
+    def _data_fingerprint(self) -> str:
+        self._ensure_loaded()
+        if self._fingerprint is None:
+            digest = hashlib.sha256()
+            for part in self._identity():
+                data = part if isinstance(part, bytes) else np.ascontiguousarray(part).reshape(-1)
+                digest.update(hashlib.sha256(data).digest())  # type: ignore[arg-type]
+            self._fingerprint = digest.hexdigest()
+        return self._fingerprint
+
+    def _check_same_data(self) -> None:
+        expected, self._checkpoint_fingerprint = self._checkpoint_fingerprint, None
+        if expected is not None and expected != self._data_fingerprint():
+            raise DataError(
+                f"The checkpoint was trained on other data, or another split, than this "
+                f"{type(self).__name__} holds. Use the source and split options of that run, or "
+                "take only its weights with the model's load_from_checkpoint."
+            )
+
+
+class _EpochEnd(Callback):
+    """Lightning never calls an epoch hook on a DataModule, so `setup` adds this to the Trainer."""
+
+    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        datamodule = trainer.datamodule  # type: ignore[attr-defined]
+        if isinstance(datamodule, BaseDataModule):
+            datamodule.on_train_epoch_end()

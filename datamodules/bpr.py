@@ -1,0 +1,80 @@
+"""(user, positive, negative) triples for pairwise losses."""
+
+from collections.abc import Iterator
+from typing import Any, Literal, NamedTuple
+
+import torch
+from torch import Tensor
+
+from freshbatch import options
+from freshbatch.ops import BackendName
+from freshbatch.sampled import SampledDataModule
+from freshbatch.tables.splits import SplitMethod
+
+BPRLayout = Literal["flat", "grouped"]
+
+
+class BPRBatch(NamedTuple):
+    """int64 `user` [B], `pos` [B] and `neg`: [B], or [B, num_negatives] when grouped."""
+
+    user: Tensor
+    pos: Tensor
+    neg: Tensor
+
+
+class BPRDataModule(SampledDataModule[BPRBatch]):
+    """Triples whose negative is uniform over the items that the user lacks in training.
+
+    docs/recommenders.md describes every option.
+
+    Args:
+        source: A CSV or TSV file, an [n, 2] or [n, 3] array of indices, a SciPy sparse matrix, or
+            a folder or mapping of train, val and test. None gives synthetic data.
+        num_negatives: Negatives per pair and epoch.
+        layout: "flat" gives each pair `num_negatives` times, each triple shuffled on its own.
+            "grouped" gives it once, with `neg` [B, num_negatives].
+
+    Example:
+        >>> import numpy as np
+        >>> pairs = np.array([[0, 0], [0, 1], [1, 1], [1, 2]])
+        >>> dm = BPRDataModule(pairs, num_negatives=1, split="none", shuffle=False)
+        >>> dm.setup("fit")
+        >>> next(iter(dm.train_dataloader()))
+        BPRBatch(user=tensor([0, 0, 1, 1]), pos=tensor([0, 1, 1, 2]), neg=tensor([2, 2, 0, 0]))
+    """
+
+    def __init__(
+        self,
+        source: Any = None,
+        *,
+        batch_size: int = 4096,
+        shuffle: bool = True,
+        drop_last: bool = False,
+        seed: int = 0,
+        device: str | torch.device | None = None,
+        num_negatives: int = 4,
+        layout: BPRLayout = "flat",
+        distinct: bool = False,
+        skip_full_users: bool = False,
+        resample_every: int = 1,
+        reuse_order: bool = False,
+        order: Any = None,
+        split: SplitMethod = "random",
+        val_size: float = 0.1,
+        test_size: float = 0.1,
+        split_seed: int = 0,
+        user_column: str | int | None = None,
+        item_column: str | int | None = None,
+        value_column: str | int | None = None,
+        header: bool | None = None,
+        decimal: str | None = None,
+        keep_zeros: bool = False,
+        eval_batch_size: int | None = None,
+        chunk_size: int | None = None,
+        backend: BackendName = "auto",
+    ) -> None:
+        options.one_of("layout", layout, BPRLayout)
+        super().__init__(locals(), "grouped" if layout == "grouped" else "triples")
+
+    def _make_batches(self, epoch: int, positions: range, sizes: list[int]) -> Iterator[BPRBatch]:
+        return map(BPRBatch._make, self._columns(epoch, positions, sizes))

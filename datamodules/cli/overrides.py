@@ -1,0 +1,84 @@
+"""Mends what the shell and Hydra's grammar do to paths on the command line."""
+
+import os
+import re
+
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Quote, QuotedString
+from hydra.errors import HydraException
+
+from freshbatch.errors import DataError
+
+_OVERRIDE = re.compile(r"([+~]*[\w.@/-]+)=(.*)", re.DOTALL)
+_SOURCE_KEY = re.compile(r"\+*datamodule\.source(\.\w+)?")
+# Two letters or more, so that a Windows drive is no key; "//" follows a URL's scheme.
+_ENTRY = re.compile(r"\s*([a-z_]{2,}):(?!//)\s*(.+?)\s*", re.DOTALL)
+_SWEEP_FLAGS = ("-m", "--multirun", "hydra.mode=MULTIRUN")
+
+
+def repair_overrides(arguments: list[str]) -> list[str]:
+    """Quote the paths given as a source. For other values that Hydra cannot parse, show how to."""
+    sweeping = any(argument in _SWEEP_FLAGS for argument in arguments)
+    repaired = []
+    for argument in _rejoin_mapping(arguments):
+        match = _OVERRIDE.fullmatch(argument)
+        if match and not argument.startswith("-"):
+            key, value = match.groups()
+            if _SOURCE_KEY.fullmatch(key):
+                argument = f"{key}={_repair_source(value, sweeping)}"
+            if not _parses(argument):
+                raise DataError(
+                    f"Hydra cannot parse {key}={value}. Quote the value for Hydra and the whole "
+                    f"for the shell: '{key}=\"{value}\"'"
+                )
+        repaired.append(argument)
+    return repaired
+
+
+def _rejoin_mapping(arguments: list[str]) -> list[str]:
+    """Undo the shell's expansion of source={a:1,b:2} into source=a:1 source=b:2."""
+    pieces = {
+        at: match
+        for at, argument in enumerate(arguments)
+        if (match := _OVERRIDE.fullmatch(argument))
+        and _SOURCE_KEY.fullmatch(match[1])
+        and _ENTRY.fullmatch(match[2])
+        and not _exists(match[2])
+    }
+    if len(pieces) < 2:
+        return arguments
+    first = min(pieces)
+    joined = f"{pieces[first][1]}={{{','.join(match[2] for match in pieces.values())}}}"
+    rest = [argument for at, argument in enumerate(arguments) if at > first and at not in pieces]
+    return [*arguments[:first], joined, *rest]
+
+
+def _repair_source(value: str, sweeping: bool) -> str:
+    if _exists(value):
+        return _quote(value)
+    if _parses(f"key={value}") and not (sweeping and re.fullmatch(r"[^{\['\"(]*,.*", value)):
+        return value
+    if value.startswith("{") and value.endswith("}"):
+        entries = [_ENTRY.fullmatch(e) for e in re.split(r",(?=\s*[a-z_]{2,}:)", value[1:-1])]
+        if not all(entries):
+            return value
+        return "{" + ",".join(f"{e[1]}:{_repair_source(e[2], False)}" for e in entries if e) + "}"
+    if sweeping and "," in value:
+        return ",".join(_repair_source(choice, False) for choice in value.split(","))
+    return _quote(value)
+
+
+def _exists(path: str) -> bool:
+    return os.path.exists(os.path.expanduser(path))  # noqa: PTH110, PTH111 - these never raise
+
+
+def _quote(text: str) -> str:
+    return QuotedString(text.replace("${", r"\${"), Quote.double).with_quotes()
+
+
+def _parses(override: str) -> bool:
+    try:
+        OverridesParser.create().parse_overrides([override])
+    except HydraException:
+        return False
+    return True

@@ -1,0 +1,140 @@
+"""One run: fit, test the best checkpoint, report. Hydra builds the models, so none is imported."""
+
+import inspect
+import logging
+import warnings
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+from hydra.core.hydra_config import HydraConfig
+from hydra.utils import get_object, instantiate
+from lightning.pytorch import LightningDataModule, LightningModule, Trainer, seed_everything
+from lightning.pytorch.callbacks import Callback, EarlyStopping, ModelCheckpoint
+from omegaconf import DictConfig
+
+from freshbatch.cli.progress import RunProgressBar
+from freshbatch.cli.report import Metrics, report
+from freshbatch.errors import DataError
+
+log = logging.getLogger("freshbatch")
+
+
+def run(config: DictConfig) -> float | None:
+    """Returns the monitored validation metric of the tested weights, for sweepers."""
+    _quieten_lightning()
+    _require_model(config)
+    folder = Path(HydraConfig.get().runtime.output_dir)
+    datamodule: LightningDataModule = _build(config.datamodule)
+    datamodule.prepare_data()
+    datamodule.setup("fit")
+    seed_everything(config.seed, verbose=False)
+    model = _build_model(config.model, datamodule)
+    has_val, has_test = bool(datamodule.val_dataloader()), bool(datamodule.test_dataloader())
+
+    checkpoint, callbacks = _callbacks(config, folder, has_val)
+    extra = list(instantiate(config.trainer.get("callbacks")) or [])
+    trainer: Trainer = _build(
+        config.trainer,
+        default_root_dir=folder,
+        callbacks=callbacks + extra,
+        **({} if has_val else {"limit_val_batches": 0}),
+    )
+    trainer.fit(model, datamodule=datamodule)
+    epochs = trainer.current_epoch
+
+    best = checkpoint.best_model_path or None
+    metrics: Metrics = {}
+    if has_val:
+        metrics.update(
+            *trainer.validate(model, datamodule=datamodule, ckpt_path=best, verbose=False)
+        )
+    baseline: Metrics = {}
+    if has_test:
+        metrics.update(*trainer.test(model, datamodule=datamodule, ckpt_path=best, verbose=False))
+        if config.get("baseline"):
+            rival = _build_model(config.baseline.model, datamodule)
+            (scores,) = trainer.test(rival, datamodule=datamodule, verbose=False) or [{}]
+            baseline = {f"{config.baseline.name}/{key}": value for key, value in scores.items()}
+    if trainer.is_global_zero:
+        report(metrics | baseline, epochs, best, folder)
+    return metrics.get(config.monitor)
+
+
+def _callbacks(
+    config: DictConfig, folder: Path, has_val: bool
+) -> tuple[ModelCheckpoint, list[Callback]]:
+    watch: dict[str, Any] = {"monitor": config.monitor, "mode": config.mode} if has_val else {}
+    name = "best" if has_val else "last"
+    checkpoint = ModelCheckpoint(folder / "checkpoints", name, **watch)
+    callbacks: list[Callback] = []
+    if config.trainer.get("enable_checkpointing", True):
+        callbacks.append(checkpoint)
+    if config.trainer.get("enable_progress_bar", True):
+        callbacks.append(RunProgressBar())
+    if not has_val:
+        log.info("There is no validation set: nothing stops early, and the last epoch is kept.")
+        return checkpoint, callbacks
+    callbacks.append(_MonitorCheck(config.monitor))
+    if config.patience is not None:
+        callbacks.append(EarlyStopping(patience=config.patience, **watch))
+    return checkpoint, callbacks
+
+
+class _MonitorCheck(Callback):
+    def __init__(self, monitor: str) -> None:
+        self._monitor = monitor
+
+    def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        logged = [name for name in trainer.callback_metrics if name.startswith("val")]
+        if self._monitor.startswith("train") or self._monitor in trainer.callback_metrics:
+            return
+        raise DataError(
+            f"The model does not log monitor={self._monitor}. Set monitor= to one of: "
+            f"{', '.join(logged)}."
+        )
+
+
+def _build(node: DictConfig, **extra: Any) -> Any:
+    # Called outside Hydra, which would wrap a DataError in its own exception.
+    constructor = instantiate(node, _partial_=True, _convert_="all")
+    try:
+        inspect.signature(constructor).bind_partial()
+    except (TypeError, ValueError) as error:
+        known = inspect.signature(constructor.func).parameters
+        unknown = ", ".join(name for name in constructor.keywords if name not in known)
+        raise DataError(f"{node._target_} has no option {unknown}: {', '.join(known)}.") from error
+    return constructor(**extra)
+
+
+def _build_model(node: DictConfig, datamodule: LightningDataModule) -> LightningModule:
+    """Arguments that the config leaves out, such as num_users, come from the DataModule."""
+    sizes = {
+        name: getattr(datamodule, name)
+        for name in inspect.signature(get_object(node._target_)).parameters
+        if name not in node and name.startswith(("num_", "vocab_")) and hasattr(datamodule, name)
+    }
+    model: LightningModule = _build(node, **sizes)
+    return model
+
+
+def _require_model(config: DictConfig) -> None:
+    if "model" in config:
+        return
+    conf = resources.files("freshbatch.conf")
+    models, aliases = (
+        {file.name.removesuffix(".yaml") for file in (conf / group).iterdir()}
+        for group in ("model", "datamodule")
+    )
+    choices = HydraConfig.get().runtime.choices
+    problem = f"There is no model={choices['model']}"
+    if choices["model"] == choices["datamodule"]:
+        problem = f"datamodule={choices['datamodule']} has no default model"
+    raise DataError(f"{problem}. Pass model= with one of: {', '.join(sorted(models - aliases))}.")
+
+
+def _quieten_lightning() -> None:
+    for name in ("lightning.pytorch", "lightning.fabric"):
+        logging.getLogger(name).setLevel(logging.WARNING)
+    # Lightning's own use of a torch name; nothing that a user can act on.
+    warnings.filterwarnings("ignore", message=".*LeafSpec.*")

@@ -1,0 +1,113 @@
+"""The loaders: which batches a rank gets, from where in the epoch, and in what chunks."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import TYPE_CHECKING, Generic, Self, TypeVar
+
+from lightning.pytorch import Trainer
+from lightning_utilities import apply_to_collection
+
+from freshbatch.errors import DataError
+from freshbatch.options import whole_number
+
+if TYPE_CHECKING:
+    from freshbatch.base import BaseDataModule
+
+Batch = TypeVar("Batch")
+
+
+@dataclass(frozen=True)
+class Share:
+    """One rank's positions of an epoch, cut into as many batches as every other rank has."""
+
+    positions: range
+    batch_size: int
+    num_batches: int
+
+    @classmethod
+    def of(cls, examples: int, batch_size: int, drop_last: bool, rank: int, ranks: int) -> Self:
+        step = batch_size * ranks
+        num_batches = examples // step if drop_last else -(-examples // step)
+        if num_batches == 0:
+            raise DataError(
+                f"drop_last leaves no batch: an epoch has {examples:,} examples and a step takes "
+                f"{step:,}. Lower batch_size or set drop_last=False."
+            )
+        if examples // ranks < num_batches:
+            raise DataError(
+                f"{examples:,} examples cannot give each of {ranks} ranks {num_batches:,} batches. "
+                "Set drop_last=True, raise batch_size or use fewer ranks."
+            )
+        return cls(range(rank, examples, ranks), batch_size, num_batches)
+
+    def cut(self, first: int, stop: int) -> tuple[range, list[int]]:
+        """The positions of batches `first` to `stop`, and each one's size."""
+        # A share that would run out a batch early keeps one example back for the last.
+        spare = len(self.positions) - self.num_batches
+        bounds = [min(batch * self.batch_size, spare + batch) for batch in range(first, stop + 1)]
+        return self.positions[bounds[0] : bounds[-1]], [b - a for a, b in pairwise(bounds)]
+
+
+class EpochLoader(Generic[Batch]):
+    """Training batches. Each pass is the next epoch, unless `set_epoch` names one.
+
+    Not a DataLoader, so Lightning neither rebuilds nor wraps it. It must never gain a `dataset`
+    attribute, which beside `sampler` makes `overfit_batches` raise.
+    """
+
+    def __init__(self, datamodule: "BaseDataModule[Batch]", share: Share) -> None:
+        self._datamodule = datamodule
+        self._share = share
+        self._requested_epoch: int | None = None
+
+    @property
+    def sampler(self) -> Self:
+        """Where Lightning looks for `set_epoch`."""
+        return self
+
+    def set_epoch(self, epoch: int) -> None:
+        """Make the next pass epoch number `epoch`."""
+        self._requested_epoch = whole_number("epoch", epoch, 0)
+
+    def __len__(self) -> int:
+        return self._share.num_batches
+
+    def __iter__(self) -> Iterator[Batch]:
+        # A generator, because Lightning calls iter() spare times and before it restores its state.
+        epoch, self._requested_epoch = self._requested_epoch, None
+        done = 0
+        if epoch is not None and (trainer := self._driving_trainer()):
+            # After a resume only the Trainer knows the place; its set_epoch can be one too high.
+            epoch, done = trainer.current_epoch, trainer.fit_loop.batch_idx + 1
+            if done >= trainer.num_training_batches:
+                return
+        epoch = self._datamodule._begin_epoch(epoch)
+        per_chunk = max(1, self._datamodule._examples_per_chunk() // self._share.batch_size)
+        for first in range(done % len(self), len(self), per_chunk):
+            positions, sizes = self._share.cut(first, min(first + per_chunk, len(self)))
+            yield from self._datamodule._make_batches(epoch, positions, sizes)
+
+    def _driving_trainer(self) -> Trainer | None:
+        """The Trainer, if it trains on this very loader. A callback may be peeking at another."""
+        trainer = self._datamodule.trainer
+        if trainer is None or not trainer.training:
+            return None
+        loaders: list[object] = []
+        apply_to_collection(trainer.train_dataloader, EpochLoader, loaders.append)
+        return trainer if self in loaders else None
+
+
+class FixedLoader(Generic[Batch]):
+    """Evaluation batches: the same in each pass and on each rank, so any model's mean is exact."""
+
+    def __init__(self, examples: int, batch_size: int, make: Callable[[slice], Batch]) -> None:
+        self._starts = range(0, examples, batch_size)
+        self._make = make
+
+    def __len__(self) -> int:
+        return len(self._starts)
+
+    def __iter__(self) -> Iterator[Batch]:
+        for start in self._starts:
+            yield self._make(slice(start, min(start + self._starts.step, self._starts.stop)))

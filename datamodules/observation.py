@@ -1,0 +1,80 @@
+"""(user, item, label) rows for pointwise losses."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from freshbatch import options
+from freshbatch.ops import BackendName
+from freshbatch.sampled import SampledDataModule
+from freshbatch.tables.splits import SplitMethod
+
+
+class ObservationBatch(NamedTuple):
+    """int64 `user` [B] and `item` [B], and float32 `label` [B]."""
+
+    user: Tensor
+    item: Tensor
+    label: Tensor
+
+
+class ObservationDataModule(SampledDataModule[ObservationBatch]):
+    """Each observed pair once an epoch, shuffled together with unobserved ones labelled 0.
+
+    docs/recommenders.md describes every option.
+
+    Args:
+        source: A CSV or TSV file, an [n, 2] or [n, 3] array of indices, a SciPy sparse matrix, or
+            a folder or mapping of train, val and test. None gives synthetic data.
+        num_negatives: Unobserved items per pair and epoch; 0 is allowed.
+        binarize: Label observed pairs 1 rather than with their value.
+
+    Example:
+        >>> import numpy as np
+        >>> ratings = np.array([[0, 0, 5], [1, 1, 3]])
+        >>> dm = ObservationDataModule(ratings, num_negatives=1, split="none", shuffle=False)
+        >>> dm.setup("fit")
+        >>> user, item, label = next(iter(dm.train_dataloader()))
+        >>> user, item, label
+        (tensor([0, 0, 1, 1]), tensor([0, 1, 1, 0]), tensor([5., 0., 3., 0.]))
+    """
+
+    def __init__(
+        self,
+        source: Any = None,
+        *,
+        batch_size: int = 4096,
+        shuffle: bool = True,
+        drop_last: bool = False,
+        seed: int = 0,
+        device: str | torch.device | None = None,
+        num_negatives: int = 4,
+        binarize: bool = False,
+        distinct: bool = False,
+        skip_full_users: bool = False,
+        resample_every: int = 1,
+        reuse_order: bool = False,
+        order: Any = None,
+        split: SplitMethod = "random",
+        val_size: float = 0.1,
+        test_size: float = 0.1,
+        split_seed: int = 0,
+        user_column: str | int | None = None,
+        item_column: str | int | None = None,
+        value_column: str | int | None = None,
+        header: bool | None = None,
+        decimal: str | None = None,
+        keep_zeros: bool = False,
+        eval_batch_size: int | None = None,
+        chunk_size: int | None = None,
+        backend: BackendName = "auto",
+    ) -> None:
+        super().__init__(locals(), "labelled", use_values=not binarize)
+        options.flag("binarize", self._arguments["binarize"])
+
+    def _make_batches(
+        self, epoch: int, positions: range, sizes: list[int]
+    ) -> Iterator[ObservationBatch]:
+        return map(ObservationBatch._make, self._columns(epoch, positions, sizes))

@@ -1,0 +1,110 @@
+"""Checks on constructor arguments, and their plain form for checkpoints."""
+
+import dataclasses
+import math
+import numbers
+import os
+from collections.abc import Mapping
+from typing import Any, TypeVar, get_args
+
+import numpy as np
+import torch
+from omegaconf import OmegaConf
+
+from freshbatch.errors import DataError
+
+_Options = TypeVar("_Options")
+
+
+def whole_number(name: str, value: Any, minimum: int | None = None) -> int:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
+        raise DataError(f"{name} must be a whole number, not {value!r}.")
+    if minimum is not None and int(value) < minimum:
+        raise DataError(f"{name} must be at least {minimum}, not {value}.")
+    return int(value)
+
+
+def optional_whole_number(name: str, value: Any, minimum: int | None = None) -> int | None:
+    return None if value is None else whole_number(name, value, minimum)
+
+
+def number(name: str, value: Any, minimum: float = -math.inf) -> float:
+    if isinstance(value, bool) or not isinstance(value, numbers.Real) or not math.isfinite(value):
+        raise DataError(f"{name} must be a number, not {value!r}.")
+    if float(value) < minimum:
+        raise DataError(f"{name} must be at least {minimum:g}, not {value}.")
+    return float(value)
+
+
+def fraction(name: str, value: Any) -> float:
+    if isinstance(value, bool) or not isinstance(value, numbers.Real) or not 0 <= float(value) < 1:
+        raise DataError(f"{name} must be a fraction from 0 to below 1, such as 0.1, not {value!r}.")
+    return float(value)
+
+
+def flag(name: str, value: Any) -> bool:
+    if not isinstance(value, bool):
+        raise DataError(f"{name} must be true or false, not {value!r}.")
+    return value
+
+
+def one_of(name: str, value: Any, literal: Any) -> Any:
+    """`value`, if it is among the choices of the `Literal` type."""
+    if value not in get_args(literal):
+        choices = ", ".join(map(repr, get_args(literal)))
+        raise DataError(f"{name} must be one of {choices}, not {value!r}.")
+    return value
+
+
+def optional_device(value: Any) -> torch.device | None:
+    try:
+        return None if value is None else torch.device(value)
+    except (RuntimeError, TypeError) as error:
+        raise DataError(f"device must be like 'cpu' or 'cuda:0', not {value!r}.") from error
+
+
+def normalize(constructor_locals: Mapping[str, Any]) -> dict[str, Any]:
+    """A constructor's arguments, with Python's own containers and scalars in place of others."""
+    return {
+        name: _native(value)
+        for name, value in constructor_locals.items()
+        if name not in ("self", "__class__")
+    }
+
+
+def pick(options_class: type[_Options], arguments: Mapping[str, Any]) -> _Options:
+    """Build a dataclass of options from the arguments that it names."""
+    fields = dataclasses.fields(options_class)  # type: ignore[arg-type]
+    return options_class(**{field.name: arguments[field.name] for field in fields})
+
+
+def storable(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """The settings among `arguments`, as a `weights_only` load accepts them. Data is left out."""
+    plain = {name: _plain(value) for name, value in arguments.items()}
+    return {name: value for name, value in plain.items() if value is not _DATA}
+
+
+_DATA = object()
+_LONGEST_SETTING = 1000
+
+
+def _native(value: Any) -> Any:
+    if OmegaConf.is_config(value):
+        return OmegaConf.to_container(value, resolve=True)
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def _plain(value: Any) -> Any:
+    if value is None or type(value) in (bool, int, float, str):
+        return value
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if isinstance(value, torch.device):
+        return str(value)
+    if type(value) is dict and all(type(key) is str for key in value):
+        settings = storable(value)
+        return settings if len(settings) == len(value) else _DATA
+    if type(value) in (list, tuple) and len(value) <= _LONGEST_SETTING:
+        items = [_plain(_native(item)) for item in value]
+        return _DATA if any(item is _DATA or isinstance(item, dict) for item in items) else items
+    return _DATA

@@ -1,0 +1,158 @@
+"""Which column of a table holds the users, the items and the values."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from freshbatch import options
+from freshbatch.errors import DataError
+
+# Most telling first. A trailing "id" is ignored, so "user" stands for user_id and userId too.
+_USUAL_NAMES = {
+    "user": ("user", "u", "customer", "visitor", "member", "client", "reviewer", "session"),
+    "item": (
+        *("item", "i", "product", "movie", "article", "sku", "stockcode", "asin", "book", "isbn"),
+        *("track", "song", "artist", "business", "video", "game"),
+    ),
+    "value": ("rating", "value", "label", "score", "weight", "stars", "count", "plays"),
+}
+_REQUIRED = ("user", "item")
+_TIMESTAMP = re.compile(r"\d{8}")  # no rating or count is that long
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    user_column: str | int | None
+    item_column: str | int | None
+    value_column: str | int | None
+    header: bool | None
+    decimal: str | None
+
+    def __post_init__(self) -> None:
+        for role, choice in self.choices.items():
+            if not isinstance(choice, str):
+                options.optional_whole_number(f"{role}_column, if not a name,", choice, 0)
+        if self.header is not None:
+            options.flag("header", self.header)
+        options.one_of("decimal", self.decimal, Literal[".", ",", None])
+
+    @property
+    def choices(self) -> dict[str, str | int | None]:
+        return {role: getattr(self, f"{role}_column") for role in _USUAL_NAMES}
+
+    def is_header(self, cells: Sequence[str]) -> bool:
+        """Whether `cells` name both a user and an item column."""
+        return self.header is not False and all(self._named(role, cells) for role in _REQUIRED)
+
+    def by_name(self, names: Sequence[str], origin: str) -> dict[str, int]:
+        """Each role's position among the columns `names`."""
+        positions = {}
+        for role, choice in self.choices.items():
+            found = [choice] if isinstance(choice, int) else self._named(role, names)
+            if choice is None:
+                found = [at for at in found if at not in self._chosen_positions(names)]
+            if len(found) > 1:
+                raise DataError(
+                    f"{origin} has several {role} columns: {[names[at] for at in found]}. "
+                    f"Set {role}_column to a name, or to a position from 0."
+                )
+            if found:
+                positions[role] = found[0]
+            elif role in _REQUIRED or choice not in (None, "none"):
+                problem = f"no {role} column" if choice is None else f"no column {choice!r}"
+                raise DataError(
+                    f"{origin} has {problem} among {list(names)}. Set {role}_column to one of "
+                    "them, or header=False if that row is data."
+                )
+        return _checked(positions, len(names), origin)
+
+    def by_position(self, sample: Sequence[Sequence[str]], origin: str) -> dict[str, int]:
+        """Each role's position in a table with no header: user, item and then the value."""
+        positions: dict[str, int] = {}
+        for role, choice in self.choices.items():
+            if isinstance(choice, int):
+                positions[role] = choice
+            elif choice not in (None, "none"):
+                raise DataError(
+                    f"{origin} has no header with the column {choice!r}; its first row is "
+                    f"{list(sample[0])}. Set {role}_column to a position from 0."
+                )
+        for position, role in enumerate(_REQUIRED):
+            positions.setdefault(role, position)
+        third = [row[2] for row in sample if len(row) > 2]
+        if self.value_column is None and 2 not in positions.values() and _are_values(third):
+            positions["value"] = 2
+        return _checked(positions, len(sample[0]), origin)
+
+    def has_header(self, sample: Sequence[Sequence[str]], origin: str) -> bool:
+        """Whether the first row of `sample` names the columns."""
+        if self.header is not None:
+            return self.header
+        first, *rows = sample
+        if any(self._named(role, first) for role in _USUAL_NAMES):
+            return True
+        columns = list(zip(first, *rows, strict=False))
+        if any(_is_number(cell) for cell in first):
+            return False
+        if rows and any(all(map(_is_number, below)) for _, *below in columns):
+            return True
+        if all(_resembles(cell, below) for cell, *below in columns[:2]) or any(
+            cell in below for cell, *below in columns
+        ):
+            return False
+        raise DataError(
+            f"{origin}: the first row {list(first)} may be a header or data. Name user_column and "
+            "item_column if it is a header, or else set header=False."
+        )
+
+    def _named(self, role: str, names: Sequence[str]) -> list[int]:
+        choice = self.choices[role]
+        if isinstance(choice, str):
+            exact = [at for at, name in enumerate(names) if name == choice]
+            return exact or [at for at, name in enumerate(names) if _fold(name) == _fold(choice)]
+        folded = [_fold(name) for name in names]
+        for usual in _USUAL_NAMES[role]:
+            for spelling in (usual + "id", usual):
+                if spelling in folded:
+                    return [at for at, name in enumerate(folded) if name == spelling]
+        return []
+
+    def _chosen_positions(self, names: Sequence[str]) -> set[int]:
+        chosen = {role: choice for role, choice in self.choices.items() if choice is not None}
+        return {
+            at
+            for role, choice in chosen.items()
+            for at in ([choice] if isinstance(choice, int) else self._named(role, names))
+        }
+
+
+def _fold(name: str) -> str:
+    """User ID, userId and RecBole's user_id:token all become userid."""
+    return re.sub(r":(token|float)$|[\W_]", "", name.casefold())
+
+
+def _is_number(cell: str) -> bool:
+    return re.fullmatch(r"[+-]?[\d.,]*\d([eE][+-]?\d+)?", cell) is not None
+
+
+def _resembles(cell: str, others: Sequence[str]) -> bool:
+    """Whether `cell` has digits, as ids such as "u17" do and as the cells below it have."""
+    return all(re.search(r"\d", text) for text in (cell, *others[:1]))
+
+
+def _are_values(cells: Sequence[str]) -> bool:
+    small = [cell for cell in cells if _is_number(cell) and not _TIMESTAMP.match(cell)]
+    return 2 * len(small) > len(cells)
+
+
+def _checked(positions: dict[str, int], width: int, origin: str) -> dict[str, int]:
+    for role, position in positions.items():
+        if position >= width:
+            raise DataError(
+                f"{origin} has {width} column(s), so none at position {position} for the {role}. "
+                "Columns are separated by commas, semicolons, tabs or spaces, and count from 0."
+            )
+    if len(set(positions.values())) < len(positions):
+        raise DataError(f"{origin}: one column has two roles, in {positions}. Name each column.")
+    return positions

@@ -1,0 +1,37 @@
+"""User-item rows from delimited text. Ids stay text, so "007" is not "7" and "NA" is an id."""
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from freshbatch.errors import DataError
+from freshbatch.sources.cells import first_row, parse_numbers
+from freshbatch.sources.columns import ReadOptions
+from freshbatch.sources.delimited import DelimitedText
+from freshbatch.sources.records import Records, as_values
+
+
+def read_csv_records(data: bytes, name: str, settings: ReadOptions, notes: list[str]) -> Records:
+    text = DelimitedText(data, name, settings.is_header)
+    if not text.sample:
+        return Records(name, *[pa.chunked_array([], pa.string())] * 2)
+    if text.title_lines:
+        notes.append(f"Lines above the table in {name}, skipped as a title: {text.title_lines}.")
+    has_header = settings.has_header(text.sample, name)
+    if has_header:
+        positions = settings.by_name(text.sample[0], name)
+    else:
+        positions = settings.by_position(text.sample, name)
+    columns = dict(zip(positions, text.read(list(positions.values()), has_header), strict=True))
+
+    for role in ("user", "item"):
+        if (row := first_row(pc.equal(columns[role], ""))) is not None:
+            raise DataError(f"{text.locate(row)}: the {role} is empty. Mend or remove the line.")
+    if has_header:
+        repeats = (pc.equal(columns[r], text.sample[0][positions[r]]) for r in ("user", "item"))
+        if (row := first_row(pc.and_(*repeats))) is not None:
+            raise DataError(f"{text.locate(row)}: the header stands here again. Remove the line.")
+    value = None
+    if "value" in columns:
+        numbers = parse_numbers(columns["value"], text.locate, settings.decimal, text.delimiter)
+        value = as_values(numbers, text.locate)
+    return Records(name, columns["user"], columns["item"], value)

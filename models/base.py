@@ -1,0 +1,31 @@
+"""What all models share: plain hyperparameters and a versioned checkpoint."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from lightning.pytorch import LightningModule
+from torch import Tensor
+
+from freshbatch import options
+from freshbatch.formats import CHECKPOINT_FORMAT, check_format
+
+
+class BaseModel(LightningModule):
+    """A subclass passes on `locals()`, so that `load_from_checkpoint` can build it again."""
+
+    def __init__(self, constructor_locals: Mapping[str, Any]) -> None:
+        super().__init__()
+        # A NumPy number or a Hydra list among them would break the default `weights_only` load.
+        self.save_hyperparameters(options.storable(options.normalize(constructor_locals)))
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        checkpoint["freshbatch_format"] = CHECKPOINT_FORMAT
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        check_format(checkpoint.get("freshbatch_format", CHECKPOINT_FORMAT))
+
+    def _log_loss(self, loss: Tensor, batch_size: int) -> None:
+        """Per epoch only: showing each step's loss would wait for the device at each step."""
+        self.log(
+            "train/loss", loss, on_step=False, on_epoch=True, batch_size=batch_size, sync_dist=True
+        )

@@ -1,0 +1,77 @@
+"""Matrix factorisation with the BPR loss (Rendle et al. 2009)."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from freshbatch import options
+from freshbatch.bpr import BPRBatch
+from freshbatch.errors import DataError
+from freshbatch.models.recommender import Recommender
+
+
+class MatrixFactorization(Recommender):
+    """Scores a pair by the dot product of two embeddings. Trains on `BPRDataModule`, either layout.
+
+    Args:
+        dim: The width of the embeddings.
+        lr: Adam's learning rate.
+        l2: The weight of the squared norms of the three embeddings in a triple.
+        k: The cut-offs of the validation and test metrics.
+
+    Example:
+        >>> model = MatrixFactorization(num_users=3, num_items=5)
+        >>> model(torch.tensor([0, 2]), torch.tensor([4, 1])).shape
+        torch.Size([2])
+        >>> model.score_all(torch.tensor([0, 2])).shape
+        torch.Size([2, 5])
+    """
+
+    def __init__(
+        self,
+        num_users: int,
+        num_items: int,
+        *,
+        dim: int = 64,
+        lr: float = 0.01,
+        l2: float = 0.005,
+        k: int | Sequence[int] = (10, 20),
+    ) -> None:
+        super().__init__(locals())
+        dim = options.whole_number("dim", dim, 1)
+        self.lr, self.l2 = options.number("lr", lr, 0), options.number("l2", l2, 0)
+        self.users = nn.Embedding(self.num_users, dim)
+        self.items = nn.Embedding(self.num_items, dim)
+        for embedding in (self.users, self.items):
+            nn.init.normal_(embedding.weight, std=0.01)
+
+    def forward(self, user: Tensor, item: Tensor) -> Tensor:
+        """The score of each pair. `user` and `item` broadcast."""
+        return torch.linalg.vecdot(self.users(user), self.items(item))  # type: ignore[no-any-return]
+
+    def score_all(self, user: Tensor) -> Tensor:
+        return functional.linear(self.users(user), self.items.weight)
+
+    def training_step(self, batch: BPRBatch, batch_idx: int) -> Tensor:
+        if len(batch) != 3 or batch[2].is_floating_point():
+            raise DataError(
+                f"{type(self).__name__} trains on (user, pos, neg) triples. "
+                "Use BPRDataModule (datamodule=bpr)."
+            )
+        user, pos, neg = batch
+        users, positives = self.users(user), self.items(pos)
+        negatives = self.items(neg.reshape(len(user), -1))
+        margin = (users * positives).sum(-1, keepdim=True) - (users[:, None] * negatives).sum(-1)
+        norms = _squared(users) + _squared(positives) + _squared(negatives) / negatives.shape[1]
+        loss = functional.softplus(-margin).mean() + self.l2 * norms / len(user)
+        self._log_loss(loss, len(user))
+        return loss
+
+    def configure_optimizers(self) -> torch.optim.Optimizer:
+        return torch.optim.Adam(self.parameters(), lr=self.lr)
+
+
+def _squared(embeddings: Tensor) -> Tensor:
+    return (embeddings * embeddings).sum()

@@ -10,6 +10,11 @@ seed: 0 # the model's initial weights, the order of examples and the negatives
 monitor: val/loss
 mode: min
 patience: 5 # validations without improvement; null never stops early
+min_delta: 0.0 # the least change that counts as an improvement
+
+ckpt_path: null # a checkpoint to resume from, or with fit=false to test and predict with
+fit: true
+predictions: null # a file to write the tested model's predictions to
 
 baseline: null # a model that needs no training, tested beside yours
 

@@ -10,8 +10,9 @@ import numpy as np
 import torch
 from lightning.pytorch import Callback, LightningDataModule, LightningModule, Trainer
 from numpy.typing import NDArray
+from torch import Tensor
 
-from freshbatch import ops, options
+from freshbatch import mining, ops, options
 from freshbatch.errors import DataError
 from freshbatch.formats import CHECKPOINT_FORMAT, check_format
 from freshbatch.loader import Batch, EpochLoader, FixedLoader, Share
@@ -52,6 +53,10 @@ class BaseDataModule(LightningDataModule, ABC, Generic[Batch]):
         self._is_loaded = False
         self._next_epoch = 0
         self._resampled_epoch: int | None = None
+        # A subclass that mines names the model's method, as in "score(a, b) -> [n]".
+        self._scoring_signature: str | None = None
+        self._mined: Tensor | None = None
+        self._mined_epoch = 0
         self._fingerprint: str | None = None
         self._checkpoint_fingerprint: str | None = None
 
@@ -83,6 +88,10 @@ class BaseDataModule(LightningDataModule, ABC, Generic[Batch]):
     def _identity(self) -> Iterable[NDArray[Any] | bytes]:
         """What must be equal for a checkpoint to apply: the ids and the training data."""
 
+    def _mine(self, epoch: int, score: mining.ScoreFunction) -> Tensor:
+        """The model's choices for `epoch`, as compactly as can be: checkpoints store them."""
+        raise NotImplementedError
+
     @property
     def device(self) -> torch.device:
         """Where the data is: the `device` argument, else the Trainer's, else the CPU."""
@@ -97,6 +106,8 @@ class BaseDataModule(LightningDataModule, ABC, Generic[Batch]):
         trainer = self.trainer
         if trainer is not None and not any(isinstance(c, _EpochEnd) for c in trainer.callbacks):  # type: ignore[attr-defined]
             trainer.callbacks.append(_EpochEnd())  # type: ignore[attr-defined]
+        if trainer is not None and stage == "fit" and self._scoring_signature:
+            mining.scoring_method(trainer.lightning_module, self._scoring_signature)
         self._ensure_on_device()
 
     def summary(self) -> str:
@@ -110,10 +121,7 @@ class BaseDataModule(LightningDataModule, ABC, Generic[Batch]):
 
     def train_dataloader(self) -> EpochLoader[Batch]:
         self._ensure_on_device()
-        batch_size = options.whole_number("batch_size", self.batch_size, 1)
-        return EpochLoader(
-            self, Share.of(self._num_examples(), batch_size, self.drop_last, *self._ranks())
-        )
+        return EpochLoader(self, self._share())
 
     def val_dataloader(self) -> FixedLoader[Any] | list[Any]:
         self._ensure_on_device()
@@ -129,23 +137,56 @@ class BaseDataModule(LightningDataModule, ABC, Generic[Batch]):
         fitting = trainer is not None and trainer.training
         self.resample(trainer.current_epoch + 1 if trainer and fitting else self._next_epoch)
 
-    def resample(self, epoch: int) -> None:
+    def resample(self, epoch: int, scorer: Any = None) -> None:
         """Switch to the order and negatives of `epoch`, which the next pass then hands out.
 
         They are drawn on the device, a chunk at a time as the loader reaches them, so memory does
         not grow with the epoch. Calling this twice changes nothing. Overrides call `super()`.
+
+        Args:
+            scorer: The model that mines negatives, where they are mined. By default the Trainer's.
         """
-        self._next_epoch = self._resampled_epoch = options.whole_number("epoch", epoch, 0)
+        epoch = options.whole_number("epoch", epoch, 0)
+        if self._scoring_signature and self._draw_epoch(epoch) != self._mined_epoch:
+            self._mined, self._mined_epoch = None, 0
+            if self._draw_epoch(epoch) > 0:  # an untrained model has nothing to say
+                if scorer is None and self.trainer is not None:
+                    scorer = self.trainer.lightning_module
+                score = mining.scoring_method(scorer, self._scoring_signature)
+                self._ensure_on_device()
+                with mining.evaluating(scorer):
+                    self._mined = self._mine(epoch, score)
+                self._mined_epoch = self._draw_epoch(epoch)
+        self._next_epoch = self._resampled_epoch = epoch
 
     def state_dict(self) -> dict[str, Any]:
         # No position: the Trainer's counters give it, and a saved one is off after an exception.
-        return {"format": CHECKPOINT_FORMAT, "fingerprint": self._data_fingerprint()}
+        return {
+            "format": CHECKPOINT_FORMAT,
+            "fingerprint": self._data_fingerprint(),
+            "mined": None if self._mined is None else self._mined.cpu(),
+            "mined_epoch": self._mined_epoch,
+            "mined_with": self._mining_settings(),
+        }
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         check_format(state_dict["format"])
         self._checkpoint_fingerprint = state_dict["fingerprint"]
         if self._is_loaded:
             self._check_same_data()
+        self._mined, self._mined_epoch, self._resampled_epoch = None, 0, None
+        if state_dict["mined"] is not None and state_dict["mined_with"] == self._mining_settings():
+            self._mined = state_dict["mined"].to(self._device or "cpu")
+            self._mined_epoch = state_dict["mined_epoch"]
+
+    def _mining_settings(self) -> list[Any]:
+        """What gives `_mine`'s result its meaning. Under other settings it is mined afresh."""
+        return [self._scoring_signature, self.seed]
+
+    def _share(self) -> Share:
+        """This rank's batches. A subclass with uneven batches can count each as one example."""
+        batch_size = options.whole_number("batch_size", self.batch_size, 1)
+        return Share.of(self._num_examples(), batch_size, self.drop_last, *self._ranks())
 
     def _begin_epoch(self, epoch: int | None) -> int:
         epoch = self._next_epoch if epoch is None else epoch
@@ -204,6 +245,7 @@ class BaseDataModule(LightningDataModule, ABC, Generic[Batch]):
                 raise DataError(f"device={str(device)!r} is not available: {error}") from error
             ops.get_backend(self._backend_name, device)  # refuses a wrong choice before training
             self._move_to(device)
+            self._mined = None if self._mined is None else self._mined.to(device)
             self._device = device
 
     def _data_fingerprint(self) -> str:

@@ -3,8 +3,11 @@
 from collections.abc import Mapping
 from typing import Any
 
+import torch
 from lightning.pytorch import LightningModule
+from lightning.pytorch.utilities.types import OptimizerLRScheduler
 from torch import Tensor
+from torch.optim.optimizer import ParamsT
 
 from freshbatch import options
 from freshbatch.formats import CHECKPOINT_FORMAT, check_format
@@ -23,6 +26,12 @@ class BaseModel(LightningModule):
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         check_format(checkpoint.get("freshbatch_format", CHECKPOINT_FORMAT))
+
+    def _adam(self, parameters: ParamsT, lr: float, lr_decay: float = 1.0) -> OptimizerLRScheduler:
+        """AdamW with no weight decay but what a group sets. Each epoch scales lr by `lr_decay`."""
+        fused = self.device.type in ("cpu", "cuda")
+        optimizer = torch.optim.AdamW(parameters, lr=lr, weight_decay=0, fused=fused)
+        return [optimizer], [torch.optim.lr_scheduler.ExponentialLR(optimizer, lr_decay)]
 
     def _log_loss(self, loss: Tensor, batch_size: int) -> None:
         """Per epoch only: showing each step's loss would wait for the device at each step."""

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import torch
+from lightning.pytorch.utilities.types import OptimizerLRScheduler
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -18,6 +19,7 @@ class MatrixFactorization(Recommender):
     Args:
         dim: The width of the embeddings.
         lr: Adam's learning rate.
+        lr_decay: What each epoch multiplies the learning rate by.
         l2: The weight of the squared norms of the three embeddings in a triple.
         k: The cut-offs of the validation and test metrics.
 
@@ -35,13 +37,15 @@ class MatrixFactorization(Recommender):
         num_items: int,
         *,
         dim: int = 64,
-        lr: float = 0.01,
-        l2: float = 0.005,
+        lr: float = 0.03,
+        lr_decay: float = 0.8,
+        l2: float = 0.009,
         k: int | Sequence[int] = (10, 20),
     ) -> None:
         super().__init__(locals())
         dim = options.whole_number("dim", dim, 1)
         self.lr, self.l2 = options.number("lr", lr, 0), options.number("l2", l2, 0)
+        self.lr_decay = options.number("lr_decay", lr_decay, 0)
         self.users = nn.Embedding(self.num_users, dim)
         self.items = nn.Embedding(self.num_items, dim)
         for embedding in (self.users, self.items):
@@ -63,15 +67,15 @@ class MatrixFactorization(Recommender):
         user, pos, neg = batch
         users, positives = self.users(user), self.items(pos)
         negatives = self.items(neg.reshape(len(user), -1))
-        margin = (users * positives).sum(-1, keepdim=True) - (users[:, None] * negatives).sum(-1)
+        shortfall = (users[:, None] * (negatives - positives[:, None])).sum(-1)
         norms = _squared(users) + _squared(positives) + _squared(negatives) / negatives.shape[1]
-        loss = functional.softplus(-margin).mean() + self.l2 * norms / len(user)
+        loss: Tensor = functional.softplus(shortfall).mean() + self.l2 * norms / len(user)
         self._log_loss(loss, len(user))
         return loss
 
-    def configure_optimizers(self) -> torch.optim.Optimizer:
-        return torch.optim.Adam(self.parameters(), lr=self.lr)
+    def configure_optimizers(self) -> OptimizerLRScheduler:
+        return self._adam(self.parameters(), self.lr, self.lr_decay)
 
 
 def _squared(embeddings: Tensor) -> Tensor:
-    return (embeddings * embeddings).sum()
+    return embeddings.square().sum()

@@ -5,6 +5,7 @@ from itertools import pairwise
 from typing import Literal
 
 import torch
+from lightning.pytorch.utilities.types import OptimizerLRScheduler
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -30,6 +31,7 @@ class NeuMF(Recommender):
         dim: The width of the GMF embeddings.
         layers: The MLP's widths. The first is that of its two embeddings side by side.
         lr: AdamW's learning rate.
+        lr_decay: What each epoch multiplies the learning rate by.
         weight_decay: AdamW's decay, on the embeddings only.
         k: The cut-offs of the validation and test metrics.
 
@@ -47,15 +49,17 @@ class NeuMF(Recommender):
         num_items: int,
         *,
         variant: Variant = "neumf",
-        dim: int = 32,
+        dim: int = 64,
         layers: Sequence[int] = (32, 16, 8),
-        lr: float = 0.01,
-        weight_decay: float = 0.1,
+        lr: float = 0.03,
+        lr_decay: float = 0.8,
+        weight_decay: float = 0.4,
         k: int | Sequence[int] = (10, 20),
     ) -> None:
         super().__init__(locals())
         options.one_of("variant", variant, Variant)
         self.lr = options.number("lr", lr, 0)
+        self.lr_decay = options.number("lr_decay", lr_decay, 0)
         self.weight_decay = options.number("weight_decay", weight_decay, 0)
         self.halves = nn.ModuleDict()
         if variant != "mlp":
@@ -67,10 +71,10 @@ class NeuMF(Recommender):
 
     def forward(self, user: Tensor, item: Tensor) -> Tensor:
         """The logit of each pair. `user` and `item` broadcast."""
-        return sum((half(user, item) for half in self.halves.values()), start=self.bias)  # type: ignore[no-any-return]
+        return sum((half(user, item) for half in self.halves.values()), start=self.bias)
 
     def score_all(self, user: Tensor) -> Tensor:
-        return sum((half.score_all(user) for half in self.halves.values()), start=self.bias)  # type: ignore[no-any-return, operator]
+        return sum((half.score_all(user) for half in self.halves.values()), start=self.bias)  # type: ignore[operator]
 
     def training_step(self, batch: ObservationBatch, batch_idx: int) -> Tensor:
         if len(batch) != 3 or not batch[2].is_floating_point():
@@ -87,11 +91,11 @@ class NeuMF(Recommender):
     def on_train_epoch_end(self) -> None:
         self._labels.check()
 
-    def configure_optimizers(self) -> torch.optim.Optimizer:
+    def configure_optimizers(self) -> OptimizerLRScheduler:
         embeddings = [m.weight for m in self.modules() if isinstance(m, nn.Embedding)]
         others = [p for p in self.parameters() if all(p is not e for e in embeddings)]
         groups = [{"params": embeddings, "weight_decay": self.weight_decay}, {"params": others}]
-        return torch.optim.AdamW(groups, lr=self.lr, weight_decay=0)  # type: ignore[arg-type]
+        return self._adam(groups, self.lr, self.lr_decay)  # type: ignore[arg-type]
 
 
 class _Half(nn.Module):
@@ -126,7 +130,7 @@ class _MLP(_Half):
         self.from_item = nn.Linear(widths[0] // 2, widths[1], bias=False)
         self.rest = nn.Sequential()
         for inputs, outputs in pairwise([*widths[1:], 1]):
-            self.rest.extend([nn.ReLU(inplace=True), nn.Linear(inputs, outputs)])  # type: ignore[arg-type]
+            self.rest.extend([nn.ReLU(inplace=True), nn.Linear(inputs, outputs)])
         self._widest = max(widths[1:])
 
     def forward(self, user: Tensor, item: Tensor) -> Tensor:

@@ -5,6 +5,6 @@ defaults:
   - _self_
 
 _target_: freshbatch.BPRDataModule
-batch_size: 4096
+batch_size: 8192
 num_negatives: 4
 layout: flat # or grouped: each pair once, with neg [B, num_negatives]

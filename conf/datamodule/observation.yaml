@@ -5,6 +5,6 @@ defaults:
   - _self_
 
 _target_: freshbatch.ObservationDataModule
-batch_size: 4096
+batch_size: 8192
 num_negatives: 4
 binarize: true # the default model's cross-entropy needs labels from 0 to 1

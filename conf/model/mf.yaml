@@ -1,6 +1,7 @@
 # Matrix factorisation with the BPR loss, for datamodule=bpr.
 _target_: freshbatch.models.MatrixFactorization
 dim: 64
-lr: 0.01
-l2: 0.005
+lr: 0.03
+lr_decay: 0.8 # per epoch
+l2: 0.009
 k: [10, 20]

@@ -1,8 +1,9 @@
 # NeuMF with binary cross-entropy, for datamodule=observation.
 _target_: freshbatch.models.NeuMF
 variant: neumf # or one half of it: gmf, mlp
-dim: 32
+dim: 64
 layers: [32, 16, 8]
-lr: 0.01
-weight_decay: 0.1
+lr: 0.03
+lr_decay: 0.8 # per epoch
+weight_decay: 0.4
 k: [10, 20]

@@ -1,6 +1,8 @@
 # What all user-item DataModules share.
 monitor: val/ndcg@10
 mode: max
+patience: 4
+min_delta: 0.001
 
 baseline:
   name: popularity

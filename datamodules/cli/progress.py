@@ -18,7 +18,7 @@ class RunProgressBar(TQDMProgressBar):
     def init_sanity_tqdm(self) -> Tqdm:
         return Tqdm(disable=True)
 
-    init_validation_tqdm = init_test_tqdm = init_sanity_tqdm
+    init_validation_tqdm = init_test_tqdm = init_predict_tqdm = init_sanity_tqdm
 
     def get_metrics(self, trainer: Trainer, pl_module: LightningModule) -> dict[str, Any]:
         metrics = super().get_metrics(trainer, pl_module)

@@ -16,6 +16,7 @@ from omegaconf import DictConfig
 from freshbatch.cli.progress import RunProgressBar
 from freshbatch.cli.report import Metrics, report
 from freshbatch.errors import DataError
+from freshbatch.sources.parts import existing_path
 
 log = logging.getLogger("freshbatch")
 
@@ -40,24 +41,26 @@ def run(config: DictConfig) -> float | None:
         callbacks=callbacks + extra,
         **({} if has_val else {"limit_val_batches": 0}),
     )
-    trainer.fit(model, datamodule=datamodule)
-    epochs = trainer.current_epoch
+    weights = None if config.ckpt_path is None else str(existing_path(config.ckpt_path))
+    if config.fit:
+        trainer.fit(model, datamodule=datamodule, ckpt_path=weights)
+        log.info("Epochs trained: %d", trainer.current_epoch)
+        weights = checkpoint.best_model_path or None
 
-    best = checkpoint.best_model_path or None
     metrics: Metrics = {}
-    if has_val:
-        metrics.update(
-            *trainer.validate(model, datamodule=datamodule, ckpt_path=best, verbose=False)
-        )
-    baseline: Metrics = {}
-    if has_test:
-        metrics.update(*trainer.test(model, datamodule=datamodule, ckpt_path=best, verbose=False))
-        if config.get("baseline"):
-            rival = _build_model(config.baseline.model, datamodule)
-            (scores,) = trainer.test(rival, datamodule=datamodule, verbose=False) or [{}]
-            baseline = {f"{config.baseline.name}/{key}": value for key, value in scores.items()}
+    for wanted, evaluate in ((has_val, trainer.validate), (has_test, trainer.test)):
+        if wanted:
+            metrics.update(*evaluate(model, None, weights, verbose=False, datamodule=datamodule))
+    if config.predictions is not None:
+        batches = trainer.predict(model, datamodule=datamodule, ckpt_path=weights)
+        if trainer.is_global_zero:
+            datamodule.write_predictions(batches, config.predictions)  # type: ignore[attr-defined]
+    if has_test and config.baseline:
+        rival = _build_model(config.baseline.model, datamodule)
+        for scores in trainer.test(rival, datamodule=datamodule, verbose=False):
+            metrics |= {f"{config.baseline.name}/{key}": value for key, value in scores.items()}
     if trainer.is_global_zero:
-        report(metrics | baseline, epochs, best, folder)
+        report(metrics, folder, {"Checkpoint": weights, "Predictions": config.predictions})
     return metrics.get(config.monitor)
 
 
@@ -77,7 +80,9 @@ def _callbacks(
         return checkpoint, callbacks
     callbacks.append(_MonitorCheck(config.monitor))
     if config.patience is not None:
-        callbacks.append(EarlyStopping(patience=config.patience, **watch))
+        callbacks.append(
+            EarlyStopping(patience=config.patience, min_delta=config.min_delta, **watch)
+        )
     return checkpoint, callbacks
 
 

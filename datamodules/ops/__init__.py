@@ -1,6 +1,7 @@
-"""Permute and draw on ragged tables. Internal; knows neither Lightning nor files."""
+"""Permute, draw and pad on ragged tables. Internal; knows neither Lightning nor files."""
 
 from freshbatch.ops.backends import Backend, BackendName, get_backend
+from freshbatch.ops.pad import Padding, flatten_rows
 from freshbatch.ops.ragged import RowSets
 from freshbatch.ops.spec import (
     MAX_IDS,
@@ -20,10 +21,12 @@ __all__ = [
     "BackendName",
     "Draws",
     "Layout",
+    "Padding",
     "Permutation",
     "Recipe",
     "RowSets",
     "derive_key",
+    "flatten_rows",
     "get_backend",
     "slots_per_pair",
 ]

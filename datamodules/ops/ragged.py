@@ -8,6 +8,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from freshbatch.ops.pad import flatten_rows
+
 _BITS_PER_PAIR = 32  # at most 3% of the guesses then need a search that finds nothing
 _BITMAP_BLOCK = 1 << 20
 
@@ -66,16 +68,9 @@ class RowSets:
         )
 
     def mark(self, mask: Tensor, rows: Tensor, total: int) -> None:
-        """Set `mask[b, i]`, bool [B, num_ids], wherever `rows[b]` holds i.
-
-        `total` is the rows' summed length. Told in advance, it spares a wait for the device.
-        """
-        starts = self.offsets[rows]
-        lengths = self.offsets[rows + 1] - starts
-        owner = torch.repeat_interleave(lengths, output_size=total)
-        shift = starts - (lengths.cumsum(0) - lengths)
-        ids = self.pairs[torch.arange(total, device=self.device) + shift[owner], 1]
-        mask.view(-1).index_fill_(0, owner * self.num_ids + ids, True)
+        """Set `mask[b, i]`, bool [B, num_ids], wherever `rows[b]` holds i: `total` cells."""
+        owner, entry = flatten_rows(self.offsets, rows, total)
+        mask.view(-1).index_fill_(0, owner * self.num_ids + self.pairs[entry, 1], True)
 
 
 def _fold(pairs: NDArray[np.int32], num_ids: int, min_bits: int) -> NDArray[np.uint8]:

@@ -1,12 +1,14 @@
 """CUDA kernels, one lane per slot. They mirror torch_backend.py function by function.
 
-Parameters carry no Python types, because Triton reads annotations as its own. Scalars are never
-specialised and are all declared int64, so a new epoch's key or a short last chunk compiles nothing.
+Scalars are all declared int64 and never specialised, so that a new epoch's key or a short last
+chunk compiles nothing.
 """
 
-# mypy: allow-untyped-defs, allow-untyped-decorators, allow-untyped-calls
+# mypy: allow-untyped-decorators
 
 import inspect
+from collections.abc import Callable
+from typing import Any
 
 import triton
 import triton.language as tl
@@ -22,19 +24,19 @@ GUESSES = tl.constexpr(spec.GUESSES)
 STREAMS = tl.constexpr(spec.STREAMS)
 
 
-def _entry_point(function):
+def _entry_point(function: Callable[..., None]) -> Any:
     parameters = inspect.signature(function).parameters.values()
     scalars = [parameter.name for parameter in parameters if parameter.annotation is tl.int64]
     return triton.jit(function, do_not_specialize=scalars)
 
 
 @triton.jit
-def _any(flags):
+def _any(flags: tl.tensor) -> tl.tensor:
     return tl.max(flags.to(tl.int32), axis=0) > 0
 
 
 @triton.jit
-def _random(key, index):
+def _random(key: tl.tensor, index: tl.tensor) -> tl.tensor:
     bits = index.to(tl.uint64) * GOLDEN + key.to(tl.uint64)
     bits = (bits ^ (bits >> 30)) * MIX_1
     bits = (bits ^ (bits >> 27)) * MIX_2
@@ -42,7 +44,7 @@ def _random(key, index):
 
 
 @triton.jit
-def _uniform(key, counter, stream, bound):
+def _uniform(key: tl.tensor, counter: tl.tensor, stream: tl.tensor, bound: tl.tensor) -> tl.tensor:
     bits = _random(key, counter * STREAMS + stream)
     bound = bound.to(tl.uint32).to(tl.uint64)
     low = bits.to(tl.uint32).to(tl.uint64)
@@ -50,7 +52,7 @@ def _uniform(key, counter, stream, bound):
 
 
 @triton.jit
-def _stir(digit, other, key, radix):
+def _stir(digit: tl.tensor, other: tl.tensor, key: tl.tensor, radix: tl.tensor) -> tl.tensor:
     bits = (other ^ key.to(tl.uint32)) * ROUND_1
     bits = (bits ^ (bits >> 15)) * ROUND_2
     total = digit + (bits.to(tl.uint64) * radix.to(tl.uint64) >> 32).to(tl.uint32)
@@ -58,7 +60,9 @@ def _stir(digit, other, key, radix):
 
 
 @triton.jit
-def _feistel(cell, key, low_bits, high_radix, rounds):
+def _feistel(
+    cell: tl.tensor, key: tl.tensor, low_bits: tl.tensor, high_radix: tl.tensor, rounds: tl.tensor,
+) -> tl.tensor:  # fmt: skip
     shift = low_bits.to(tl.int64)
     low_radix = tl.full((), 1, tl.int64) << shift
     high = (cell >> shift).to(tl.uint32)
@@ -72,7 +76,10 @@ def _feistel(cell, key, low_bits, high_radix, rounds):
 
 
 @triton.jit
-def _permute(position, live, size, key, low_bits, high_radix, rounds):
+def _permute(
+    position: tl.tensor, live: tl.tensor, size: tl.tensor, key: tl.tensor, low_bits: tl.tensor,
+    high_radix: tl.tensor, rounds: tl.tensor,
+) -> tl.tensor:  # fmt: skip
     slot = position
     walking = live
     while _any(walking):
@@ -82,7 +89,10 @@ def _permute(position, live, size, key, low_bits, high_radix, rounds):
 
 
 @triton.jit
-def _count_members(pairs, start, length, limit, live, search_steps, LESS_RANK: tl.constexpr):
+def _count_members(
+    pairs: tl.tensor, start: tl.tensor, length: tl.tensor, limit: tl.tensor, live: tl.tensor,
+    search_steps: tl.tensor, LESS_RANK: tl.constexpr,
+) -> tl.tensor:  # fmt: skip
     count = tl.zeros_like(start)
     stride = (tl.full((), 1, tl.int64) << search_steps.to(tl.int64)) >> 1
     stride = tl.where(_any(live), stride, 0)
@@ -96,7 +106,9 @@ def _count_members(pairs, start, length, limit, live, search_steps, LESS_RANK: t
 
 
 @triton.jit
-def _distinct_rank(num_absent, counter, key, per_pair):
+def _distinct_rank(
+    num_absent: tl.tensor, counter: tl.tensor, key: tl.tensor, per_pair: tl.tensor,
+) -> tl.tensor:  # fmt: skip
     k = counter % per_pair
     rank = _uniform(key, counter, GUESSES, num_absent - k)
     earlier = per_pair.to(tl.int64) - 2
@@ -109,9 +121,10 @@ def _distinct_rank(num_absent, counter, key, per_pair):
 
 @triton.jit
 def _draw(
-    row, counter, live, pairs, offsets, bitmap, last_bit, num_ids, search_steps, key, per_pair,
-    EXACT_BITMAP: tl.constexpr, DISTINCT: tl.constexpr,
-):  # fmt: skip
+    row: tl.tensor, counter: tl.tensor, live: tl.tensor, pairs: tl.tensor, offsets: tl.tensor,
+    bitmap: tl.tensor, last_bit: tl.tensor, num_ids: tl.tensor, search_steps: tl.tensor,
+    key: tl.tensor, per_pair: tl.tensor, EXACT_BITMAP: tl.constexpr, DISTINCT: tl.constexpr,
+) -> tl.tensor:  # fmt: skip
     start = tl.load(offsets + row, mask=live, other=0)
     length = tl.load(offsets + row + 1, mask=live, other=0) - start
     drawn = tl.zeros_like(start)
@@ -135,17 +148,17 @@ def _draw(
 
 
 @triton.jit
-def _lanes(count, BLOCK: tl.constexpr):
+def _lanes(count: tl.tensor, BLOCK: tl.constexpr) -> tuple[tl.tensor, tl.tensor]:
     lane = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
     return lane, lane < count
 
 
 @_entry_point
 def permute(
-    slots, count: tl.int64, first: tl.int64, step: tl.int64,
-    size: tl.int64, order_key: tl.int64, low_bits: tl.int64, high_radix: tl.int64, rounds: tl.int64,
+    slots: tl.tensor, count: tl.int64, first: tl.int64, step: tl.int64, size: tl.int64,
+    order_key: tl.int64, low_bits: tl.int64, high_radix: tl.int64, rounds: tl.int64,
     BLOCK: tl.constexpr,
-):  # fmt: skip
+) -> None:  # fmt: skip
     lane, live = _lanes(count, BLOCK)
     slot = _permute(first + lane * step, live, size, order_key, low_bits, high_radix, rounds)
     tl.store(slots + lane, slot, mask=live)
@@ -153,11 +166,11 @@ def permute(
 
 @_entry_point
 def draw(
-    rows, counters, drawn, count: tl.int64,
-    pairs, offsets, bitmap, last_bit: tl.int64, num_ids: tl.int64, search_steps: tl.int64,
-    draw_key: tl.int64, per_pair: tl.int64, EXACT_BITMAP: tl.constexpr, DISTINCT: tl.constexpr,
-    BLOCK: tl.constexpr,
-):  # fmt: skip
+    rows: tl.tensor, counters: tl.tensor, drawn: tl.tensor, count: tl.int64, pairs: tl.tensor,
+    offsets: tl.tensor, bitmap: tl.tensor, last_bit: tl.int64, num_ids: tl.int64,
+    search_steps: tl.int64, draw_key: tl.int64, per_pair: tl.int64, EXACT_BITMAP: tl.constexpr,
+    DISTINCT: tl.constexpr, BLOCK: tl.constexpr,
+) -> None:  # fmt: skip
     lane, live = _lanes(count, BLOCK)
     row = tl.load(rows + lane, mask=live, other=0)
     counter = tl.load(counters + lane, mask=live, other=0)
@@ -170,12 +183,13 @@ def draw(
 
 @_entry_point
 def sample(
-    rows, members, third, count: tl.int64, first: tl.int64, step: tl.int64,
-    size: tl.int64, order_key: tl.int64, low_bits: tl.int64, high_radix: tl.int64, rounds: tl.int64,
-    pairs, offsets, bitmap, last_bit: tl.int64, num_ids: tl.int64, search_steps: tl.int64,
-    draw_key: tl.int64, per_pair: tl.int64, EXACT_BITMAP: tl.constexpr, DISTINCT: tl.constexpr,
-    order, values, LAYOUT: tl.constexpr, BLOCK: tl.constexpr,
-):  # fmt: skip
+    rows: tl.tensor, members: tl.tensor, third: tl.tensor, count: tl.int64, first: tl.int64,
+    step: tl.int64, size: tl.int64, order_key: tl.int64, low_bits: tl.int64, high_radix: tl.int64,
+    rounds: tl.int64, pairs: tl.tensor, offsets: tl.tensor, bitmap: tl.tensor, last_bit: tl.int64,
+    num_ids: tl.int64, search_steps: tl.int64, draw_key: tl.int64, per_pair: tl.int64,
+    EXACT_BITMAP: tl.constexpr, DISTINCT: tl.constexpr, order: tl.tensor, values: tl.tensor,
+    LAYOUT: tl.constexpr, BLOCK: tl.constexpr,
+) -> None:  # fmt: skip
     """Permute, gather and draw. `count` is the number of elements of the third column."""
     lane, live = _lanes(count, BLOCK)
     # A grouped slot takes one lane per negative, so that the stores stay coalesced.

@@ -10,10 +10,11 @@ import scipy.sparse
 import torch
 
 from freshbatch.errors import DataError
+from freshbatch.sources.archives import File, is_container, list_files
 from freshbatch.sources.arrays import read_array, read_sparse
 from freshbatch.sources.columns import ReadOptions
 from freshbatch.sources.csv_records import read_csv_records
-from freshbatch.sources.parts import existing_path, parts_of_folder, parts_of_mapping
+from freshbatch.sources.parts import existing_path, parts_of_files, parts_of_mapping
 from freshbatch.sources.records import Records
 from freshbatch.sources.synthetic_interactions import synthetic_records
 from freshbatch.sources.text import read_text
@@ -26,8 +27,11 @@ def read_interactions(source: Any, settings: ReadOptions, notes: list[str]) -> L
         return _combine([synthetic_records()])
     if isinstance(source, Mapping) and not scipy.sparse.issparse(source):  # DOK is a dict
         parts = parts_of_mapping(source)
-    elif isinstance(source, str | os.PathLike) and (path := existing_path(source)).is_dir():
-        parts = parts_of_folder(path)
+    elif isinstance(source, str | os.PathLike) and is_container(path := existing_path(source)):
+        files = list_files(path)
+        if len(files) == 1 and not path.is_dir():
+            return _combine([_read(files[0], "The source", settings, notes)])
+        parts = parts_of_files(files, str(path))
     else:
         return _combine([_read(source, "The source", settings, notes)])
     records = [_read(part, f"The {name} source", settings, notes) for name, part in parts.items()]
@@ -37,8 +41,9 @@ def read_interactions(source: Any, settings: ReadOptions, notes: list[str]) -> L
 
 def _read(source: Any, role: str, settings: ReadOptions, notes: list[str]) -> Records:
     if isinstance(source, str | os.PathLike):
-        path = existing_path(source)
-        return read_csv_records(read_text(path), str(path), settings, notes)
+        source = File.at(existing_path(source))
+    if isinstance(source, File):
+        return read_csv_records(read_text(source), source.origin, settings, notes)
     if scipy.sparse.issparse(source):
         return read_sparse(source, f"{role} matrix", notes)
     if isinstance(source, torch.Tensor) and source.layout == torch.strided:

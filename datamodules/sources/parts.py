@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from freshbatch.errors import DataError
+from freshbatch.sources.archives import File
 
 _SPELLINGS = {
     "train": "train",
@@ -27,9 +28,7 @@ def existing_path(source: str | os.PathLike[str]) -> Path:
     hint = ""
     if re.match(r"\{?(train|val|test):", str(source)):
         hint = f" On a command line, quote a mapping whole: {_QUOTING}."
-    raise DataError(
-        f"The source {str(source)!r} does not exist (looked at {path.absolute()}).{hint}"
-    )
+    raise DataError(f"{str(source)!r} does not exist (looked at {path.absolute()}).{hint}")
 
 
 def parts_of_mapping(source: Mapping[Any, Any]) -> dict[str, Any]:
@@ -40,19 +39,21 @@ def parts_of_mapping(source: Mapping[Any, Any]) -> dict[str, Any]:
     return _one_per_split(given, "The source mapping")
 
 
-def parts_of_folder(folder: Path) -> dict[str, Path]:
-    """The files named like train.csv, valid.tsv.gz or shop_test.txt."""
-    files = [path for path in sorted(folder.iterdir()) if path.is_file() and path.name[0] != "."]
-    words = [(path, re.split(r"[._-]", path.name.lower())) for path in files]
-    found = [(word, path.name, path) for path, ws in words for word in ws if word in _SPELLINGS]
-    # test.txt wins over test_negatives.txt.
-    plain = {_SPELLINGS[word] for word, name, _ in found if name.lower().startswith(word + ".")}
+def parts_of_files(files: list[File], origin: str) -> dict[str, File]:
+    """Among the files of a folder or archive, those named like train.csv or shop_test.tsv.gz."""
     found = [
-        (word, name, path)
-        for word, name, path in found
-        if _SPELLINGS[word] not in plain or name.lower().startswith(word + ".")
+        (word, file)
+        for file in files
+        for word in re.split(r"[._-]", file.name.name.lower())
+        if word in _SPELLINGS
     ]
-    return _one_per_split(found, f"The folder {folder}")
+    # The topmost files count, and among them test.txt wins over test_negatives.txt.
+    top = min((len(file.name.parts) for _, file in found), default=0)
+    found = [(word, file) for word, file in found if len(file.name.parts) == top]
+    plain = [(word, file) for word, file in found if file.name.name.lower().startswith(word + ".")]
+    taken = {_SPELLINGS[word] for word, _ in plain}
+    found = plain + [(word, file) for word, file in found if _SPELLINGS[word] not in taken]
+    return _one_per_split([(word, str(file.name), file) for word, file in found], origin)
 
 
 def _one_per_split(found: list[tuple[str, str, Any]], origin: str) -> dict[str, Any]:

@@ -3,16 +3,13 @@
 import bz2
 import codecs
 import gzip
-import io
 import lzma
-import zipfile
-import zlib
 from collections.abc import Callable
-from pathlib import Path
 
 import pyarrow as pa
 
 from freshbatch.errors import DataError
+from freshbatch.sources.archives import File, reporting_damage
 
 # UTF-32 comes first: its little-endian mark starts with UTF-16's.
 _MARKS = {
@@ -24,15 +21,13 @@ _MARKS = {
 _SNIFFED_BYTES = 1 << 12
 
 
-def read_text(path: Path) -> bytes:
+def read_text(file: File) -> bytes:
     """The file's text in UTF-8, with "\\n" ending its lines."""
-    try:
-        return to_utf8(_decompress(path.read_bytes(), path), str(path))
-    except (OSError, EOFError, lzma.LZMAError, zlib.error, zipfile.BadZipFile) as error:
-        raise DataError(f"{path} cannot be read, or is damaged: {error}.") from error
+    with reporting_damage(file.origin):
+        return _to_utf8(_decompress(file.read_bytes(), file.origin), file.origin)
 
 
-def to_utf8(data: bytes, name: str) -> bytes:
+def _to_utf8(data: bytes, name: str) -> bytes:
     """Decode UTF-8, UTF-16, UTF-32 or Windows-1252."""
     encoding = next((e for mark, e in _MARKS.items() if data.startswith(mark)), None)
     head = data[:_SNIFFED_BYTES]
@@ -68,23 +63,14 @@ def _utf8_or_western(data: bytes, name: str) -> str | None:
     return None
 
 
-def _unzip(data: bytes, path: Path) -> bytes:
-    with zipfile.ZipFile(io.BytesIO(data)) as archive:
-        names = [n for n in archive.namelist() if not n.endswith("/") and "__MACOSX" not in n]
-        if "[Content_Types].xml" in names or "mimetype" in names:
-            raise DataError(f"{path} is a spreadsheet or document. Save it as CSV.")
-        if len(names) != 1:
-            raise DataError(f"{path} holds {len(names)} files. Unpack it and name the one to read.")
-        return archive.read(names[0])
-
-
-def _decompress(data: bytes, path: Path) -> bytes:
+def _decompress(data: bytes, name: str) -> bytes:
+    if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+        raise DataError(f"{name} is a spreadsheet or an archive, not text. Save it as CSV.")
     codecs_by_magic: dict[bytes | tuple[bytes, ...], Callable[[bytes], bytes]] = {
         b"\x1f\x8b": gzip.decompress,
         b"\xfd7zXZ\0": lzma.decompress,
         tuple(b"BZh%d1AY&SY" % level for level in range(1, 10)): bz2.decompress,
         b"\x28\xb5\x2f\xfd": lambda d: pa.input_stream(pa.py_buffer(d), compression="zstd").read(),
-        b"PK\x03\x04": lambda d: _unzip(d, path),
     }
     decompress = next((f for magic, f in codecs_by_magic.items() if data.startswith(magic)), None)
     return data if decompress is None else decompress(data)

@@ -13,6 +13,7 @@ import numpy as np
 import scipy.sparse
 import torch
 
+from freshbatch import ObservationDataModule
 from freshbatch.cli import main
 
 
@@ -68,3 +69,11 @@ def serve(folder):
             yield f"http://127.0.0.1:{server.server_port}", requests
         finally:
             server.shutdown()
+
+
+def read(source, **options):
+    """A user-item source as {(user id, item id): value}."""
+    datamodule = ObservationDataModule(source, num_negatives=0, split="none", **options)
+    pairs = datamodule.matrix().tocoo()
+    ids = datamodule.user_ids[pairs.row].tolist(), datamodule.item_ids[pairs.col].tolist()
+    return dict(zip(zip(*ids, strict=True), pairs.data.tolist(), strict=True))

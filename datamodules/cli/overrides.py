@@ -73,7 +73,7 @@ def _exists(path: str) -> bool:
 
 
 def _quote(text: str) -> str:
-    return QuotedString(text.replace("${", r"\${"), Quote.double).with_quotes()
+    return QuotedString(text, Quote.double).with_quotes()
 
 
 def _parses(override: str) -> bool:

@@ -1,0 +1,141 @@
+import inspect
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from conftest import ROOT
+from helpers import run_cli
+from hydra import compose, initialize_config_module
+from hydra.utils import get_class
+
+from freshbatch.cli.overrides import repair_overrides
+
+QUICK = ("trainer.max_epochs=1", "trainer.enable_progress_bar=false")
+ROWS = "user,item\n" + "".join(f"{u},{(u + i) % 9}\n" for u in range(9) for i in range(4))
+
+
+def config_for(*arguments):
+    with initialize_config_module("freshbatch.conf", version_base="1.3"):
+        return compose("config", repair_overrides(list(arguments)))
+
+
+@pytest.mark.parametrize(
+    "choice",
+    ["datamodule=bpr", "datamodule=observation", "datamodule=observation model=gmf"],
+)
+def test_defaults_clearly_beat_popularity_on_synthetic_data(tmp_path, capsys, choice):
+    metrics = run_cli(tmp_path, *choice.split())
+    assert metrics["test/ndcg@10"] > 3 * metrics["popularity/test/ndcg@10"]
+    output = capsys.readouterr().out
+    assert "synthetic" in output
+    assert f"{metrics['test/ndcg@10']:.4f}" in output
+
+
+def test_the_mlp_half_trains(tmp_path):
+    metrics = run_cli(tmp_path, "datamodule=observation", "model=mlp", *QUICK)
+    assert metrics["test/ndcg@10"] > 0.5 * metrics["popularity/test/ndcg@10"]
+
+
+def test_training_stops_early_and_the_best_checkpoint_is_tested(tmp_path):
+    metrics = run_cli(tmp_path, "patience=2", "min_delta=0")
+    header, *rows = (line.split(",") for line in (tmp_path / "log/metrics.csv").read_text().split())
+    curve = [float(row[at]) for row in rows if row[at := header.index("val/ndcg@10")]][:-1]
+    best = tmp_path / "checkpoints/best.ckpt"
+    assert torch.load(best)["epoch"] == curve.index(max(curve)) == len(curve) - 3
+    assert metrics["val/ndcg@10"] == max(curve)
+    assert run_cli(tmp_path / "again", "fit=false", f"ckpt_path={best}") == metrics
+
+
+def test_both_commands_give_the_same_bits(tmp_path):
+    command = Path(sys.executable).with_name("freshbatch")
+    for name, program in (("a", [sys.executable, ROOT / "train.py"]), ("b", [command])):
+        result = subprocess.run(
+            [*program, *QUICK, f"hydra.run.dir={name}"],
+            cwd=tmp_path,
+            capture_output=True,
+            text=True,
+        )
+        assert result.returncode == 0, result.stderr
+        assert "Warning" not in result.stderr
+    assert (tmp_path / "a/metrics.json").read_text() == (tmp_path / "b/metrics.json").read_text()
+
+
+@pytest.mark.parametrize(
+    ("option", "prefixes"),
+    [("val_size=0", {"test", "popularity"}), ("test_size=0", {"val"}), ("split=none", set())],
+)
+def test_runs_without_a_validation_or_test_set(tmp_path, option, prefixes):
+    metrics = run_cli(tmp_path, f"datamodule.{option}", *QUICK)
+    assert {key.partition("/")[0] for key in metrics} == prefixes
+    assert len(list((tmp_path / "checkpoints").iterdir())) == 1
+
+
+@pytest.mark.parametrize(
+    "name", ["~/a.csv", "données.csv", "day=1/a.csv", "my data (2).csv", "a,b.csv", "2020"]
+)
+def test_awkward_paths_work_unquoted(tmp_path, monkeypatch, name):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    path = Path(name).expanduser()
+    path.parent.mkdir(exist_ok=True)
+    path.write_text(ROWS)
+    assert config_for(f"datamodule.source={name}").datamodule.source == name
+    assert "test/ndcg@10" in run_cli(tmp_path / "out", f"datamodule.source={name}", *QUICK)
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ["datamodule.source={train:~/é.csv,val:b.csv}"],
+        ['datamodule.source={train:"~/é.csv",val:b.csv}'],
+        ["datamodule.source=train:~/é.csv", "datamodule.source=val:b.csv"],  # left unquoted
+    ],
+)
+def test_mappings_work_however_they_are_quoted(arguments):
+    assert config_for(*arguments).datamodule.source == {"train": "~/é.csv", "val": "b.csv"}
+
+
+def test_a_sweep_over_awkward_paths_stays_a_sweep():
+    assert repair_overrides(["-m", "datamodule.source=é.csv,b.csv"])[1].endswith('="é.csv",b.csv')
+
+
+@pytest.mark.parametrize(
+    ("argument", "message"),
+    [
+        ("datamodule.source=val:b.csv", "'datamodule.source={train:a.csv,val:b.csv}'"),
+        ("datamodule.source=é.csv", "'é.csv' does not exist"),
+        ("datamodule.user_column=n°", """'datamodule.user_column="n°"'"""),
+        ("datamodule.batch_size=0", "batch_size must be at least 1"),
+        ("+datamodule.batchsize=3", "has no option batchsize"),
+        ("model=typo", "There is no model=typo. Pass model= with one of:"),
+        ("model=neumf", "datamodule=observation"),
+        ("model.k=[5]", "Set monitor= to one of: val/recall@5"),
+    ],
+)
+def test_mistakes_end_in_one_line(tmp_path, argument, message):
+    with pytest.raises(SystemExit) as exit_info:
+        run_cli(tmp_path, argument, *QUICK)
+    assert message in exit_info.value.code
+    assert "\n" not in exit_info.value.code
+
+
+def test_a_users_own_datamodule_needs_a_model(tmp_path):
+    (tmp_path / "datamodule").mkdir()
+    (tmp_path / "datamodule/mine.yaml").write_text("defaults: [bpr]\n")
+    arguments = (f"hydra.searchpath=['file://{tmp_path}']", "datamodule=mine", *QUICK)
+    with pytest.raises(SystemExit, match=r"datamodule=mine has no default model\. Pass model="):
+        run_cli(tmp_path / "out", *arguments)
+    assert "test/ndcg@10" in run_cli(tmp_path / "out", *arguments, "model=mf")
+
+
+@pytest.mark.parametrize("name", ["bpr", "observation"])
+def test_configs_list_every_option_with_the_classes_defaults(name):
+    config = config_for(f"datamodule={name}")
+    for node in (config.datamodule, config.model):
+        parameters = inspect.signature(get_class(node._target_)).parameters.values()
+        defaults = {p.name: p.default for p in parameters if p.default is not p.empty}
+        assert set(node) - {"_target_"} == set(defaults)
+        for option in set(defaults) - {"batch_size", "binarize"}:
+            assert node[option] == defaults[option], option

@@ -1,0 +1,64 @@
+import itertools
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.stats import chisquare
+
+from freshbatch import ops
+
+NUMBA = ops.get_backend("numba", torch.device("cpu"))
+SIGNIFICANCE = 1e-4
+
+
+def draw_for_one_row(members, num_ids, count, per_pair=1, distinct=False, indexed=True):
+    pairs = np.array([(1, member) for member in sorted(members)], np.int32).reshape(-1, 2)
+    table = ops.RowSets.from_pairs(pairs, (3, num_ids), indexed)
+    draws = ops.Draws(ops.derive_key(0, "negatives"), per_pair, distinct)
+    rows = torch.ones(count, dtype=torch.int64)
+    return NUMBA.draw(table, rows, torch.arange(count), draws).numpy()
+
+
+@given(st.sets(st.integers(0, 29), max_size=29), st.booleans(), st.booleans())
+def test_draws_reach_exactly_the_absent_ids(members, distinct, indexed):
+    drawn = draw_for_one_row(members, 30, 2000, distinct=distinct, indexed=indexed)
+    assert set(drawn) == set(range(30)) - members
+
+
+@pytest.mark.parametrize("missing", range(10))
+def test_a_row_with_nine_of_ten_ids_gets_the_tenth(missing):
+    assert set(draw_for_one_row(set(range(10)) - {missing}, 10, 1000)) == {missing}
+
+
+@pytest.mark.parametrize(("held", "num_ids"), [(0, 7), (1, 10), (8, 10), (90, 100), (900, 1000)])
+@pytest.mark.parametrize("distinct", [False, True])
+def test_draws_are_uniform(held, num_ids, distinct):
+    members = np.random.default_rng(0).permutation(num_ids)[:held]
+    counts = np.bincount(draw_for_one_row(members, num_ids, 200_000, 2, distinct), None, num_ids)
+    assert not counts[members].any()
+    assert chisquare(np.delete(counts, members)).pvalue > SIGNIFICANCE
+
+
+def test_draws_are_uniform_where_32_random_bits_would_not_be():
+    num_ids = 3 * 2**29  # 32 bits would hit two ids of every three half as often again
+    drawn = draw_for_one_row({0}, num_ids, 100_000)
+    assert chisquare(np.bincount(drawn % 3)).pvalue > SIGNIFICANCE
+    assert chisquare(np.bincount(drawn * 10 // num_ids)).pvalue > SIGNIFICANCE
+
+
+@pytest.mark.parametrize("distinct", [False, True])
+def test_a_pairs_draws_are_jointly_uniform(distinct):
+    absent = [0, 3, 4, 7]
+    drawn = draw_for_one_row({1, 2, 5, 6}, 8, 3 * 30_000, 3, distinct).reshape(-1, 3)
+    outcomes, counts = np.unique(drawn, axis=0, return_counts=True)
+    possible = itertools.permutations(absent, 3) if distinct else itertools.product(*[absent] * 3)
+    assert list(map(tuple, outcomes)) == sorted(possible)
+    assert chisquare(counts).pvalue > SIGNIFICANCE
+
+
+def test_the_bitmap_changes_no_result():
+    members = set(range(0, 100, 3))
+    with_bitmap, without = (draw_for_one_row(members, 100, 5000, indexed=i) for i in (True, False))
+    assert np.array_equal(with_bitmap, without)

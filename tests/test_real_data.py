@@ -1,0 +1,14 @@
+from helpers import run_cli
+
+from freshbatch import BPRDataModule
+
+
+def test_online_retail_has_its_published_size(real_data):
+    for name in ("interactions.csv.xz", "split"):
+        summary = BPRDataModule(real_data / "online_retail" / name).summary()
+        assert "4,334 users, 3,659 items, 266,221 pairs" in summary
+
+
+def test_default_bpr_reaches_recboles_quality(real_data, tmp_path):
+    metrics = run_cli(tmp_path, f"datamodule.source={real_data / 'online_retail/split'}")
+    assert metrics["test/ndcg@10"] >= 0.116

@@ -42,6 +42,7 @@ triton_backend.draw(folded, indices, indices, plain)
 for table, recipe in [
     (exact, ops.Recipe("triples", permutation, plain)),
     (folded, ops.Recipe("grouped", permutation, plain, order=indices)),
+    (exact.weighted(np.ones(4)), ops.Recipe("triples", permutation, plain)),
     (exact, ops.Recipe("labelled", permutation, distinct)),
     (exact, ops.Recipe("labelled", permutation, plain, values=torch.ones(2))),
 ]:

@@ -55,9 +55,10 @@ def test_permute(name, size, key, data):
 
 @pytest.mark.parametrize("name", KERNELS)
 @pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("weighted", [False, True])
 @settings(max_examples=10)
 @given(seed=st.integers(0, 2**32))
-def test_sample_and_draw(name, layout, seed):
+def test_sample_and_draw(name, layout, weighted, seed):
     random = np.random.default_rng(seed)
     distinct, indexed, has_order, has_values = (random.random(4) < 0.5).tolist()
     per_pair = int(random.integers(layout != "labelled", 4))
@@ -65,6 +66,9 @@ def test_sample_and_draw(name, layout, seed):
     held[:, 0], held[:, 5:8] = True, False
     pairs = np.argwhere(held).astype(np.int32, order="C")
     table = ops.RowSets.from_pairs(pairs, held.shape, indexed)
+    if weighted:
+        weights = random.lognormal(0, 3, 12) * (random.random(12) < 0.7)
+        table, distinct = table.weighted(weights + (np.arange(12) == 6)), False
     size = len(pairs) * ops.slots_per_pair(layout, per_pair)
     recipe = ops.Recipe(
         layout,

@@ -62,3 +62,34 @@ def test_the_bitmap_changes_no_result():
     members = set(range(0, 100, 3))
     with_bitmap, without = (draw_for_one_row(members, 100, 5000, indexed=i) for i in (True, False))
     assert np.array_equal(with_bitmap, without)
+
+
+@given(st.lists(st.floats(0, 1e300) | st.integers(0, 3), min_size=1, max_size=40).filter(any))
+def test_the_alias_table_holds_exactly_the_weights(weights):
+    table = ops.RowSets.from_pairs(np.empty((0, 2), np.int32), (1, len(weights)))
+    scaled = table.weighted(np.array(weights, float)).weights
+    mass = [0] * len(weights)
+    for own, (keep, other) in enumerate(scaled.alias.tolist()):
+        assert 0 <= keep <= 1 << scaled.coin_bits
+        mass[own] += keep
+        mass[other] += (1 << scaled.coin_bits) - keep
+    assert mass == scaled.below.diff().tolist()
+    assert [units > 0 for units in mass] == [weight > 0 for weight in weights]
+    shares = [weight / sum(weights) for weight in weights]
+    assert [units / sum(mass) for units in mass] == pytest.approx(shares, rel=1e-12, abs=1e-16)
+
+
+@pytest.mark.parametrize("members_weigh", [1, 30, 1e12])
+def test_weighted_draws_follow_the_absent_ids_weights(members_weigh):
+    random = np.random.default_rng(0)
+    weights = random.lognormal(0, 1, 60) * (np.arange(60) % 7 > 0)
+    members = np.sort(random.permutation(60)[:25])
+    weights[members] *= members_weigh
+    pairs = np.array([(row, member) for row in range(9) for member in members], np.int32)
+    table = ops.RowSets.from_pairs(pairs, (9, 60)).weighted(weights)
+    counters = torch.arange(300_000)
+    counts = np.bincount(NUMBA.draw(table, counters % 9, counters, ops.Draws(1, 1)), None, 60)
+    weights[members] = 0
+    assert not counts[weights == 0].any()
+    expected = weights[weights > 0] / weights.sum() * counts.sum()
+    assert chisquare(counts[weights > 0], expected).pvalue > SIGNIFICANCE

@@ -70,4 +70,12 @@ def _fields(description: Permutation | Draws) -> kernels.Fields:
 
 def _table(table: RowSets) -> kernels.Table:
     pairs, offsets = table.pairs.numpy().view(np.uint32), _unsigned(table.offsets)
-    return pairs, offsets, table.bitmap.numpy(), table.num_ids, table.bitmap_is_exact
+    weights = (_NO_INDICES.reshape(0, 2), _NO_INDICES, _NO_INDICES, 0)
+    if given := table.weights:
+        weights = (
+            _unsigned(given.alias),
+            _unsigned(given.below),
+            _unsigned(given.held),
+            given.coin_bits,
+        )
+    return pairs, offsets, table.bitmap.numpy(), table.num_ids, table.bitmap_is_exact, weights

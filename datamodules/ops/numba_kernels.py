@@ -2,8 +2,8 @@
 the cache misses of neighbouring slots overlap.
 
 Everything is unsigned: Numba makes floats of mixed signs, and tests signed indices for wrapping.
-`table` is (pairs, offsets, bitmap, num_ids, bitmap_is_exact); `permutation` and `draws` are the
-fields of their namesakes in spec.py.
+`table` is (pairs, offsets, bitmap, num_ids, bitmap_is_exact, weights). `weights`, `permutation` and
+`draws` are the fields of their namesakes; the arrays of `weights` are empty for uniform draws.
 """
 
 from collections.abc import Callable
@@ -20,7 +20,8 @@ from numpy.typing import NDArray
 from freshbatch.ops import spec
 
 Array = NDArray[Any]
-Table = tuple[Array, Array, Array, int, bool]
+Weights = tuple[Array, Array, Array, int]
+Table = tuple[Array, Array, Array, int, bool, Weights]
 Fields = tuple[int, ...]
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -128,16 +129,50 @@ def _distinct_rank(num_absent: int, counter: int, key: int, per_pair: int) -> An
 
 
 @_kernel
+def _scale(bits: int, bound: int) -> Any:
+    high, low, half = bits >> u64(32), u64(u32(bits)), u64(32)
+    first = high * u64(u32(bound)) + (low * u64(u32(bound)) >> half)
+    second = low * (bound >> half) + u64(u32(first))
+    return high * (bound >> half) + (first >> half) + (second >> half)
+
+
+@_kernel
+def _weighted_absent_id(pairs: Array, weights: Weights, start: int, stop: int, bits: int) -> Any:
+    _, below, held, _ = weights
+    point = _scale(bits, below[-1] - (held[stop] - held[start]))
+    entry, length = u64(start), u64(stop - start)
+    while length:
+        half = length >> u64(1)
+        absent_below = below[pairs[entry + half, 1]] - (held[entry + half] - held[start])
+        entry += (length - half) * u64(absent_below <= point)
+        length = half
+    point += held[entry] - held[start]
+    # The id lies between the two members around it.
+    found = u64(pairs[entry - u64(1), 1]) if entry > start else u64(0)
+    length = (u64(pairs[entry, 1]) if entry < stop else u64(len(below) - 1)) - found
+    while length:
+        half = length >> u64(1)
+        found += (length - half) * u64(below[found + half + u64(1)] <= point)
+        length = half
+    return found
+
+
+@_kernel
 def _draw_block(
     table: Table, draws: Fields, rows: Array, counters: Array, drawn: Array, pending: Array
 ) -> None:
     """Fill `drawn` at the places listed in `pending`, which is used up."""
-    pairs, offsets, bitmap, num_ids, bitmap_is_exact = table
+    pairs, offsets, bitmap, num_ids, bitmap_is_exact, weights = table
+    alias, _, _, coin_bits = weights
     key, per_pair, distinct = draws
     last_bit = u64(8 * len(bitmap) - 1)
     for stream in range(0 if distinct else spec.GUESSES):
         for i in pending:
             drawn[i] = _uniform(key, counters[i], stream, num_ids)
+            if len(alias):
+                bits = _random(key ^ spec.COIN_KEY, counters[i] * u64(spec.STREAMS) + u64(stream))
+                moves = u64(bits >> u64(64 - coin_bits) >= alias[drawn[i], 0])
+                drawn[i] += moves * (alias[drawn[i], 1] - drawn[i])
             _prefetch(bitmap, ((rows[i] * u64(num_ids) + drawn[i]) & last_bit) >> u64(3))
         kept = u64(0)
         for i in pending:
@@ -155,6 +190,10 @@ def _draw_block(
             pending = pending[:kept]
     for i in pending:
         start, stop = offsets[rows[i]], offsets[rows[i] + u64(1)]
+        if len(alias):
+            bits = _random(key, counters[i] * u64(spec.STREAMS) + u64(spec.GUESSES))
+            drawn[i] = _weighted_absent_id(pairs, weights, start, stop, bits)
+            continue
         num_absent = u64(num_ids) - (stop - start)
         if distinct:
             rank = _distinct_rank(num_absent, counters[i], key, per_pair)

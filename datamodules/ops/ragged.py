@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from freshbatch.ops.pad import flatten_rows
+from freshbatch.ops.weights import Weights
 
 _BITS_PER_PAIR = 32  # at most 3% of the guesses then need a search that finds nothing
 _BITMAP_BLOCK = 1 << 20
@@ -24,6 +25,7 @@ class RowSets:
         bitmap: uint8, a power of two long. Pair (r, i) sets bit `(r * num_ids + i) % bits`, so a
             clear bit proves that the row lacks the id. It saves searches and changes no result.
         search_steps: halvings that finish a binary search of the longest row.
+        weights: If set, draws follow them rather than being uniform. They cannot be distinct.
     """
 
     pairs: Tensor
@@ -31,6 +33,7 @@ class RowSets:
     bitmap: Tensor
     num_ids: int
     search_steps: int
+    weights: Weights | None = None
 
     @classmethod
     def from_pairs(
@@ -65,7 +68,13 @@ class RowSets:
             pairs=self.pairs.to(device),
             offsets=self.offsets.to(device),
             bitmap=self.bitmap.to(device),
+            weights=None if self.weights is None else self.weights.to(device),
         )
+
+    def weighted(self, weights: NDArray[np.float64]) -> Self:
+        """The same rows with `weights` [num_ids] on the ids."""
+        members = self.pairs[:, 1].numpy(force=True)
+        return replace(self, weights=Weights.of(weights, members).to(self.device))
 
     def mark(self, mask: Tensor, rows: Tensor, total: int) -> None:
         """Set `mask[b, i]`, bool [B, num_ids], wherever `rows[b]` holds i: `total` cells."""

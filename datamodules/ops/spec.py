@@ -21,6 +21,7 @@ ROUND_2 = 0xC2B2AE35
 # Blind guesses before a draw falls back on the search. Each guess and the search have a stream.
 GUESSES = 3
 STREAMS = GUESSES + 1
+COIN_KEY = 0x5555555555555555  # XORed into the key for the coin of a weighted guess
 
 MAX_SLOTS = 2**60  # so that counter * STREAMS fits in 63 bits
 MAX_IDS = 2**31 - 1

@@ -12,6 +12,7 @@ from torch import Tensor
 from freshbatch.ops import spec
 from freshbatch.ops.ragged import RowSets
 from freshbatch.ops.spec import Draws, Permutation, Recipe
+from freshbatch.ops.weights import Weights
 
 _LOW_32 = 0xFFFFFFFF
 
@@ -35,11 +36,19 @@ def draw(table: RowSets, rows: Tensor, counters: Tensor, draws: Draws) -> Tensor
     pending = torch.arange(len(rows), device=rows.device)
     for stream in range(spec.GUESSES):
         guess = _uniform(draws.key, counters[pending], stream, table.num_ids)
+        if (weights := table.weights) is not None:
+            bits = _random(draws.key ^ spec.COIN_KEY, counters[pending] * spec.STREAMS + stream)
+            keep, other = weights.alias[guess].unbind(1)
+            guess = guess.where(_shift_right(bits, 64 - weights.coin_bits) < keep, other)
         drawn[pending] = guess
         pending = pending[holds(table, rows[pending], guess)]
     rows = rows[pending]
-    rank = _uniform(draws.key, counters[pending], spec.GUESSES, _num_absent(table, rows))
-    drawn[pending] = _absent_id(table, rows, rank)
+    if table.weights is None:
+        rank = _uniform(draws.key, counters[pending], spec.GUESSES, _num_absent(table, rows))
+        drawn[pending] = _absent_id(table, rows, rank)
+    else:
+        bits = _random(draws.key, counters[pending] * spec.STREAMS + spec.GUESSES)
+        drawn[pending] = _weighted_absent_id(table, table.weights, rows, bits)
     return drawn
 
 
@@ -129,8 +138,8 @@ def _count_members(
     count = torch.zeros_like(start)
     for step in reversed(range(table.search_steps)):
         rank = count + ((1 << step) - 1)
-        member = table.pairs[(start + rank).clamp(max=len(table.pairs) - 1), 1]
-        count += ((rank < length) & test(member, rank)) * (1 << step)
+        entry = (start + rank).clamp(max=len(table.pairs) - 1)
+        count += ((rank < length) & test(table.pairs[entry, 1], entry - start)) * (1 << step)
     return count
 
 
@@ -141,6 +150,26 @@ def _num_absent(table: RowSets, rows: Tensor) -> Tensor:
 def _absent_id(table: RowSets, rows: Tensor, rank: Tensor) -> Tensor:
     """Each row's rank-th absent id. `member - j` ids are absent below the j-th member."""
     return rank + _count_members(table, rows, lambda member, j: member - j <= rank)
+
+
+def _scale(bits: Tensor, bound: Tensor) -> Tensor:
+    """floor(bits / 2**64 * bound), by long multiplication."""
+    high, low = _shift_right(bits, 32), bits & _LOW_32
+    first = high * (bound & _LOW_32) + _shift_right(low * (bound & _LOW_32), 32)
+    second = low * (bound >> 32) + (first & _LOW_32)
+    return high * (bound >> 32) + _shift_right(first, 32) + _shift_right(second, 32)
+
+
+def _weighted_absent_id(table: RowSets, weights: Weights, rows: Tensor, bits: Tensor) -> Tensor:
+    """`_absent_id` with weight in place of count: pick a point on the absent ids' weight."""
+    start, below = table.offsets[rows], weights.below
+
+    def weight_of_first(members: Tensor) -> Tensor:
+        return weights.held[start + members] - weights.held[start]
+
+    point = _scale(bits, below[-1] - weight_of_first(table.offsets[rows + 1] - start))
+    passed = _count_members(table, rows, lambda id_, j: below[id_] - weight_of_first(j) <= point)
+    return torch.searchsorted(below, point + weight_of_first(passed), right=True) - 1
 
 
 def _distinct_rank(num_absent: Tensor, counters: Tensor, draws: Draws) -> Tensor:

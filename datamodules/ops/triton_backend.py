@@ -63,7 +63,12 @@ def _order_arguments(permutation: Permutation, positions: range) -> dict[str, An
 
 
 def _draw_arguments(table: RowSets, draws: Draws) -> dict[str, Any]:
+    weights = table.weights
     return {
+        "alias": weights and weights.alias,
+        "below": weights and weights.below,
+        "held": weights and weights.held,
+        "coin_bits": weights.coin_bits if weights else 0,
         "pairs": table.pairs,
         "offsets": table.offsets,
         "bitmap": table.bitmap,

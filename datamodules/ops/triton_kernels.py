@@ -20,6 +20,7 @@ MIX_1 = tl.constexpr(spec.MIX_1)
 MIX_2 = tl.constexpr(spec.MIX_2)
 ROUND_1 = tl.constexpr(spec.ROUND_1)
 ROUND_2 = tl.constexpr(spec.ROUND_2)
+COIN_KEY = tl.constexpr(spec.COIN_KEY)
 GUESSES = tl.constexpr(spec.GUESSES)
 STREAMS = tl.constexpr(spec.STREAMS)
 
@@ -120,10 +121,45 @@ def _distinct_rank(
 
 
 @triton.jit
+def _scale(bits: tl.tensor, bound: tl.tensor) -> tl.tensor:
+    high, low = bits >> 32, bits.to(tl.uint32).to(tl.uint64)
+    bound_high, bound_low = (bound >> 32).to(tl.uint64), bound.to(tl.uint32).to(tl.uint64)
+    first = high * bound_low + (low * bound_low >> 32)
+    second = low * bound_high + first.to(tl.uint32).to(tl.uint64)
+    return (high * bound_high + (first >> 32) + (second >> 32)).to(tl.int64)
+
+
+@triton.jit
+def _weighted_absent_id(
+    pairs: tl.tensor, below: tl.tensor, held: tl.tensor, num_ids: tl.tensor, start: tl.tensor,
+    length: tl.tensor, bits: tl.tensor, live: tl.tensor,
+) -> tl.tensor:  # fmt: skip
+    before = tl.load(held + start)
+    point = _scale(bits, tl.load(below + num_ids) - (tl.load(held + start + length) - before))
+    entry = start
+    left = tl.where(live, length, 0)
+    while _any(left > 0):
+        half = left >> 1
+        member = tl.load(pairs + 2 * (entry + half) + 1, mask=left > 0, other=0)
+        absent_below = tl.load(below + member) - (tl.load(held + entry + half) - before)
+        entry += tl.where(absent_below <= point, left - half, 0)
+        left = half
+    point += tl.load(held + entry) - before
+    found = tl.zeros_like(start)
+    left = tl.where(live, found + num_ids, 0)
+    while _any(left > 0):
+        half = left >> 1
+        found += tl.where(tl.load(below + found + half + 1) <= point, left - half, 0)
+        left = half
+    return found
+
+
+@triton.jit
 def _draw(
     row: tl.tensor, counter: tl.tensor, live: tl.tensor, pairs: tl.tensor, offsets: tl.tensor,
     bitmap: tl.tensor, last_bit: tl.tensor, num_ids: tl.tensor, search_steps: tl.tensor,
     key: tl.tensor, per_pair: tl.tensor, EXACT_BITMAP: tl.constexpr, DISTINCT: tl.constexpr,
+    alias: tl.tensor, below: tl.tensor, held: tl.tensor, coin_bits: tl.tensor,
 ) -> tl.tensor:  # fmt: skip
     start = tl.load(offsets + row, mask=live, other=0)
     length = tl.load(offsets + row + 1, mask=live, other=0) - start
@@ -134,6 +170,12 @@ def _draw(
     else:
         for stream in tl.static_range(GUESSES):
             guess = _uniform(key, counter, stream, num_ids)
+            if alias is not None:
+                toss = _random(key.to(tl.int64) ^ COIN_KEY, counter * STREAMS + stream)
+                coin = (toss >> (64 - coin_bits).to(tl.uint64)).to(tl.int64)
+                keep = tl.load(alias + 2 * guess, mask=pending, other=0)
+                other = tl.load(alias + 2 * guess + 1, mask=pending, other=0)
+                guess = tl.where(coin < keep, guess, other)
             drawn = tl.where(pending, guess, drawn)
             bit = (row * num_ids + guess) & last_bit
             byte = tl.load(bitmap + (bit >> 3), mask=pending, other=0).to(tl.int64)
@@ -143,7 +185,11 @@ def _draw(
                 last = tl.load(pairs + 2 * (start + up_to) - 1, mask=up_to > 0, other=-1)
                 pending = pending & (last == guess)
         rank = _uniform(key, counter, GUESSES, num_ids - length)
-    searched = rank + _count_members(pairs, start, length, rank, pending, search_steps, 1)
+    if alias is None:
+        searched = rank + _count_members(pairs, start, length, rank, pending, search_steps, 1)
+    else:
+        bits = _random(key, counter * STREAMS + GUESSES)
+        searched = _weighted_absent_id(pairs, below, held, num_ids, start, length, bits, pending)
     return tl.where(pending, searched, drawn)
 
 
@@ -170,13 +216,14 @@ def draw(
     offsets: tl.tensor, bitmap: tl.tensor, last_bit: tl.int64, num_ids: tl.int64,
     search_steps: tl.int64, draw_key: tl.int64, per_pair: tl.int64, EXACT_BITMAP: tl.constexpr,
     DISTINCT: tl.constexpr, BLOCK: tl.constexpr,
+    alias: tl.tensor, below: tl.tensor, held: tl.tensor, coin_bits: tl.int64,
 ) -> None:  # fmt: skip
     lane, live = _lanes(count, BLOCK)
     row = tl.load(rows + lane, mask=live, other=0)
     counter = tl.load(counters + lane, mask=live, other=0)
     ids = _draw(
         row, counter, live, pairs, offsets, bitmap, last_bit, num_ids, search_steps,
-        draw_key, per_pair, EXACT_BITMAP, DISTINCT,
+        draw_key, per_pair, EXACT_BITMAP, DISTINCT, alias, below, held, coin_bits,
     )  # fmt: skip
     tl.store(drawn + lane, ids, mask=live)
 
@@ -189,6 +236,7 @@ def sample(
     num_ids: tl.int64, search_steps: tl.int64, draw_key: tl.int64, per_pair: tl.int64,
     EXACT_BITMAP: tl.constexpr, DISTINCT: tl.constexpr, order: tl.tensor, values: tl.tensor,
     LAYOUT: tl.constexpr, BLOCK: tl.constexpr,
+    alias: tl.tensor, below: tl.tensor, held: tl.tensor, coin_bits: tl.int64,
 ) -> None:  # fmt: skip
     """Permute, gather and draw. `count` is the number of elements of the third column."""
     lane, live = _lanes(count, BLOCK)
@@ -218,7 +266,7 @@ def sample(
     member = tl.load(pairs + 2 * pair + 1, mask=live, other=0).to(tl.int64)
     drawn = _draw(
         row, counter, needs_draw, pairs, offsets, bitmap, last_bit, num_ids, search_steps,
-        draw_key, per_pair, EXACT_BITMAP, DISTINCT,
+        draw_key, per_pair, EXACT_BITMAP, DISTINCT, alias, below, held, coin_bits,
     )  # fmt: skip
 
     if LAYOUT == "labelled":

@@ -5,14 +5,21 @@ The names below and those of `freshbatch.models` are the public interface. Submo
 
 from freshbatch.bpr import BPRBatch, BPRDataModule
 from freshbatch.errors import DataError
+from freshbatch.evaluation import CandidateBatch, PredictBatch, RankingBatch
 from freshbatch.observation import ObservationBatch, ObservationDataModule
-from freshbatch.recommender import RankingBatch
+from freshbatch.recommendations import Recommendations
+from freshbatch.user_batch import UserBatch, UserBatchDataModule
 
 __all__ = [
     "BPRBatch",
     "BPRDataModule",
+    "CandidateBatch",
     "DataError",
     "ObservationBatch",
     "ObservationDataModule",
+    "PredictBatch",
     "RankingBatch",
+    "Recommendations",
+    "UserBatch",
+    "UserBatchDataModule",
 ]

@@ -1,14 +1,17 @@
 """(user, positive, negative) triples for pairwise losses."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, Literal, NamedTuple
 
 import torch
 from torch import Tensor
 
 from freshbatch import options
+from freshbatch.negatives import NegativesMethod
 from freshbatch.ops import BackendName
 from freshbatch.sampled import SampledDataModule
+from freshbatch.sources.columns import TextFormat
+from freshbatch.tables.prepare import RepeatRule
 from freshbatch.tables.splits import SplitMethod
 
 BPRLayout = Literal["flat", "grouped"]
@@ -23,13 +26,13 @@ class BPRBatch(NamedTuple):
 
 
 class BPRDataModule(SampledDataModule[BPRBatch]):
-    """Triples whose negative is uniform over the items that the user lacks in training.
+    """Triples whose negative is an item that the user lacks in training, new in every epoch.
 
     docs/recommenders.md describes every option.
 
     Args:
-        source: A CSV or TSV file, an [n, 2] or [n, 3] array of indices, a SciPy sparse matrix, or
-            a folder or mapping of train, val and test. None gives synthetic data.
+        source: A file, folder, table, array, sparse matrix or data set's name, or a mapping of
+            train, val and test; see docs/sources.md. None gives synthetic data.
         num_negatives: Negatives per pair and epoch.
         layout: "flat" gives each pair `num_negatives` times, each triple shuffled on its own.
             "grouped" gives it once, with `neg` [B, num_negatives].
@@ -52,8 +55,12 @@ class BPRDataModule(SampledDataModule[BPRBatch]):
         drop_last: bool = False,
         seed: int = 0,
         device: str | torch.device | None = None,
-        num_negatives: int = 4,
         layout: BPRLayout = "flat",
+        num_negatives: int = 4,
+        negatives: NegativesMethod = "uniform",
+        popularity_exponent: float = 0.75,
+        item_weights: Any = None,
+        num_candidates: int = 8,
         distinct: bool = False,
         skip_full_users: bool = False,
         resample_every: int = 1,
@@ -62,13 +69,24 @@ class BPRDataModule(SampledDataModule[BPRBatch]):
         split: SplitMethod = "random",
         val_size: float = 0.1,
         test_size: float = 0.1,
+        val_time: Any = None,
+        test_time: Any = None,
         split_seed: int = 0,
+        repeats: RepeatRule = "max",
+        keep_zeros: bool = False,
+        min_value: float | None = None,
+        k_core: int | Sequence[int] = 1,
         user_column: str | int | None = None,
         item_column: str | int | None = None,
         value_column: str | int | None = None,
+        time_column: str | int | None = None,
+        split_column: str | int | None = None,
+        format: TextFormat = "auto",
         header: bool | None = None,
         decimal: str | None = None,
-        keep_zeros: bool = False,
+        day_first: bool | None = None,
+        eval_negatives: Any = None,
+        mask_seen: bool = True,
         eval_batch_size: int | None = None,
         chunk_size: int | None = None,
         backend: BackendName = "auto",

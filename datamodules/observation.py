@@ -1,14 +1,17 @@
 """(user, item, label) rows for pointwise losses."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from freshbatch import options
+from freshbatch.negatives import NegativesMethod
 from freshbatch.ops import BackendName
 from freshbatch.sampled import SampledDataModule
+from freshbatch.sources.columns import TextFormat
+from freshbatch.tables.prepare import RepeatRule
 from freshbatch.tables.splits import SplitMethod
 
 
@@ -26,8 +29,8 @@ class ObservationDataModule(SampledDataModule[ObservationBatch]):
     docs/recommenders.md describes every option.
 
     Args:
-        source: A CSV or TSV file, an [n, 2] or [n, 3] array of indices, a SciPy sparse matrix, or
-            a folder or mapping of train, val and test. None gives synthetic data.
+        source: A file, folder, table, array, sparse matrix or data set's name, or a mapping of
+            train, val and test; see docs/sources.md. None gives synthetic data.
         num_negatives: Unobserved items per pair and epoch; 0 is allowed.
         binarize: Label observed pairs 1 rather than with their value.
 
@@ -50,8 +53,12 @@ class ObservationDataModule(SampledDataModule[ObservationBatch]):
         drop_last: bool = False,
         seed: int = 0,
         device: str | torch.device | None = None,
-        num_negatives: int = 4,
         binarize: bool = False,
+        num_negatives: int = 4,
+        negatives: NegativesMethod = "uniform",
+        popularity_exponent: float = 0.75,
+        item_weights: Any = None,
+        num_candidates: int = 8,
         distinct: bool = False,
         skip_full_users: bool = False,
         resample_every: int = 1,
@@ -60,13 +67,24 @@ class ObservationDataModule(SampledDataModule[ObservationBatch]):
         split: SplitMethod = "random",
         val_size: float = 0.1,
         test_size: float = 0.1,
+        val_time: Any = None,
+        test_time: Any = None,
         split_seed: int = 0,
+        repeats: RepeatRule = "max",
+        keep_zeros: bool = False,
+        min_value: float | None = None,
+        k_core: int | Sequence[int] = 1,
         user_column: str | int | None = None,
         item_column: str | int | None = None,
         value_column: str | int | None = None,
+        time_column: str | int | None = None,
+        split_column: str | int | None = None,
+        format: TextFormat = "auto",
         header: bool | None = None,
         decimal: str | None = None,
-        keep_zeros: bool = False,
+        day_first: bool | None = None,
+        eval_negatives: Any = None,
+        mask_seen: bool = True,
         eval_batch_size: int | None = None,
         chunk_size: int | None = None,
         backend: BackendName = "auto",

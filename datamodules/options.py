@@ -1,6 +1,7 @@
 """Checks on constructor arguments, and their plain form for checkpoints."""
 
 import dataclasses
+import datetime
 import math
 import numbers
 import os
@@ -91,6 +92,8 @@ _LONGEST_SETTING = 1000
 def _native(value: Any) -> Any:
     if OmegaConf.is_config(value):
         return OmegaConf.to_container(value, resolve=True)
+    if isinstance(value, np.datetime64):
+        return str(value)
     return value.item() if isinstance(value, np.generic) else value
 
 
@@ -99,9 +102,9 @@ def _plain(value: Any) -> Any:
         return value
     if isinstance(value, os.PathLike):
         return os.fspath(value)
-    if isinstance(value, torch.device):
+    if isinstance(value, torch.device | datetime.date):
         return str(value)
-    if type(value) is dict and all(type(key) is str for key in value):
+    if type(value) is dict and len(value) <= _LONGEST_SETTING and set(map(type, value)) <= {str}:
         settings = storable(value)
         return settings if len(settings) == len(value) else _DATA
     if type(value) in (list, tuple) and len(value) <= _LONGEST_SETTING:

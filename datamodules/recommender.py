@@ -1,39 +1,29 @@
-"""What all user-item DataModules share: the source, the split and evaluation batches."""
+"""What all user-item DataModules share: the source, the split, evaluation and recommendations."""
 
-from collections.abc import Iterator, Mapping
-from functools import partial
-from typing import Any, NamedTuple
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
 
 import numpy as np
+import pyarrow as pa
 import scipy.sparse
 import torch
 from numpy.typing import NDArray
-from torch import Tensor
 
-from freshbatch import ops, options
+from freshbatch import options
 from freshbatch.base import BaseDataModule, EvalSplit
+from freshbatch.errors import DataError
+from freshbatch.evaluation import Evaluation, PredictBatch
 from freshbatch.loader import Batch, FixedLoader
+from freshbatch.recommendations import Recommendations, write_recommendations
 from freshbatch.sources.columns import ReadOptions
 from freshbatch.sources.interactions import read_interactions
+from freshbatch.sources.times import parse_time
+from freshbatch.tables.candidates import draw_negatives, match_negatives
 from freshbatch.tables.interactions import SplitName
-from freshbatch.tables.splits import SplitOptions, split_log
-
-# The cells of one default evaluation batch: 16 MB of float32 scores.
-_EVAL_CELLS = 1 << 22
-
-
-class RankingBatch(NamedTuple):
-    """Users to rank the whole catalogue for.
-
-    Attributes:
-        user: int64 [B].
-        target: bool [B, num_items], the items to find. Every row has at least one.
-        seen: bool [B, num_items], the items to mask: training ones, and at test validation ones.
-    """
-
-    user: Tensor
-    target: Tensor
-    seen: Tensor
+from freshbatch.tables.prepare import PrepareOptions, prepare
+from freshbatch.tables.splits import SplitOptions, check_source, split_log
 
 
 class RecommenderDataModule(BaseDataModule[Batch]):
@@ -41,10 +31,27 @@ class RecommenderDataModule(BaseDataModule[Batch]):
 
     def __init__(self, constructor_locals: Mapping[str, Any]) -> None:
         super().__init__(constructor_locals)
-        self._read_options = options.pick(ReadOptions, self._arguments)
-        self._split_options = options.pick(SplitOptions, self._arguments)
+        given = self._arguments
+        cuts = {
+            name: parse_time(name, given[name], given["day_first"])
+            for name in ("val_time", "test_time")
+            if given[name] is not None
+        }
+        self._split_options = split = options.pick(SplitOptions, given | cuts)
+        self._prepare_options = options.pick(PrepareOptions, given)
+        if given["split_column"] is not None and split.split not in ("random", "column"):
+            raise DataError(f"split_column and split={split.split!r} disagree. Leave one out.")
+        # A column that nothing uses is not read, so it cannot be in the way.
+        used = {
+            "time": split.needs_time or given["repeats"] == "last",
+            "split": split.split == "column" or given["split_column"] is not None,
+        }
+        unused = {f"{role}_column": "none" for role, is_used in used.items() if not is_used}
+        self._read_options = options.pick(ReadOptions, given | unused)
+        self._eval_count, self._eval_paths = _eval_negatives(given["eval_negatives"])
+        self.mask_seen = options.flag("mask_seen", given["mask_seen"])
         self.eval_batch_size = options.optional_whole_number(
-            "eval_batch_size", self._arguments["eval_batch_size"], 1
+            "eval_batch_size", given["eval_batch_size"], 1
         )
 
     @property
@@ -74,27 +81,59 @@ class RecommenderDataModule(BaseDataModule[Batch]):
         self._ensure_loaded()
         return self._splits[options.one_of("split", split, SplitName)].to_scipy()
 
+    def predict_dataloader(self) -> FixedLoader[PredictBatch]:
+        self._ensure_on_device()
+        return self._evaluation.everyone(self.eval_batch_size, self.mask_seen)
+
+    def write_predictions(
+        self, predictions: Iterable[Recommendations], path: str | os.PathLike[str]
+    ) -> None:
+        """Save the result of `trainer.predict` as .csv or .parquet: user_id, rank, item_id, score.
+
+        In CSV, an id that a spreadsheet would change or run gets a leading apostrophe.
+        """
+        ids = {"user_id": self.user_ids[:1], "item_id": self.item_ids[:1]}
+        write_recommendations(predictions, Path(path).expanduser(), pa.table(ids).schema)
+
     def _load(self) -> None:
-        log = read_interactions(self._arguments["source"], self._read_options, self.notes)
+        notes, split = self.notes, self._split_options
+        log = read_interactions(
+            self._arguments["source"], self._read_options, self._eval_paths, notes
+        )
+        log = check_source(log, split, notes)
+        log = prepare(log, self._prepare_options, notes)
         self._origin, self._user_ids, self._item_ids = log.origin, log.user_ids, log.item_ids
-        self._splits = split_log(log, self._split_options, self.notes)
+        self._splits = split_log(log, split, notes)
+        self._negatives = match_negatives(log, self._splits, notes) if log.negatives else {}
+        if self._eval_count:
+            self._negatives = draw_negatives(log, self._splits, self._eval_count, split.split_seed)
 
     def _move_to(self, device: torch.device) -> None:
-        self._tables = {
-            name: ops.RowSets.from_pairs(split.pairs, split.shape, indexed=name == "train").to(
-                device
-            )
-            for name, split in self._splits.items()
-        }
+        self._evaluation = Evaluation(self._splits, self._negatives, device)
 
     def _describe(self) -> list[str]:
-        users, items = len(self._user_ids), len(self._item_ids)
-        pairs = sum(map(len, self._splits.values()))
-        counts = ", ".join(f"{len(split):,} {name}" for name, split in self._splits.items())
-        return [
+        train, val, test = self._splits.values()
+        users, items = train.shape
+        pairs = len(train) + len(val) + len(test)
+        lines = [
             f"Data: {self._origin}",
             f"{users:,} users, {items:,} items, {pairs:,} pairs "
-            f"({pairs / users / items * 100:.3g}% dense): {counts}",
+            f"({pairs / users / items * 100:.3g}% dense): "
+            f"{len(train):,} train, {len(val):,} val, {len(test):,} test",
+        ]
+        if len(train) < pairs:
+            held_out = np.concatenate([val.pairs, test.pairs])
+            cold = [
+                len(np.unique(held[~np.isin(held, trained)]))
+                for held, trained in zip(held_out.T, train.pairs.T, strict=True)
+            ]
+            lines.append(
+                f"Cold, in val or test but not in train: {cold[0]:,} users, {cold[1]:,} items"
+            )
+        return lines + [
+            f"Each {name} pair is ranked among {negatives.shape[1]:,} negatives, not all items"
+            for name, negatives in self._negatives.items()
+            if len(negatives)
         ]
 
     def _identity(self) -> Iterator[NDArray[Any] | bytes]:
@@ -102,26 +141,15 @@ class RecommenderDataModule(BaseDataModule[Batch]):
         yield self._item_ids.to_bytes()
         yield self._splits["train"].pairs
 
-    def _eval_loader(self, split: EvalSplit) -> FixedLoader[RankingBatch] | None:
-        users = np.flatnonzero(self._splits[split].degrees())
-        if len(users) == 0:
-            return None
-        names = ("train", "val") if split == "val" else ("train", "val", "test")
-        degrees = {name: self._splits[name].degrees()[users] for name in names}
-        make = partial(self._ranking_batch, split, torch.from_numpy(users).to(self.device), degrees)
-        batch_size = self.eval_batch_size or max(1, _EVAL_CELLS // self.num_items)
-        return FixedLoader(len(users), batch_size, make)
+    def _eval_loader(self, split: EvalSplit) -> FixedLoader[Any]:
+        return self._evaluation.held_out(split, self.eval_batch_size, self.mask_seen)
 
-    def _ranking_batch(
-        self, split: str, users: Tensor, degrees: Mapping[str, NDArray[np.int64]], part: slice
-    ) -> RankingBatch:
-        user = users[part].clone()
-        target, seen = (
-            torch.zeros(len(user), self.num_items, dtype=torch.bool, device=user.device)
-            for _ in range(2)
-        )
-        for name, degree in degrees.items():
-            self._tables[name].mark(
-                target if name == split else seen, user, int(degree[part].sum())
-            )
-        return RankingBatch(user, target, seen)
+
+def _eval_negatives(value: Any) -> tuple[int, list[Any] | None]:
+    """How many to draw, and the files to read. None for those means any beside the source."""
+    if value is None:
+        return 0, None
+    paths = list(value) if isinstance(value, list | tuple) else [value]
+    if all(isinstance(path, str | os.PathLike) for path in paths):
+        return 0, paths
+    return options.whole_number("eval_negatives, if not a path,", value, 0), []

@@ -11,6 +11,8 @@ from torch import Tensor
 from freshbatch import ops, options
 from freshbatch.errors import DataError
 from freshbatch.loader import Batch
+from freshbatch.mining import ScoreFunction
+from freshbatch.negatives import NegativeOptions, mine
 from freshbatch.ops import torch_backend
 from freshbatch.recommender import RecommenderDataModule
 
@@ -27,8 +29,9 @@ class SampledDataModule(RecommenderDataModule[Batch]):
         self._num_negatives = options.whole_number(
             "num_negatives", given["num_negatives"], 0 if layout == "labelled" else 1
         )
-        self._distinct = options.flag("distinct", given["distinct"])
-        self._skip_full_users = options.flag("skip_full_users", given["skip_full_users"])
+        self._sampling = options.pick(NegativeOptions, given)
+        if self._sampling.negatives == "hard" and self._num_negatives:
+            self._scoring_signature = "score_items(user [n], items [n, m]) -> scores [n, m]"
         self.reuse_order = options.flag("reuse_order", given["reuse_order"])
         self.hparams.pop("order", None)  # as long as the epoch: data, not a setting
 
@@ -75,41 +78,48 @@ class SampledDataModule(RecommenderDataModule[Batch]):
         self._ensure_on_device()
         self._check_indices("user", user, self.num_users, (user.numel(),))
         self._check_indices("index", index, len(self._trained) * self._num_negatives, user.shape)
-        draws = self._draws(epoch)
-        return self._backend.draw(self._draw_table, user.contiguous(), index.contiguous(), draws)
+        return self._draw(user.contiguous(), index.contiguous(), epoch)
 
     def is_training_pair(self, user: Tensor, item: Tensor) -> Tensor:
         """bool: whether each (user, item) is in the training split. The two broadcast."""
         self._ensure_on_device()
-        return torch_backend.holds(self._tables["train"], *torch.broadcast_tensors(user, item))
+        return torch_backend.holds(
+            self._evaluation.tables["train"], *torch.broadcast_tensors(user, item)
+        )
 
     def _load(self) -> None:
         super()._load()
         train = self._trained = self._splits["train"]
-        needed = self._num_negatives if self._distinct else min(self._num_negatives, 1)
-        degrees = train.degrees()
-        is_full = (degrees > 0) & (train.shape[1] - degrees < needed)
+        self._weights = self._sampling.weights(train, self._item_ids)
+        needed = self._draws_per_pair if self._sampling.distinct else min(self._num_negatives, 1)
+        if self._weights is None:
+            available = train.shape[1] - train.degrees()
+        else:
+            drawable = self._weights > 0
+            available = drawable.sum() - train.select(drawable[train.items]).degrees()
+        is_full = (train.degrees() > 0) & (available < needed)
         if is_full.any():
-            self._skip(is_full, degrees, needed)
-        examples = self._num_examples()
-        if len(self._trained) * (self._num_negatives + 1) > ops.MAX_SLOTS:
-            raise DataError("An epoch can hold 2**60 examples. Lower num_negatives.")
+            self._skip(is_full, train.degrees(), needed)
+        if len(self._trained) * (self._draws_per_pair + 1) > ops.MAX_SLOTS:
+            raise DataError("An epoch can hold 2**60 draws. Lower num_negatives.")
         order = self._arguments["order"]
-        self._host_order = None if order is None else _as_permutation(order, examples)
+        self._host_order = None if order is None else _as_permutation(order, self._num_examples())
 
     def _skip(self, is_full: NDArray[np.bool_], degrees: NDArray[np.int64], needed: int) -> None:
         users, num_items = np.flatnonzero(is_full), len(self._item_ids)
         first = users[0]
+        lack = "no negative" if self._weights is None else "no negative with a weight above 0"
+        if needed > 1:
+            lack = f"too few for {needed:,} distinct draws"
         cause = (
-            f"User {self._user_ids[first]!r} has {degrees[first]:,} of the {num_items:,} items "
-            "in training, which leaves "
-            + ("no negative" if needed == 1 else f"too few for {needed:,} distinct negatives")
+            f"User {self._user_ids[first]!r} has {degrees[first]:,} of the {num_items:,} items in "
+            f"training, which leaves {lack}"
         )
         fewer = "" if needed == 1 else "Lower num_negatives or set distinct=False. "
         if len(users) == np.count_nonzero(degrees):
             way_out = fewer or "The source needs items that some user lacks."
             raise DataError(f"{cause}, and so it is for every user. {way_out}".strip())
-        if not self._skip_full_users:
+        if not self._sampling.skip_full_users:
             raise DataError(
                 f"{cause} (users affected: {len(users):,}). "
                 f"{fewer}To train without such users, set skip_full_users=True."
@@ -123,9 +133,11 @@ class SampledDataModule(RecommenderDataModule[Batch]):
     def _move_to(self, device: torch.device) -> None:
         super()._move_to(device)
         trained = self._trained
-        self._draw_table = self._tables["train"]
+        self._draw_table = self._evaluation.tables["train"]
         if trained is not self._splits["train"]:
             self._draw_table = ops.RowSets.from_pairs(trained.pairs, trained.shape).to(device)
+        if self._weights is not None:
+            self._draw_table = self._draw_table.weighted(self._weights)
         values = trained.values if self._use_values else None
         self._values = None if values is None else torch.from_numpy(values).to(device)
         self._order = None if self._host_order is None else self._host_order.to(device)
@@ -137,12 +149,42 @@ class SampledDataModule(RecommenderDataModule[Batch]):
         width = self._num_negatives if self._layout == "grouped" else 1
         return super()._examples_per_chunk() // width
 
-    def _draws(self, epoch: int) -> ops.Draws:
-        return ops.Draws(self._draw_key(epoch), self._num_negatives, self._distinct)
+    @property
+    def _draws_per_pair(self) -> int:
+        return self._num_negatives * self._sampling.candidates
+
+    def _draws(self, epoch: int, per_pair: int) -> ops.Draws:
+        return ops.Draws(self._draw_key(epoch), per_pair, self._sampling.distinct)
+
+    def _draw(self, user: Tensor, index: Tensor, epoch: int) -> Tensor:
+        per_pair = self._num_negatives
+        if self._mined is not None:  # the winner is drawn again, not stored
+            index, per_pair = (
+                index * self._sampling.candidates + self._mined[index],
+                self._draws_per_pair,
+            )
+        return self._backend.draw(self._draw_table, user, index, self._draws(epoch, per_pair))
+
+    def _mine(self, epoch: int, score: ScoreFunction) -> Tensor:
+        draws, budget = self._draws(epoch, self._draws_per_pair), super()._examples_per_chunk()
+        return mine(
+            self._backend, self._draw_table, draws, self._sampling.candidates, score, budget
+        )
+
+    def _mining_settings(self) -> list[Any]:
+        sampling = self._sampling
+        own = [
+            self._num_negatives,
+            sampling.candidates,
+            sampling.distinct,
+            sampling.skip_full_users,
+        ]
+        return [*super()._mining_settings(), *own]
 
     def _recipe(self, epoch: int) -> ops.Recipe:
         permutation = self._permutation(0 if self.reuse_order else epoch, self._num_examples())
-        return ops.Recipe(self._layout, permutation, self._draws(epoch), self._order, self._values)
+        draws = self._draws(epoch, self._num_negatives)
+        return ops.Recipe(self._layout, permutation, draws, self._order, self._values)
 
     def _slots(self, recipe: ops.Recipe, positions: range) -> Tensor:
         given = recipe.given_slots(positions)
@@ -155,19 +197,24 @@ class SampledDataModule(RecommenderDataModule[Batch]):
     ) -> Iterator[tuple[Tensor, ...]]:
         """Each batch's three columns, as views of one chunk."""
         recipe = self._recipe(epoch)
-        if getattr(self.sample_negatives, "__func__", None) is SampledDataModule.sample_negatives:
+        is_stock = (
+            getattr(self.sample_negatives, "__func__", 0) is SampledDataModule.sample_negatives
+        )
+
+        def negatives(user: Tensor, pos: Tensor, index: Tensor) -> Tensor:
+            if is_stock:
+                return self._draw(user, index.contiguous(), epoch)
+            # Copies, so that an override which works in place cannot change the batch.
+            inputs = user.clone(), pos.clone(), index.clone()
+            items = self.sample_negatives(*inputs, self._draw_epoch(epoch))
+            self._check_indices("result", items, self.num_items, user.shape)
+            return items.clone()
+
+        if is_stock and self._mined is None:
             columns = self._backend.sample(self._draw_table, recipe, positions)
         else:
-
-            def own_negatives(user: Tensor, pos: Tensor, index: Tensor) -> Tensor:
-                # Copies, so that an override which works in place cannot change the batch.
-                inputs = user.clone(), pos.clone(), index.clone()
-                items = self.sample_negatives(*inputs, self._draw_epoch(epoch))
-                self._check_indices("result", items, self.num_items, user.shape)
-                return items.clone()
-
             slots = self._slots(recipe, positions)
-            columns = torch_backend.assemble(self._draw_table, recipe, slots, own_negatives)
+            columns = torch_backend.assemble(self._draw_table, recipe, slots, negatives)
         return zip(*(column.split_with_sizes(sizes) for column in columns), strict=True)
 
     def _check_indices(self, role: str, indices: Any, limit: int, shape: tuple[int, ...]) -> None:

@@ -23,6 +23,7 @@ class BaseModel(LightningModule):
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoint["freshbatch_format"] = CHECKPOINT_FORMAT
+        checkpoint["freshbatch_model"] = type(self).__name__
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         check_format(checkpoint.get("freshbatch_format", CHECKPOINT_FORMAT))

@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from freshbatch import options
 from freshbatch.bpr import BPRBatch
-from freshbatch.errors import DataError
+from freshbatch.models.bpr_loss import as_triples, bpr_loss, squared_norm
 from freshbatch.models.recommender import Recommender
 
 
@@ -22,6 +22,7 @@ class MatrixFactorization(Recommender):
         lr_decay: What each epoch multiplies the learning rate by.
         l2: The weight of the squared norms of the three embeddings in a triple.
         k: The cut-offs of the validation and test metrics.
+        top_k: The length of the lists that `trainer.predict` gives.
 
     Example:
         >>> model = MatrixFactorization(num_users=3, num_items=5)
@@ -41,6 +42,7 @@ class MatrixFactorization(Recommender):
         lr_decay: float = 0.8,
         l2: float = 0.009,
         k: int | Sequence[int] = (10, 20),
+        top_k: int = 10,
     ) -> None:
         super().__init__(locals())
         dim = options.whole_number("dim", dim, 1)
@@ -58,24 +60,15 @@ class MatrixFactorization(Recommender):
     def score_all(self, user: Tensor) -> Tensor:
         return functional.linear(self.users(user), self.items.weight)
 
+    def score_items(self, user: Tensor, items: Tensor) -> Tensor:
+        return self.forward(user[:, None], items)
+
     def training_step(self, batch: BPRBatch, batch_idx: int) -> Tensor:
-        if len(batch) != 3 or batch[2].is_floating_point():
-            raise DataError(
-                f"{type(self).__name__} trains on (user, pos, neg) triples. "
-                "Use BPRDataModule (datamodule=bpr)."
-            )
-        user, pos, neg = batch
-        users, positives = self.users(user), self.items(pos)
-        negatives = self.items(neg.reshape(len(user), -1))
-        shortfall = (users[:, None] * (negatives - positives[:, None])).sum(-1)
-        norms = _squared(users) + _squared(positives) + _squared(negatives) / negatives.shape[1]
-        loss: Tensor = functional.softplus(shortfall).mean() + self.l2 * norms / len(user)
+        user, pos, neg = as_triples(batch, self)
+        embeddings = self.users(user), self.items(pos), self.items(neg)
+        loss = bpr_loss(*embeddings) + self.l2 * squared_norm(*embeddings)
         self._log_loss(loss, len(user))
         return loss
 
     def configure_optimizers(self) -> OptimizerLRScheduler:
         return self._adam(self.parameters(), self.lr, self.lr_decay)
-
-
-def _squared(embeddings: Tensor) -> Tensor:
-    return embeddings.square().sum()

@@ -71,8 +71,9 @@ class RankingMetrics(Metric):
         rank = _target_ranks(scores.detach(), target, excluded, max(self.k))
         relevant = target.sum(1, dtype=torch.int32)
         per_user = torch.stack([self._at(k, rank, relevant.clamp(min=1)) for k in self.k], dim=1)
-        self.totals += (per_user * _UNIT).round().long().sum(-1)
-        self.users += (relevant > 0).sum()
+        # Not in place: a reset in inference mode leaves states that cannot be changed outside it.
+        self.totals = self.totals + (per_user * _UNIT).round().long().sum(-1)
+        self.users = self.users + (relevant > 0).sum()
 
     def compute(self) -> dict[str, Tensor]:
         means = (self.totals.cpu().double() / _UNIT / self.users.cpu()).float().to(self.device)

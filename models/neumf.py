@@ -34,6 +34,7 @@ class NeuMF(Recommender):
         lr_decay: What each epoch multiplies the learning rate by.
         weight_decay: AdamW's decay, on the embeddings only.
         k: The cut-offs of the validation and test metrics.
+        top_k: The length of the lists that `trainer.predict` gives.
 
     Example:
         >>> model = NeuMF(num_users=3, num_items=5, variant="gmf")
@@ -55,6 +56,7 @@ class NeuMF(Recommender):
         lr_decay: float = 0.8,
         weight_decay: float = 0.4,
         k: int | Sequence[int] = (10, 20),
+        top_k: int = 10,
     ) -> None:
         super().__init__(locals())
         options.one_of("variant", variant, Variant)
@@ -75,6 +77,9 @@ class NeuMF(Recommender):
 
     def score_all(self, user: Tensor) -> Tensor:
         return sum((half.score_all(user) for half in self.halves.values()), start=self.bias)  # type: ignore[operator]
+
+    def score_items(self, user: Tensor, items: Tensor) -> Tensor:
+        return self.forward(user[:, None], items)
 
     def training_step(self, batch: ObservationBatch, batch_idx: int) -> Tensor:
         if len(batch) != 3 or not batch[2].is_floating_point():

@@ -13,6 +13,12 @@ from hydra.utils import get_class
 from freshbatch.cli.overrides import repair_overrides
 
 QUICK = ("trainer.max_epochs=1", "trainer.enable_progress_bar=false")
+RECOMMENDERS = [
+    "datamodule=bpr",
+    "datamodule=observation",
+    "datamodule=user_batch",
+    "model=lightgcn",
+]
 ROWS = "user,item\n" + "".join(f"{u},{(u + i) % 9}\n" for u in range(9) for i in range(4))
 
 
@@ -21,10 +27,7 @@ def config_for(*arguments):
         return compose("config", repair_overrides(list(arguments)))
 
 
-@pytest.mark.parametrize(
-    "choice",
-    ["datamodule=bpr", "datamodule=observation", "datamodule=observation model=gmf"],
-)
+@pytest.mark.parametrize("choice", [*RECOMMENDERS, "datamodule.negatives=hard"])
 def test_defaults_clearly_beat_popularity_on_synthetic_data(tmp_path, capsys, choice):
     metrics = run_cli(tmp_path, *choice.split())
     assert metrics["test/ndcg@10"] > 3 * metrics["popularity/test/ndcg@10"]
@@ -33,8 +36,9 @@ def test_defaults_clearly_beat_popularity_on_synthetic_data(tmp_path, capsys, ch
     assert f"{metrics['test/ndcg@10']:.4f}" in output
 
 
-def test_the_mlp_half_trains(tmp_path):
-    metrics = run_cli(tmp_path, "datamodule=observation", "model=mlp", *QUICK)
+@pytest.mark.parametrize("model", ["gmf", "mlp", "popularity"])
+def test_the_other_models_run(tmp_path, model):
+    metrics = run_cli(tmp_path, "datamodule=observation", f"model={model}", *QUICK)
     assert metrics["test/ndcg@10"] > 0.5 * metrics["popularity/test/ndcg@10"]
 
 
@@ -110,6 +114,9 @@ def test_a_sweep_over_awkward_paths_stays_a_sweep():
         ("datamodule.batch_size=0", "batch_size must be at least 1"),
         ("+datamodule.batchsize=3", "has no option batchsize"),
         ("model=typo", "There is no model=typo. Pass model= with one of:"),
+        ("fit=false", "Pass ckpt_path="),
+        (f"ckpt_path={__file__}", "is not a checkpoint"),
+        ("model=multvae", "datamodule=user_batch"),
         ("model=neumf", "datamodule=observation"),
         ("model.k=[5]", "Set monitor= to one of: val/recall@5"),
     ],
@@ -130,9 +137,9 @@ def test_a_users_own_datamodule_needs_a_model(tmp_path):
     assert "test/ndcg@10" in run_cli(tmp_path / "out", *arguments, "model=mf")
 
 
-@pytest.mark.parametrize("name", ["bpr", "observation"])
-def test_configs_list_every_option_with_the_classes_defaults(name):
-    config = config_for(f"datamodule={name}")
+@pytest.mark.parametrize("choice", [*RECOMMENDERS, "model=popularity"])
+def test_configs_list_every_option_with_the_classes_defaults(choice):
+    config = config_for(*choice.split())
     for node in (config.datamodule, config.model):
         parameters = inspect.signature(get_class(node._target_)).parameters.values()
         defaults = {p.name: p.default for p in parameters if p.default is not p.empty}

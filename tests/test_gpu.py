@@ -4,7 +4,7 @@ import pytest
 import torch
 from helpers import epoch, quiet_trainer, random_matrix, same
 
-from freshbatch import BPRDataModule, ObservationDataModule
+from freshbatch import BPRDataModule, ObservationDataModule, UserBatchDataModule
 from freshbatch.models import MatrixFactorization, RankingMetrics
 
 pytestmark = pytest.mark.gpu
@@ -12,7 +12,9 @@ pytestmark = pytest.mark.gpu
 MODULES = [
     (BPRDataModule, {}),
     (BPRDataModule, {"layout": "grouped", "distinct": True}),
+    (BPRDataModule, {"negatives": "popularity"}),
     (ObservationDataModule, {}),
+    (UserBatchDataModule, {}),
 ]
 
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from torchmetrics import MetricCollection
 
 from freshbatch import DataError
-from freshbatch.models import RankingMetrics
+from freshbatch.models import Coverage, RankingMetrics
 
 NAMES = ("recall", "precision", "ndcg", "mrr", "map", "hit")
 
@@ -80,3 +80,19 @@ def test_bad_options_are_named(options):
 def test_shapes_must_match():
     with pytest.raises(DataError, match=r"\[2, 3\], \[2, 4\]"):
         RankingMetrics().update(torch.zeros(2, 3), torch.zeros(2, 4))
+
+
+@given(st.integers(0, 10**6), st.integers(1, 25))
+def test_coverage_agrees_with_sorting(seed, k):
+    random = np.random.default_rng(seed)
+    scores, seen = random.normal(size=(4, 20)), random.random((4, 20)) < 0.6
+    candidates = random.integers(50, size=(4, 20))
+    best = [[i for i in np.argsort(-scores[u]) if not seen[u, i]][:k] for u in range(4)]
+    full, sampled = Coverage(20, [k, 30]), Coverage(50, k)
+    for user in range(4):
+        row = [torch.tensor(array[user : user + 1]) for array in (scores, seen, candidates)]
+        full.update(*row[:2])
+        sampled.update(*row)
+    assert full.compute()[f"coverage@{k}"] == pytest.approx(len({*np.concatenate(best)}) / 20)
+    reached = {candidates[user, at] for user in range(4) for at in best[user]}
+    assert sampled.compute()[f"coverage@{k}"] == pytest.approx(len(reached) / 50)

@@ -12,3 +12,10 @@ def test_online_retail_has_its_published_size(real_data):
 def test_default_bpr_reaches_recboles_quality(real_data, tmp_path):
     metrics = run_cli(tmp_path, f"datamodule.source={real_data / 'online_retail/split'}")
     assert metrics["test/ndcg@10"] >= 0.116
+
+
+def test_online_retails_ties_are_reported(real_data):
+    datamodule = BPRDataModule(
+        real_data / "online_retail/interactions.csv.xz", split="leave_last_out"
+    )
+    assert "91% of users have several pairs at their last timestamp" in datamodule.summary()

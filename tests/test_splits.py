@@ -63,7 +63,7 @@ def test_the_split_follows_split_seed_alone():
 def test_repeated_pairs_merge_before_the_split():
     rows = np.array([[0, item, value] for value in (2, 5, 3) for item in range(10)])
     assert sum(splits(rows)).tolist() == [[5] * 10]
-    assert "merged into their pair: 20." in ObservationDataModule(rows).summary()
+    assert "merged into their pair: 20 (max)." in ObservationDataModule(rows).summary()
 
 
 def test_a_pair_in_two_given_splits_stays_in_the_earlier():

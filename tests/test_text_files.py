@@ -100,7 +100,7 @@ def test_columns_are_found_or_named(load, content, options, expected):
         ("title\n\nuser,item\n1,2\n\n3\n", r"a.csv, line 6: 1 cells where the first row has 2"),
         ("user,item\n1,2\n3,4,5\n", "line 3: 3 cells"),
         ("user,item,note\n\n1,2,x\n,,x\n", "line 4: the user is empty"),
-        ("user,item,rating\n1,2,3\n1,3,\n", "line 3: the value '' is not a number"),
+        ("user,item,rating\n1,2,3\n1,3,\n", "line 3: the value is empty"),
         ("user,item,rating\n1,2,NaN\n", "line 2: the value nan"),
         ('user,item,note\n1,2,"open\n3,4,x\n', "line 2: a quoted cell is not closed"),
         ('user,item,note\n1,2,"open\n3,4,"x"\n', "line 2: a quoted cell is not closed"),

@@ -87,13 +87,15 @@ def test_a_callback_may_peek_at_any_epoch():
     assert same(model.columns(1), epoch(small(), 1))
 
 
-@pytest.mark.filterwarnings("ignore:You're resuming from a checkpoint")
+@pytest.mark.filterwarnings("ignore:You're resuming from a checkpoint", "ignore:Be aware")
 @pytest.mark.parametrize("when", [{"every_n_epochs": 1}, {"every_n_train_steps": 2}], ids=str)
-def test_resuming_gives_the_weights_of_an_unbroken_run(tmp_path, when):
+@pytest.mark.parametrize("negatives", ["uniform", "hard"])
+def test_resuming_gives_the_weights_of_an_unbroken_run(tmp_path, when, negatives):
     def fit(checkpoint=None, **flags):
         torch.manual_seed(0)
         model = MatrixFactorization(30, 40, dim=4)
-        quiet_trainer(max_epochs=3, **flags).fit(model, datamodule=small(), ckpt_path=checkpoint)
+        datamodule = small(negatives=negatives)
+        quiet_trainer(max_epochs=3, **flags).fit(model, datamodule=datamodule, ckpt_path=checkpoint)
         return list(model.parameters())
 
     saver = ModelCheckpoint(tmp_path, save_top_k=-1, **when)

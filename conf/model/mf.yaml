@@ -5,3 +5,4 @@ lr: 0.03
 lr_decay: 0.8 # per epoch
 l2: 0.009
 k: [10, 20]
+top_k: 10

@@ -7,3 +7,4 @@ lr: 0.03
 lr_decay: 0.8 # per epoch
 weight_decay: 0.4
 k: [10, 20]
+top_k: 10

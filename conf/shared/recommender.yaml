@@ -7,28 +7,42 @@ min_delta: 0.001
 baseline:
   name: popularity
   model:
-    _target_: freshbatch.models.popularity.Popularity
+    _target_: freshbatch.models.Popularity
     k: ${oc.select:model.k,10}
 
 datamodule:
-  source: null # a file, a folder or {train:a.csv,val:b.csv}; null is synthetic data
+  source: null # a file, a folder, ml-100k or {train:a.csv,val:b.csv}; null is synthetic data
   shuffle: true
   drop_last: false
   seed: ${seed}
   device: null # the Trainer's
 
-  split: random # or none; a source that comes split stays so
+  # random, time, leave_last_out, global_time, column or none. A source that comes split stays so.
+  split: random
   val_size: 0.1
   test_size: 0.1
+  val_time: null # with global_time, dates in place of the sizes
+  test_time: null
   split_seed: 0 # apart from seed, so that a sweep over seeds keeps its test set
+
+  repeats: max # or sum, last
+  keep_zeros: false
+  min_value: null
+  k_core: 1
 
   user_column: null # a name or a position; null finds the usual names
   item_column: null
   value_column: null
+  time_column: null
+  split_column: null
+  format: auto # or table, lists
   header: null
   decimal: null
-  keep_zeros: false
+  day_first: null
 
+  eval_negatives: null # a number or a file, to rank among those rather than all items
+  mask_seen: true
   eval_batch_size: null
+
   chunk_size: null
   backend: auto

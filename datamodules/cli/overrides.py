@@ -10,7 +10,7 @@ from hydra.errors import HydraException
 from freshbatch.errors import DataError
 
 _OVERRIDE = re.compile(r"([+~]*[\w.@/-]+)=(.*)", re.DOTALL)
-_SOURCE_KEY = re.compile(r"\+*(datamodule\.source(\.\w+)?|ckpt_path|predictions)")
+_SOURCE_KEY = re.compile(r"\+*(datamodule\.(source(\.\w+)?|eval_negatives)|ckpt_path|predictions)")
 # Two letters or more, so that a Windows drive is no key; "//" follows a URL's scheme.
 _ENTRY = re.compile(r"\s*([a-z_]{2,}):(?!//)\s*(.+?)\s*", re.DOTALL)
 _SWEEP_FLAGS = ("-m", "--multirun", "hydra.mode=MULTIRUN")

@@ -10,16 +10,16 @@ log = logging.getLogger("freshbatch")
 Metrics = dict[str, float]
 
 
-def report(metrics: Metrics, folder: Path, files: dict[str, str | None]) -> None:
+def report(metrics: Metrics, folder: Path, checkpoint: str | None) -> None:
     path = folder / "metrics.json"
     # JSON has no NaN.
     finite = {key: value if math.isfinite(value) else None for key, value in metrics.items()}
     path.write_text(json.dumps(finite, indent=2) + "\n", encoding="utf-8")
     if metrics:
         log.info("%s\n", format_table(metrics))
-    for name, file in {**files, "Metrics": path}.items():
-        if file is not None:
-            log.info("%s: %s", name, file)
+    if checkpoint is not None:
+        log.info("Checkpoint: %s", checkpoint)
+    log.info("Metrics: %s", path)
 
 
 def format_table(metrics: Metrics) -> str:

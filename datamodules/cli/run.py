@@ -13,6 +13,7 @@ from lightning.pytorch import LightningDataModule, LightningModule, Trainer, see
 from lightning.pytorch.callbacks import Callback, EarlyStopping, ModelCheckpoint
 from omegaconf import DictConfig
 
+from freshbatch.cli.checkpoints import saved_model_options
 from freshbatch.cli.progress import RunProgressBar
 from freshbatch.cli.report import Metrics, report
 from freshbatch.errors import DataError
@@ -30,7 +31,13 @@ def run(config: DictConfig) -> float | None:
     datamodule.prepare_data()
     datamodule.setup("fit")
     seed_everything(config.seed, verbose=False)
-    model = _build_model(config.model, datamodule)
+    weights = None if config.ckpt_path is None else str(existing_path(config.ckpt_path))
+    saved = {} if weights is None else saved_model_options(weights, config.model._target_)
+    model = _build_model(config.model, datamodule, saved)
+    if weights is None and not config.fit and list(model.parameters()):
+        raise DataError("fit=false needs trained weights. Pass ckpt_path=.")
+    if config.predictions is not None and not hasattr(datamodule, "write_predictions"):
+        raise DataError(f"{type(datamodule).__name__} writes no predictions. Leave that out.")
     has_val, has_test = bool(datamodule.val_dataloader()), bool(datamodule.test_dataloader())
 
     checkpoint, callbacks = _callbacks(config, folder, has_val)
@@ -41,8 +48,7 @@ def run(config: DictConfig) -> float | None:
         callbacks=callbacks + extra,
         **({} if has_val else {"limit_val_batches": 0}),
     )
-    weights = None if config.ckpt_path is None else str(existing_path(config.ckpt_path))
-    if config.fit:
+    if config.fit and list(model.parameters()):
         trainer.fit(model, datamodule=datamodule, ckpt_path=weights)
         log.info("Epochs trained: %d", trainer.current_epoch)
         weights = checkpoint.best_model_path or None
@@ -51,16 +57,17 @@ def run(config: DictConfig) -> float | None:
     for wanted, evaluate in ((has_val, trainer.validate), (has_test, trainer.test)):
         if wanted:
             metrics.update(*evaluate(model, None, weights, verbose=False, datamodule=datamodule))
+    if has_test and config.baseline:
+        rival = _build_model(config.baseline.model, datamodule, {})
+        for scores in trainer.test(rival, datamodule=datamodule, verbose=False):
+            metrics |= {f"{config.baseline.name}/{key}": value for key, value in scores.items()}
+    if trainer.is_global_zero:
+        report(metrics, folder, weights)
     if config.predictions is not None:
         batches = trainer.predict(model, datamodule=datamodule, ckpt_path=weights)
         if trainer.is_global_zero:
             datamodule.write_predictions(batches, config.predictions)  # type: ignore[attr-defined]
-    if has_test and config.baseline:
-        rival = _build_model(config.baseline.model, datamodule)
-        for scores in trainer.test(rival, datamodule=datamodule, verbose=False):
-            metrics |= {f"{config.baseline.name}/{key}": value for key, value in scores.items()}
-    if trainer.is_global_zero:
-        report(metrics, folder, {"Checkpoint": weights, "Predictions": config.predictions})
+            log.info("Predictions: %s", config.predictions)
     return metrics.get(config.monitor)
 
 
@@ -112,14 +119,18 @@ def _build(node: DictConfig, **extra: Any) -> Any:
     return constructor(**extra)
 
 
-def _build_model(node: DictConfig, datamodule: LightningDataModule) -> LightningModule:
+def _build_model(
+    node: DictConfig, datamodule: LightningDataModule, saved: dict[str, Any]
+) -> LightningModule:
     """Arguments that the config leaves out, such as num_users, come from the DataModule."""
     sizes = {
         name: getattr(datamodule, name)
         for name in inspect.signature(get_object(node._target_)).parameters
         if name not in node and name.startswith(("num_", "vocab_")) and hasattr(datamodule, name)
     }
-    model: LightningModule = _build(node, **sizes)
+    model: LightningModule = _build(
+        node, **{name: saved[name] for name in node if name in saved} | sizes
+    )
     return model
 
 

@@ -46,7 +46,7 @@ def _sums(units: NDArray[np.int64]) -> NDArray[np.int64]:
 def _to_integers(weights: NDArray[np.float64], total: int) -> NDArray[np.int64]:
     shares = weights / weights.max()
     # Rounded up, so that no positive weight vanishes. The largest absorbs the rounding.
-    units = np.ceil(shares * (total / shares.sum())).astype(np.int64)
+    units: NDArray[np.int64] = np.ceil(shares * (total / shares.sum())).astype(np.int64)
     units[(weights > 0) & (units == 0)] = 1
     units[units.argmax()] += total - units.sum()
     return units

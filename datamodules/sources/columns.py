@@ -1,4 +1,4 @@
-"""Which column of a table holds the users, the items and the values."""
+"""Which column of a table holds the users, the items, the values, the times and the split."""
 
 import re
 from collections.abc import Sequence
@@ -8,6 +8,8 @@ from typing import Literal
 from freshbatch import options
 from freshbatch.errors import DataError
 
+TextFormat = Literal["auto", "table", "lists"]
+
 # Most telling first. A trailing "id" is ignored, so "user" stands for user_id and userId too.
 _USUAL_NAMES = {
     "user": ("user", "u", "customer", "visitor", "member", "client", "reviewer", "session"),
@@ -16,6 +18,11 @@ _USUAL_NAMES = {
         *("track", "song", "artist", "business", "video", "game"),
     ),
     "value": ("rating", "value", "label", "score", "weight", "stars", "count", "plays"),
+    "time": (
+        *("timestamp", "time", "datetime", "date", "ts", "createdat", "eventtime", "invoicedate"),
+        *("orderdate", "purchasedate", "unixreviewtime"),
+    ),
+    "split": ("split", "set", "subset", "partition"),
 }
 _REQUIRED = ("user", "item")
 _TIMESTAMP = re.compile(r"\d{8}")  # no rating or count is that long
@@ -26,15 +33,21 @@ class ReadOptions:
     user_column: str | int | None
     item_column: str | int | None
     value_column: str | int | None
+    time_column: str | int | None
+    split_column: str | int | None
+    format: TextFormat
     header: bool | None
     decimal: str | None
+    day_first: bool | None
 
     def __post_init__(self) -> None:
         for role, choice in self.choices.items():
             if not isinstance(choice, str):
                 options.optional_whole_number(f"{role}_column, if not a name,", choice, 0)
-        if self.header is not None:
-            options.flag("header", self.header)
+        for name in ("header", "day_first"):
+            if getattr(self, name) is not None:
+                options.flag(name, getattr(self, name))
+        options.one_of("format", self.format, TextFormat)
         options.one_of("decimal", self.decimal, Literal[".", ",", None])
 
     @property
@@ -68,7 +81,7 @@ class ReadOptions:
         return _checked(positions, len(names), origin)
 
     def by_position(self, sample: Sequence[Sequence[str]], origin: str) -> dict[str, int]:
-        """Each role's position in a table with no header: user, item and then the value."""
+        """Each role's position in a table with no header: user, item, then value and time."""
         positions: dict[str, int] = {}
         for role, choice in self.choices.items():
             if isinstance(choice, int):
@@ -81,8 +94,9 @@ class ReadOptions:
         for position, role in enumerate(_REQUIRED):
             positions.setdefault(role, position)
         third = [row[2] for row in sample if len(row) > 2]
-        if self.value_column is None and 2 not in positions.values() and _are_values(third):
-            positions["value"] = 2
+        for at, role in enumerate(("value", "time") if _are_values(third) else ("time",), 2):
+            if self.choices[role] is None and at < len(sample[0]) and at not in positions.values():
+                positions[role] = at
         return _checked(positions, len(sample[0]), origin)
 
     def has_header(self, sample: Sequence[Sequence[str]], origin: str) -> bool:
@@ -90,7 +104,8 @@ class ReadOptions:
         if self.header is not None:
             return self.header
         first, *rows = sample
-        if any(self._named(role, first) for role in _USUAL_NAMES):
+        named = [role for role in _REQUIRED if self._named(role, first)]
+        if len(named) == 2 or (named and not any(map(_is_number, first))):
             return True
         columns = list(zip(first, *rows, strict=False))
         if any(_is_number(cell) for cell in first):
@@ -108,6 +123,8 @@ class ReadOptions:
 
     def _named(self, role: str, names: Sequence[str]) -> list[int]:
         choice = self.choices[role]
+        if choice == "none":
+            return []
         if isinstance(choice, str):
             exact = [at for at, name in enumerate(names) if name == choice]
             return exact or [at for at, name in enumerate(names) if _fold(name) == _fold(choice)]

@@ -4,10 +4,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from freshbatch.errors import DataError
-from freshbatch.sources.cells import first_row, parse_numbers
+from freshbatch.sources.cells import first_row
 from freshbatch.sources.columns import ReadOptions
 from freshbatch.sources.delimited import DelimitedText
-from freshbatch.sources.records import Records, as_values
+from freshbatch.sources.records import Records, records_from_columns
 
 
 def read_csv_records(data: bytes, name: str, settings: ReadOptions, notes: list[str]) -> Records:
@@ -23,15 +23,8 @@ def read_csv_records(data: bytes, name: str, settings: ReadOptions, notes: list[
         positions = settings.by_position(text.sample, name)
     columns = dict(zip(positions, text.read(list(positions.values()), has_header), strict=True))
 
-    for role in ("user", "item"):
-        if (row := first_row(pc.equal(columns[role], ""))) is not None:
-            raise DataError(f"{text.locate(row)}: the {role} is empty. Mend or remove the line.")
     if has_header:
         repeats = (pc.equal(columns[r], text.sample[0][positions[r]]) for r in ("user", "item"))
         if (row := first_row(pc.and_(*repeats))) is not None:
             raise DataError(f"{text.locate(row)}: the header stands here again. Remove the line.")
-    value = None
-    if "value" in columns:
-        numbers = parse_numbers(columns["value"], text.locate, settings.decimal, text.delimiter)
-        value = as_values(numbers, text.locate)
-    return Records(name, columns["user"], columns["item"], value)
+    return records_from_columns(columns, name, text.locate, settings, text.delimiter)

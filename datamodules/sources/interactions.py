@@ -1,78 +1,133 @@
 """From any `source` of user-item data to one log with numbered ids."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 import scipy.sparse
 import torch
+from numpy.typing import NDArray
 
 from freshbatch.errors import DataError
-from freshbatch.sources.archives import File, is_container, list_files
+from freshbatch.sources.archives import File
 from freshbatch.sources.arrays import read_array, read_sparse
 from freshbatch.sources.columns import ReadOptions
-from freshbatch.sources.csv_records import read_csv_records
-from freshbatch.sources.parts import existing_path, parts_of_files, parts_of_mapping
+from freshbatch.sources.frames import is_frame, read_frame
+from freshbatch.sources.interaction_files import FileReader, Located, locate_files
+from freshbatch.sources.item_lists import NegativeRecords, read_negatives
+from freshbatch.sources.parts import existing_path, parts_of_mapping
 from freshbatch.sources.records import Records
 from freshbatch.sources.synthetic_interactions import synthetic_records
 from freshbatch.sources.text import read_text
 from freshbatch.tables.ids import Ids
-from freshbatch.tables.interactions import SPLIT_NAMES, Log
+from freshbatch.tables.interactions import SPLIT_NAMES, GivenNegatives, Log
 
 
-def read_interactions(source: Any, settings: ReadOptions, notes: list[str]) -> Log:
-    if source is None:
-        return _combine([synthetic_records()])
+def read_interactions(
+    source: Any, settings: ReadOptions, negative_paths: Sequence[Any] | None, notes: list[str]
+) -> Log:
+    """`negative_paths` name files of evaluation negatives. None takes those beside the source."""
     if isinstance(source, Mapping) and not scipy.sparse.issparse(source):  # DOK is a dict
-        parts = parts_of_mapping(source)
-    elif isinstance(source, str | os.PathLike) and is_container(path := existing_path(source)):
-        files = list_files(path)
-        if len(files) == 1 and not path.is_dir():
-            return _combine([_read(files[0], "The source", settings, notes)])
-        parts = parts_of_files(files, str(path))
+        located = Located(parts=parts_of_mapping(source))
+    elif isinstance(source, str | os.PathLike):
+        located = locate_files(source)
     else:
-        return _combine([_read(source, "The source", settings, notes)])
-    records = [_read(part, f"The {name} source", settings, notes) for name, part in parts.items()]
-    codes = np.array([SPLIT_NAMES.index(name) for name in parts], np.int8)
-    return replace(_combine(records), split=codes.repeat([len(part.user) for part in records]))
+        located = Located(source)
+    files = FileReader(settings, notes)
+
+    def read(part: Any, role: str) -> Records:
+        if isinstance(part, str | os.PathLike):
+            part = locate_files(part).whole
+            if part is None:
+                raise DataError(f"{role} holds splits of its own. Name one file.")
+        if isinstance(part, File):
+            return files.read(part)
+        return _read_object(part, role, settings, notes)
+
+    parts = [read(part, f"The {name} source") for name, part in located.parts.items()]
+    if not parts:
+        parts = [synthetic_records() if source is None else read(located.whole, "The source")]
+    negative_files = located.negatives
+    if negative_paths is not None:
+        negative_files = [File.at(existing_path(path)) for path in negative_paths]
+    log = _combine(parts, [read_negatives(read_text(f), f.origin) for f in negative_files])
+    if not located.parts:
+        return log
+    codes = np.array([SPLIT_NAMES.index(name) for name in located.parts], np.int8)
+    return replace(log, split=codes.repeat([len(part.user) for part in parts]))
 
 
-def _read(source: Any, role: str, settings: ReadOptions, notes: list[str]) -> Records:
-    if isinstance(source, str | os.PathLike):
-        source = File.at(existing_path(source))
-    if isinstance(source, File):
-        return read_csv_records(read_text(source), source.origin, settings, notes)
+def _read_object(source: Any, role: str, settings: ReadOptions, notes: list[str]) -> Records:
     if scipy.sparse.issparse(source):
         return read_sparse(source, f"{role} matrix", notes)
     if isinstance(source, torch.Tensor) and source.layout == torch.strided:
         source = source.numpy(force=True)
     if isinstance(source, np.ndarray):
         return read_array(source, f"{role} array")
+    if is_frame(source):
+        return read_frame(source, f"{role} table", settings)
     raise DataError(
-        f"{role} is a {type(source).__name__}. It must be a path, a NumPy array, a SciPy sparse "
-        "matrix, or a mapping of those under train, val and test."
+        f"{role} is a {type(source).__name__}. It must be a path, a pandas, Polars or Arrow table, "
+        "a NumPy array, a SciPy sparse matrix, or a mapping of those under train, val and test."
     )
 
 
-def _combine(parts: list[Records]) -> Log:
+def _combine(parts: list[Records], negatives: list[NegativeRecords]) -> Log:
     origin = ", ".join(part.origin for part in parts)
     shapes = [part.shape for part in parts if part.shape is not None]
+    users = [part.user for part in parts] + [given.user for given in negatives]
+    items = [part.item for part in parts] + [given.item for given in negatives]
+    items += [given.negatives for given in negatives]
     if len(shapes) == len(parts):
         user_ids, item_ids = (Ids(max(sizes)) for sizes in zip(*shapes, strict=True))
-        users, items = [part.user for part in parts], [part.item for part in parts]
+        users, items = [_index(c, user_ids) for c in users], [_index(c, item_ids) for c in items]
     elif not shapes:
-        user_ids, users = Ids.encode([part.user for part in parts])
-        item_ids, items = Ids.encode([part.item for part in parts])
+        (user_ids, users), (item_ids, items) = Ids.encode(users), Ids.encode(items)
     else:
         raise DataError(
-            f"{origin}: files hold ids and arrays hold indices, so they cannot be mixed. "
-            "Give all splits in one form."
+            f"{origin}: files and tables hold ids, and arrays hold indices, so they cannot be "
+            "mixed. Give all splits in one form."
         )
-    value = None
-    if any(part.value is not None for part in parts):
-        value = np.concatenate(
-            [np.ones(len(p.user), np.float32) if p.value is None else p.value for p in parts]
+    given = tuple(
+        GivenNegatives(
+            records.origin,
+            users[at],
+            items[at],
+            items[at + len(negatives)].reshape(len(users[at]), -1),
         )
-    return Log(origin, user_ids, item_ids, np.concatenate(users), np.concatenate(items), value)
+        for at, records in enumerate(negatives, len(parts))
+    )
+    values = [np.ones(len(p.user), np.float32) if p.value is None else p.value for p in parts]
+    return Log(
+        origin,
+        user_ids,
+        item_ids,
+        np.concatenate(users[: len(parts)]),
+        np.concatenate(items[: len(parts)]),
+        np.concatenate(values) if any(part.value is not None for part in parts) else None,
+        _joined([part.split for part in parts]),
+        _joined([part.time for part in parts]),
+        given,
+    )
+
+
+def _joined(columns: list[Any]) -> NDArray[Any] | None:
+    return None if any(column is None for column in columns) else np.concatenate(columns)
+
+
+def _index(column: Any, ids: Ids) -> NDArray[np.int32]:
+    """Beside a matrix, the text of a negatives file holds indices too."""
+    if isinstance(column, np.ndarray):
+        return column
+    try:
+        indices = np.asarray(column.cast(pa.int32()))
+        if 0 <= indices.min() <= indices.max() < len(ids):
+            return indices
+    except pa.ArrowInvalid:
+        pass
+    raise DataError(
+        "The source holds indices, so eval_negatives must hold indices within its shape."
+    )

@@ -6,6 +6,7 @@ from freshbatch.sources.records import Records
 
 _USERS, _ITEMS, _GENRES = 1000, 600, 12
 _TASTE_STRENGTH = 4.0
+_START, _YEAR = 1_577_836_800 * 10**6, 365 * 86_400 * 10**6  # 2020, in microseconds
 
 
 def synthetic_records() -> Records:
@@ -22,4 +23,5 @@ def synthetic_records() -> Records:
         user.astype(np.int32),
         ranking[user, rank].astype(np.int32),
         shape=(_USERS, _ITEMS),
+        time=_START + random.randint(_YEAR, size=len(user), dtype=np.int64),
     )

@@ -23,8 +23,13 @@ _SNIFFED_BYTES = 1 << 12
 
 def read_text(file: File) -> bytes:
     """The file's text in UTF-8, with "\\n" ending its lines."""
-    with reporting_damage(file.origin):
-        return _to_utf8(_decompress(file.read_bytes(), file.origin), file.origin)
+    return text_of(file.read_bytes(), file.origin)
+
+
+def text_of(data: bytes, name: str) -> bytes:
+    """`read_text` for a file that has been read already."""
+    with reporting_damage(name):
+        return _to_utf8(_decompress(data, name), name)
 
 
 def _to_utf8(data: bytes, name: str) -> bytes:

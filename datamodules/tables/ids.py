@@ -25,6 +25,10 @@ class Ids:
         Ids are sorted, so the order of rows does not matter. Text sorts by length first, which
         puts "9" before "10".
         """
+        types = {column.type for column in columns}
+        if len(types) > 1:  # the integer 7 in one split is the text "7" in another
+            fits = all(pa.types.is_integer(kind) and kind != pa.uint64() for kind in types)
+            columns = [column.cast(pa.int64() if fits else pa.string()) for column in columns]
         chunks = [chunk for column in columns for chunk in column.chunks]
         encoded = pa.chunked_array(chunks, columns[0].type).dictionary_encode().combine_chunks()
         labels = encoded.dictionary
@@ -44,6 +48,13 @@ class Ids:
 
     def __getitem__(self, index: int) -> Any:
         return int(index) if self.labels is None else self.labels.item(index)
+
+    def select(self, mask: NDArray[np.bool_]) -> tuple[Self, NDArray[np.int32]]:
+        """The ids that `mask` keeps, and each old index's new one. Plain indices all stay."""
+        if self.labels is None:
+            return self, np.arange(self.count, dtype=np.int32)
+        kept = self.labels[mask]
+        return type(self)(len(kept), kept), np.cumsum(mask, dtype=np.int32) - np.int32(1)
 
     def to_numpy(self) -> NDArray[Any]:
         ids = np.arange(self.count) if self.labels is None else self.labels.view()

@@ -14,6 +14,16 @@ SPLIT_NAMES: tuple[SplitName, ...] = ("train", "val", "test")
 
 
 @dataclass(frozen=True)
+class GivenNegatives:
+    """From a file: the `negatives` [n, N] among which to rank each held-out (user, item) [n]."""
+
+    origin: str
+    user: NDArray[np.int32]
+    item: NDArray[np.int32]
+    negatives: NDArray[np.int32]
+
+
+@dataclass(frozen=True)
 class Log:
     """Rows in any order, perhaps repeated. Arrays are [n].
 
@@ -21,6 +31,7 @@ class Log:
         origin: The source in words.
         value: None where the source has none, which means 1.
         split: Each row's place in SPLIT_NAMES, if the source comes split.
+        time: Microseconds since 1970, if the source has times and they are needed.
     """
 
     origin: str
@@ -30,6 +41,8 @@ class Log:
     item: NDArray[np.int32]
     value: NDArray[np.float32] | None = None
     split: NDArray[np.int8] | None = None
+    time: NDArray[np.int64] | None = None
+    negatives: tuple[GivenNegatives, ...] = ()
 
     def __len__(self) -> int:
         return len(self.user)
@@ -41,6 +54,26 @@ class Log:
             name: column[rows] for name, column in columns.items() if isinstance(column, np.ndarray)
         }
         return replace(self, **picked)
+
+    def without_unused_ids(self) -> Self:
+        has_user, has_item = np.zeros(len(self.user_ids), bool), np.zeros(len(self.item_ids), bool)
+        has_user[self.user] = has_item[self.item] = True
+        for given in self.negatives:
+            has_user[given.user] = has_item[given.item] = has_item[given.negatives] = True
+        user_ids, user = self.user_ids.select(has_user)
+        item_ids, item = self.item_ids.select(has_item)
+        negatives = tuple(
+            GivenNegatives(given.origin, user[given.user], item[given.item], item[given.negatives])
+            for given in self.negatives
+        )
+        return replace(
+            self,
+            user_ids=user_ids,
+            item_ids=item_ids,
+            user=user[self.user],
+            item=item[self.item],
+            negatives=negatives,
+        )
 
 
 @dataclass(frozen=True)

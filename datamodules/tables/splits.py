@@ -1,7 +1,7 @@
-"""From a log to train, val and test: merging repeated pairs, then dealing them out."""
+"""Dealing a prepared log out to train, val and test."""
 
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -11,50 +11,67 @@ from freshbatch import ops, options
 from freshbatch.errors import DataError
 from freshbatch.tables.interactions import SPLIT_NAMES, Interactions, Log
 
-SplitMethod = Literal["random", "none"]
+SplitMethod = Literal["random", "time", "leave_last_out", "global_time", "column", "none"]
 TRAIN, VAL, TEST = range(3)
+_HEAVY_TIES = 0.05
 
 
 @dataclass(frozen=True)
 class SplitOptions:
+    """`val_time` and `test_time` are in microseconds."""
+
     split: SplitMethod
     val_size: float
     test_size: float
+    val_time: int | None
+    test_time: int | None
     split_seed: int
-    keep_zeros: bool
 
     def __post_init__(self) -> None:
         options.one_of("split", self.split, SplitMethod)
         options.whole_number("split_seed", self.split_seed)
-        options.flag("keep_zeros", self.keep_zeros)
         held_out = options.fraction("val_size", self.val_size)
         if held_out + options.fraction("test_size", self.test_size) >= 1:
             raise DataError("val_size and test_size leave nothing to train on. Lower one of them.")
+        if (self.val_time, self.test_time) != (None, None) and self.split != "global_time":
+            raise DataError("val_time and test_time apply only with split='global_time'.")
+        if self.val_time and self.test_time and self.val_time > self.test_time:
+            raise DataError("val_time must not be after test_time.")
+
+    @property
+    def needs_time(self) -> bool:
+        return self.split in ("time", "leave_last_out", "global_time")
+
+
+def check_source(log: Log, settings: SplitOptions, notes: list[str]) -> Log:
+    """Settle between the split that is asked for and the one that the source comes with."""
+    if settings.needs_time and log.split is not None:
+        raise DataError(f"{log.origin} comes split already. Leave out split={settings.split!r}.")
+    if settings.needs_time and log.time is None:
+        raise DataError(
+            f"split={settings.split!r} needs times, and {log.origin} has none. "
+            "Set time_column, or use split='random'."
+        )
+    if settings.split == "column" and log.split is None:
+        raise DataError(f"{log.origin} has no split column. Set split_column.")
+    if settings.split != "none" or log.split is None:
+        return log
+    if log.split.any():
+        notes.append(
+            f"Validation and test rows that split='none' puts into training: "
+            f"{np.count_nonzero(log.split):,}. Leave split out to keep the source's own."
+        )
+    return replace(log, split=None)
 
 
 def split_log(log: Log, settings: SplitOptions, notes: list[str]) -> dict[str, Interactions]:
-    """The three splits, which share no pair. Whatever is merged or left out goes into `notes`."""
-    if log.value is not None and not settings.keep_zeros and not log.value.all():
-        notes.append(
-            f"Entries of value 0, taken as unobserved: {np.count_nonzero(log.value == 0):,}. "
-            "Set keep_zeros=True if they are observations."
-        )
-        log = log.select(log.value != 0)
-    if len(log) == 0:
-        raise DataError(" ".join([f"{log.origin} holds no user-item pairs.", *notes]))
-    if settings.split == "none" and log.split is not None:
-        if log.split.any():
-            notes.append(
-                f"Validation and test rows that split='none' puts into training: "
-                f"{np.count_nonzero(log.split):,}. Leave split out to keep the source's own."
-            )
-        log = replace(log, split=None)
-    log = _merge_repeats(log, notes)
-
+    """The three splits of a prepared log."""
     if log.split is not None:
         split = log.split
     elif settings.split == "none":
         split = np.zeros(len(log), np.int8)
+    elif settings.split == "global_time" and log.time is not None:
+        split = _cut_in_time(log.time, settings)
     else:
         split = _split_per_user(log, settings, notes)
     shape = len(log.user_ids), len(log.item_ids)
@@ -67,38 +84,34 @@ def split_log(log: Log, settings: SplitOptions, notes: list[str]) -> dict[str, I
     return splits
 
 
-def _merge_repeats(log: Log, notes: list[str]) -> Log:
-    """Sort by user and item. A repeated pair keeps its earliest split, and its top value there."""
-    cell = log.user.astype(np.int64) * len(log.item_ids) + log.item
-    order = np.argsort(cell)
-    log, cell = log.select(order), cell[order]
-    is_first = np.concatenate([[True], cell[1:] != cell[:-1]])
-    if is_first.all():
-        return log
-    starts = np.flatnonzero(is_first)
-    if log.split is not None:
-        is_later = log.split > np.minimum.reduceat(log.split, starts)[np.cumsum(is_first) - 1]
-        if is_later.any():
-            notes.append(
-                "Validation or test rows left out because an earlier split has the same pair: "
-                f"{np.count_nonzero(is_later):,}."
+def _cut_in_time(time: NDArray[np.int64], settings: SplitOptions) -> NDArray[np.int8]:
+    """Pairs at a cut's very time fall after it, so training never reaches into held-out time."""
+    ordered = np.sort(time)
+    split, end = np.zeros(len(time), np.int8), len(time)
+    for name, moment, size in (
+        ("test", settings.test_time, settings.test_size),
+        ("val", settings.val_time, settings.val_size),
+    ):
+        if moment is None and size == 0:
+            continue
+        if moment is None:
+            moment = ordered[max(0, end - max(1, round(size * len(time))))]
+        start = int(np.searchsorted(ordered, moment))
+        if not 0 < start < end:
+            first, cut, last = np.array([ordered[0], moment, ordered[-1]], "M8[us]").astype("M8[s]")
+            raise DataError(
+                f"The {name} cut at {cut} leaves {'no ' + name if start else 'no training'} pairs; "
+                f"the data runs from {first} to {last}. Change {name}_time or {name}_size."
             )
-            return _merge_repeats(log.select(~is_later), notes)
-    notes.append(f"Repeated rows merged into their pair: {len(log) - len(starts):,}.")
-    value = None if log.value is None else np.maximum.reduceat(log.value, starts)
-    return replace(log.select(starts), value=value)
+        split += time >= moment
+        end = start
+    return split * np.int8(TEST) if settings.val_time is None and not settings.val_size else split
 
 
 def _split_per_user(log: Log, settings: SplitOptions, notes: list[str]) -> NDArray[np.int8]:
     degrees = np.bincount(log.user)
     degrees = degrees[degrees > 0]
-    sizes = settings.val_size, settings.test_size
-    # Round to the nearest count, but down where that would take a user's last training item.
-    nearest, lower = (
-        np.array([np.maximum(degrees * size + nudge, size > 0).astype(np.int64) for size in sizes])
-        for nudge in (0.5, 0.0)
-    )
-    held_out = np.where(nearest.sum(axis=0) < degrees, nearest, lower)
+    held_out = _held_out_counts(degrees, settings)
     too_small = held_out.sum(axis=0) >= degrees
     held_out[:, too_small] = 0
     if too_small.any():
@@ -106,11 +119,40 @@ def _split_per_user(log: Log, settings: SplitOptions, notes: list[str]) -> NDArr
 
     cpu = torch.device("cpu")
     permutation = ops.Permutation.keyed(len(log), ops.derive_key(settings.split_seed, "split"))
-    luck = ops.get_backend("auto", cpu).permute(permutation, range(len(log)), cpu).numpy()
-    order = np.argsort(log.user.astype(np.int64) * len(log) + luck)
-    counts = np.stack([degrees - held_out.sum(axis=0), *held_out], axis=1)
+    order = ops.get_backend("auto", cpu).permute(permutation, range(len(log)), cpu).numpy()
+    if settings.needs_time and log.time is not None:
+        order = _sorted_by(_dense_ranks(log.time), order)  # the shuffle breaks the ties
+    order = _sorted_by(log.user, order)
+    if settings.needs_time and log.time is not None:
+        last = (np.cumsum(degrees) - 1)[degrees > 1]
+        tied = np.count_nonzero(log.time[order[last]] == log.time[order[last - 1]]) / len(degrees)
+        if tied >= _HEAVY_TIES:
+            notes.append(
+                f"{tied:.0%} of users have several pairs at their last timestamp. "
+                "split_seed decides the order of such ties."
+            )
+    counts = np.stack([degrees - held_out.sum(axis=0), *held_out], axis=1).ravel()
     split = np.empty(len(log), np.int8)
-    split[order] = np.tile(np.array([TRAIN, VAL, TEST], np.int8), len(degrees)).repeat(
-        counts.ravel()
-    )
+    split[order] = np.tile(np.array([TRAIN, VAL, TEST], np.int8), len(degrees)).repeat(counts)
     return split
+
+
+def _held_out_counts(degrees: NDArray[np.int64], settings: SplitOptions) -> NDArray[np.int64]:
+    """[2, users]: the validation and the test pairs. At least one each, unless the size is 0."""
+    sizes = np.array([[settings.val_size], [settings.test_size]])
+    shares = degrees * (sizes * (settings.split != "leave_last_out"))
+    nearest, lower = (np.maximum(shares + nudge, sizes > 0).astype(np.int64) for nudge in (0.5, 0))
+    # Round down where the nearest count would take a user's last training item.
+    return np.asarray(np.where(nearest.sum(axis=0) < degrees, nearest, lower))
+
+
+def _dense_ranks(values: NDArray[np.int64]) -> NDArray[np.intp]:
+    return np.unique(values, return_inverse=True)[1]
+
+
+def _sorted_by(keys: NDArray[Any], order: NDArray[np.int64]) -> NDArray[np.int64]:
+    """`order`, stably sorted by `keys` below 2**31. One plain sort is far faster than argsort."""
+    packed = keys[order].astype(np.int64) << 32
+    packed |= np.arange(len(order))
+    packed.sort()
+    return order.take(packed & 0xFFFFFFFF)

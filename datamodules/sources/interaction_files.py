@@ -1,0 +1,108 @@
+"""Files of user-item data: which to read in a folder, an archive or a download, and how."""
+
+import io
+import os
+import re
+import zipfile
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import scipy.sparse
+
+from freshbatch.errors import DataError
+from freshbatch.sources.archives import File, is_container, list_files
+from freshbatch.sources.arrays import read_array, read_sparse
+from freshbatch.sources.columns import ReadOptions
+from freshbatch.sources.csv_records import read_csv_records
+from freshbatch.sources.download import Download
+from freshbatch.sources.frames import read_columns, read_json_lines, read_parquet
+from freshbatch.sources.item_lists import holds_item_lists, read_item_lists
+from freshbatch.sources.parts import existing_path, parts_of_files, split_words
+from freshbatch.sources.records import Records
+from freshbatch.sources.text import text_of
+
+_MOVIELENS = "https://files.grouplens.org/datasets/movielens"
+NAMED = {
+    name: Download(f"{_MOVIELENS}/{name}.zip", f"md5:{checksum}", "movielens")
+    for name, checksum in {
+        "ml-100k": "0e33842e24a9c977be4e0107933c0723",
+        "ml-1m": "c4d9eecfca2ab87c1945afe126590906",
+        "ml-20m": "cd245b17a1ae2cc31bb14903e1204af3",
+        "ml-25m": "6b51fb2759a8657d3bfcbfc42b592ada",
+    }.items()
+}
+_WHOLE_LOG = re.compile(r"u\.data|ratings\.(dat|csv)|.*\.inter")  # MovieLens and RecBole
+
+
+@dataclass(frozen=True)
+class Located:
+    """One `whole` log, or `parts` by split. `negatives` are NCF's files found beside them."""
+
+    whole: Any = None
+    parts: dict[str, Any] = field(default_factory=dict)
+    negatives: list[File] = field(default_factory=list)
+
+
+def locate_files(source: str | os.PathLike[str]) -> Located:
+    if source in NAMED and not os.path.exists(source):  # noqa: PTH110
+        path = NAMED[str(source)].fetch()
+    else:
+        path = existing_path(source, list(NAMED))
+    if not is_container(path):
+        return Located(File.at(path))
+    files = list_files(path)
+    negatives = [file for file in files if ".negative" in file.name.suffixes]
+    files = [file for file in files if file not in negatives]
+    logs = [file for file in files if _WHOLE_LOG.fullmatch(file.name.name)] or files
+    if len(logs) == 1 and not any("train" in split_words(file) for file in files):
+        return Located(logs[0], negatives=negatives)
+    return Located(parts=parts_of_files(files, str(path)), negatives=negatives)
+
+
+class FileReader:
+    """Reads by content, not by ending. The first text file settles whether all hold item lists."""
+
+    def __init__(self, settings: ReadOptions, notes: list[str]) -> None:
+        self._settings, self._notes = settings, notes
+        self._has_lists = {"lists": True, "table": False}.get(settings.format)
+
+    def read(self, file: File) -> Records:
+        data, name = file.read_bytes(), file.origin
+        if data.startswith(b"PAR1"):
+            return read_parquet(data, name, self._settings)
+        if file.name.suffix.lower() in (".npz", ".npy"):
+            return self._read_numpy(data, name)
+        data = text_of(data, name)
+        if re.match(rb'\s*(\[\s*)?\{\s*["}]', data):
+            return read_json_lines(data, name, self._settings)
+        if self._has_lists is None:
+            self._has_lists = holds_item_lists(data, name)
+        if self._has_lists:
+            return read_item_lists(data, name, self._notes)
+        return read_csv_records(data, name, self._settings, self._notes)
+
+    def _read_numpy(self, data: bytes, name: str) -> Records:
+        try:
+            loaded = np.load(io.BytesIO(data), allow_pickle=False)
+            arrays = {"": loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
+            matrix = None
+            if {"format", "shape", "data"} <= set(arrays):
+                matrix = scipy.sparse.load_npz(io.BytesIO(data))
+        except (ValueError, OSError, EOFError, KeyError, zipfile.BadZipFile) as error:
+            raise DataError(
+                f"{name} is damaged, or holds pickled objects, which are never loaded. Save plain "
+                "arrays with np.savez, or a matrix with scipy.sparse.save_npz."
+            ) from error
+        if matrix is not None:
+            return read_sparse(matrix, name, self._notes)
+        columns = list(arrays.values())
+        if len(columns) == 1:
+            return read_array(columns[0], name)
+        if len({column.shape for column in columns}) != 1 or columns[0].ndim != 1:
+            shapes = {key: list(array.shape) for key, array in arrays.items()}
+            raise DataError(f"{name} must hold one array, or columns of one length, not {shapes}.")
+        return read_columns(
+            list(arrays), lambda at: pa.chunked_array([pa.array(columns[at])]), name, self._settings
+        )

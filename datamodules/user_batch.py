@@ -1,0 +1,153 @@
+"""Batches of users with all their items, for auto-encoders."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from freshbatch import ops, options
+from freshbatch.errors import DataError
+from freshbatch.observation import ObservationBatch
+from freshbatch.ops import BackendName
+from freshbatch.recommender import RecommenderDataModule
+from freshbatch.sources.columns import TextFormat
+from freshbatch.tables.prepare import RepeatRule
+from freshbatch.tables.splits import SplitMethod
+
+UserLayout = Literal["dense", "coo", "csr", "flat"]
+
+
+class UserBatch(NamedTuple):
+    """int64 `user` [B], and their `items`.
+
+    `items` is float32 [B, num_items], dense or sparse, with row i belonging to `user[i]`. In the
+    flat layout it is `(user, item, label)`, each [pairs], in the order of `user`.
+    """
+
+    user: Tensor
+    items: Tensor | ObservationBatch
+
+
+class UserBatchDataModule(RecommenderDataModule[UserBatch]):
+    """Each user once an epoch, with all their training items and values. No items is an empty row.
+
+    docs/recommenders.md describes every option.
+
+    Args:
+        source: A file, folder, table, array, sparse matrix or data set's name, or a mapping of
+            train, val and test; see docs/sources.md. None gives synthetic data.
+        batch_size: Users per batch.
+        layout: "dense", sparse "coo" or "csr", or "flat". See `UserBatch`.
+        binarize: Give 1 for each item rather than its value.
+
+    Example:
+        >>> ratings = np.array([[0, 0, 5], [0, 2, 1], [2, 1, 3]])
+        >>> dm = UserBatchDataModule(ratings, split="none", shuffle=False)
+        >>> dm.setup("fit")
+        >>> next(iter(dm.train_dataloader())).items
+        tensor([[5., 0., 1.],
+                [0., 0., 0.],
+                [0., 3., 0.]])
+    """
+
+    def __init__(
+        self,
+        source: Any = None,
+        *,
+        batch_size: int = 256,
+        shuffle: bool = True,
+        drop_last: bool = False,
+        seed: int = 0,
+        device: str | torch.device | None = None,
+        layout: UserLayout = "dense",
+        binarize: bool = False,
+        num_negatives: int = 0,
+        negatives: str | None = None,
+        split: SplitMethod = "random",
+        val_size: float = 0.1,
+        test_size: float = 0.1,
+        val_time: Any = None,
+        test_time: Any = None,
+        split_seed: int = 0,
+        repeats: RepeatRule = "max",
+        keep_zeros: bool = False,
+        min_value: float | None = None,
+        k_core: int | Sequence[int] = 1,
+        user_column: str | int | None = None,
+        item_column: str | int | None = None,
+        value_column: str | int | None = None,
+        time_column: str | int | None = None,
+        split_column: str | int | None = None,
+        format: TextFormat = "auto",
+        header: bool | None = None,
+        decimal: str | None = None,
+        day_first: bool | None = None,
+        eval_negatives: Any = None,
+        mask_seen: bool = True,
+        eval_batch_size: int | None = None,
+        chunk_size: int | None = None,
+        backend: BackendName = "auto",
+    ) -> None:
+        if num_negatives or negatives is not None:
+            raise DataError(
+                "UserBatchDataModule draws no negatives: a batch holds each user's whole row, so "
+                "every item that is missing from it already is one. For sampled negatives use "
+                "BPRDataModule or ObservationDataModule."
+            )
+        super().__init__(locals())
+        self._layout = options.one_of("layout", layout, UserLayout)
+        self._binarize = options.flag("binarize", self._arguments["binarize"])
+
+    def _move_to(self, device: torch.device) -> None:
+        super()._move_to(device)
+        train = self._splits["train"]
+        self._degrees = train.degrees()
+        values = None if self._binarize else train.values
+        self._values = None if values is None else torch.from_numpy(values).to(device)
+
+    def _num_examples(self) -> int:
+        return self.num_users
+
+    def _examples_per_chunk(self) -> int:
+        return super()._examples_per_chunk() // (1 + len(self._splits["train"]) // self.num_users)
+
+    def _make_batches(self, epoch: int, positions: range, sizes: list[int]) -> Iterator[UserBatch]:
+        table, cpu = self._evaluation.tables["train"], torch.device("cpu")
+        permutation = self._permutation(epoch, self.num_users)
+        users = on_host = self._backend.permute(permutation, positions, table.device)
+        if (
+            table.device != cpu
+        ):  # the same bits, so the host knows each batch's size without waiting
+            on_host = ops.get_backend("auto", cpu).permute(permutation, positions, cpu)
+        starts = np.cumsum([0, *sizes[:-1]])
+        totals = np.add.reduceat(self._degrees[on_host.numpy()], starts).tolist()
+        row, entry = ops.flatten_rows(table.offsets, users, sum(totals))
+        item = table.pairs[entry, 1].long()
+        value = (
+            torch.ones_like(item, dtype=torch.float32)
+            if self._values is None
+            else self._values[entry]
+        )
+        columns = (column.split_with_sizes(totals) for column in (row, item, value))
+        batches = zip(users.split_with_sizes(sizes), starts.tolist(), *columns, strict=True)
+        for user, start, rows, items, values in batches:
+            yield UserBatch(user, self._arrange(user, rows - start, items, values))
+
+    def _arrange(
+        self, user: Tensor, row: Tensor, item: Tensor, value: Tensor
+    ) -> Tensor | ObservationBatch:
+        shape = len(user), self.num_items
+        if self._layout == "dense":
+            cells = value.new_zeros(shape[0] * shape[1])
+            return cells.scatter_(0, row * shape[1] + item, value).view(shape)
+        if self._layout == "coo":
+            indices = torch.stack([row, item])
+            return torch.sparse_coo_tensor(
+                indices, value, shape, is_coalesced=True, check_invariants=False
+            )
+        if self._layout == "csr":
+            offsets = torch.searchsorted(row, torch.arange(len(user) + 1, device=row.device))
+            return torch.sparse_csr_tensor(offsets, item, value, shape, check_invariants=False)
+        return ObservationBatch(user[row], item, value)

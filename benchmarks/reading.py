@@ -6,6 +6,7 @@ Each measurement has a process of its own, so that peak memory can be told (Linu
 Exits with 1 if a target is missed on the largest file.
 """
 
+import logging
 import multiprocessing
 import re
 import sys
@@ -38,6 +39,7 @@ def memory(field: str) -> int:
 
 def measure(contender: str, path: Path) -> tuple[float, int]:
     """Seconds, and the peak of resident memory above what imports take."""
+    logging.getLogger("freshbatch").setLevel(logging.ERROR)
     BPRDataModule(np.array([[0, 0], [1, 1]])).matrix()  # loads the compiled kernels
     before, start = memory("VmRSS"), time.perf_counter()
     if contender == "pyarrow":

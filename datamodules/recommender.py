@@ -100,6 +100,7 @@ class RecommenderDataModule(BaseDataModule[Batch]):
         log = read_interactions(
             self._arguments["source"], self._read_options, self._eval_paths, notes
         )
+        pa.default_memory_pool().release_unused()  # the text is done with; NumPy needs the room
         log = check_source(log, split, notes)
         log = prepare(log, self._prepare_options, notes)
         self._origin, self._user_ids, self._item_ids = log.origin, log.user_ids, log.item_ids

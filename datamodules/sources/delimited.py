@@ -89,7 +89,7 @@ class DelimitedText:
         except pa.ArrowInvalid as error:
             self._check_rows()
             raise DataError(f"{self.name} is not a table: {error}") from error
-        return [pc.utf8_trim(column, _PADDING) for column in table.columns]
+        return [_stripped(column) for column in table.columns]
 
     def _may_hide_rows(self, rows: int) -> bool:
         """An unclosed quote makes one cell of the lines after it, and Arrow does not complain."""
@@ -130,6 +130,12 @@ _PADDING = " \t\n\u00a0\u202f\u3000\u200b\ufeff"
 
 def _text_of(line: str) -> str:
     return line.strip(_PADDING + ",;|" + _UNIT_SEPARATOR)
+
+
+def _stripped(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Chunks with no padding are kept as they are, so that the text is not held twice."""
+    pairs = ((chunk, pc.utf8_trim(chunk, _PADDING)) for chunk in column.chunks)
+    return pa.chunked_array([old if old.equals(new) else new for old, new in pairs], column.type)
 
 
 def _skip_if_blank(row: pyarrow.csv.InvalidRow) -> str:

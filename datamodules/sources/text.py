@@ -39,7 +39,8 @@ def _to_utf8(data: bytes, name: str) -> bytes:
     if encoding is None and b"\0" in head:  # UTF-16 with no mark has zeros in every other byte
         encoding = "utf-16-le" if head[1::2].count(0) > head[::2].count(0) else "utf-16-be"
         if head.count(0) < len(head) // 4:
-            raise DataError(f"{name} is not a text file. Save it as CSV or TSV.")
+            line = head.count(b"\n", 0, head.index(0)) + 1
+            raise DataError(f"{name}, line {line}: a NUL byte, so not a text file. Save it as CSV.")
     if encoding is None and not data.isascii():
         data = data.removeprefix(codecs.BOM_UTF8)
         encoding = _utf8_or_western(data, name)

@@ -45,6 +45,8 @@ class SplitOptions:
 
 def check_source(log: Log, settings: SplitOptions, notes: list[str]) -> Log:
     """Settle between the split that is asked for and the one that the source comes with."""
+    if len(log) == 0:
+        raise DataError(f"{log.origin} holds no user-item pairs.")
     if settings.needs_time and log.split is not None:
         raise DataError(f"{log.origin} comes split already. Leave out split={settings.split!r}.")
     if settings.needs_time and log.time is None:

@@ -47,7 +47,9 @@ def _launch(kernel: Any, output: Tensor, **arguments: Any) -> None:
     if count := output.numel():
         # Triton launches on the current device, wherever the tensors are.
         with torch.cuda.device_of(output):
-            kernel[(-(-count // _BLOCK),)](count=count, BLOCK=_BLOCK, **arguments)
+            # There is no float arithmetic to fuse, but Triton 3.9 warns unless it is told.
+            launch = kernel[(-(-count // _BLOCK),)]
+            launch(count=count, BLOCK=_BLOCK, enable_fp_fusion=False, **arguments)
 
 
 def _order_arguments(permutation: Permutation, positions: range) -> dict[str, Any]:

@@ -111,3 +111,59 @@ class FixedLoader(Generic[Batch]):
     def __iter__(self) -> Iterator[Batch]:
         for start in self._starts:
             yield self._make(slice(start, min(start + self._starts.step, self._starts.stop)))
+
+
+class StreamLoader(Generic[Batch]):
+    """Batches in the order of a source with no length, which has no positions to share or skip to.
+
+    Args:
+        batches: Starts a pass.
+        datamodule: The owner, if these are training batches. Evaluation needs no such care: every
+            rank reads all of it, from the start.
+    """
+
+    def __init__(
+        self,
+        batches: Callable[[], Iterator[Batch]],
+        datamodule: "BaseDataModule[Batch] | None" = None,
+    ) -> None:
+        if datamodule is not None and (ranks := datamodule._ranks()[1]) > 1:
+            raise DataError(
+                f"A stream has no length, so it cannot be sharded among {ranks} ranks. Train on "
+                "one device, or collect its items in a tensor."
+            )
+        self._batches = batches
+        self._datamodule = datamodule
+
+    def set_epoch(self, epoch: int) -> None:
+        """Changes nothing: a stream decides its own order."""
+        whole_number("epoch", epoch, 0)
+
+    def __iter__(self) -> Iterator[Batch]:
+        # A generator, so that Lightning's spare calls of iter() take nothing from the stream.
+        if self._datamodule is None:
+            yield from self._batches()
+            return
+        self._refuse_mid_epoch(self._datamodule.trainer)
+        self._datamodule._begin_epoch(None)
+        is_empty = True
+        for batch in self._batches():
+            is_empty = False
+            yield batch
+        if is_empty:
+            raise DataError(
+                "The stream gave no batch: it is empty, or with drop_last shorter than batch_size."
+            )
+
+    @staticmethod
+    def _refuse_mid_epoch(trainer: Trainer | None) -> None:
+        if trainer is None or not trainer.training or not trainer.fit_loop.restarting:
+            return
+        progress = trainer.fit_loop.epoch_loop.batch_progress
+        done, limit = progress.current.ready, trainer.limit_train_batches
+        is_over = progress.is_last_batch or (isinstance(limit, int) and done >= limit)
+        if done and not is_over:
+            raise DataError(
+                f"The checkpoint was saved {done:,} batches into an epoch, and a stream cannot "
+                "resume there. Resume from the end of an epoch, or collect the items in a tensor."
+            )

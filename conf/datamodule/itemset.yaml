@@ -1,0 +1,22 @@
+# @package _global_
+# Shuffled batches of an item set's columns. docs/itemsets.md describes every option.
+monitor: val/accuracy
+mode: max
+
+datamodule:
+  _target_: freshbatch.ItemSetDataModule
+  source: null # a .npz file, or a folder or mapping of them; null is synthetic data
+  batch_size: 256
+  shuffle: true
+  drop_last: false
+  seed: ${seed}
+  device: null # the Trainer's
+
+  split: random # or none; a source that comes split stays so
+  val_size: 0.1
+  test_size: 0.1
+  split_seed: 0
+
+  eval_batch_size: null
+  chunk_size: null
+  backend: auto

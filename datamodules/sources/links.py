@@ -1,0 +1,126 @@
+"""From any `source` of a LinkDataModule to one log of edges with numbered ids."""
+
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from freshbatch.errors import DataError
+from freshbatch.sources.archives import File, is_container, list_files
+from freshbatch.sources.download import Download
+from freshbatch.sources.link_blocks import PLAIN, Block, number_blocks
+from freshbatch.sources.link_files import EdgeColumns, EdgeFileReader
+from freshbatch.sources.link_objects import is_pyg_graph, pyg_nodes, read_object
+from freshbatch.sources.parts import existing_path, parts_of_files, parts_of_mapping
+from freshbatch.tables.links import PARTS, EdgeLog
+
+_CONVE = "https://github.com/TimDettmers/ConvE/raw/master"
+# No checksums are published for these.
+NAMED_GRAPHS = {
+    "codex-s": Download("https://zenodo.org/record/4281094/files/codex-s.tar.gz", None, "links"),
+    **{
+        name.lower(): Download(f"{_CONVE}/{name}.tar.gz", None, "links")
+        for name in ("umls", "WN18RR", "FB15k-237")
+    },
+}
+_NEGATIVES = re.compile(r"(?i)(^|[._-])neg(ative)?s?(?=$|[._-])")
+_ENTITIES, _RELATIONS, _DIMENSIONS, _ANSWERS = 400, 6, 3, 4
+
+
+def read_edges(
+    source: Any, columns: EdgeColumns, sizes: Mapping[str, int], notes: list[str]
+) -> EdgeLog:
+    if source is None:
+        block = _synthetic_triples()
+        return EdgeLog(block.origin, *number_blocks([block], sizes))
+    parts, comes_split = _find_parts(source, notes)
+    reader, blocks, origins = EdgeFileReader(columns, notes), [], []
+    for name, part in parts.items():
+        if isinstance(part, str | os.PathLike):
+            part = File.at(existing_path(part))
+        if isinstance(part, File):
+            blocks += reader.read(part, name)
+        else:
+            blocks += read_object(part, name, bool(columns.bipartite), notes)
+        origins.append(
+            part.origin if isinstance(part, File) else f"{type(part).__name__} in memory"
+        )
+    is_path = isinstance(source, str | os.PathLike)
+    origin = str(source) if is_path else ", ".join(dict.fromkeys(origins))
+    if not any(len(block) for block in blocks):
+        raise DataError(" ".join([f"{origin} holds no edges.", *notes]))
+
+    features = None
+    if is_pyg_graph(parts["train"]):
+        own_sizes, features = pyg_nodes(parts["train"], notes)
+        sizes = {**own_sizes, **sizes}
+    schema, triples = number_blocks(blocks, sizes)
+    if features is not None and len(features) != len(schema.entity_ids):
+        raise DataError(
+            f"The graph has features for {len(features):,} of {len(schema.entity_ids):,} nodes."
+        )
+    codes = np.array([PARTS.index(block.part) for block in blocks], np.int8)
+    part_of_row = codes.repeat(list(map(len, blocks))) if comes_split or codes.any() else None
+    return EdgeLog(origin, schema, triples, part_of_row, blocks[0].has_ids, features)
+
+
+def _find_parts(source: Any, notes: list[str]) -> tuple[dict[str, Any], bool]:
+    """The source of each name in PARTS, training first, and whether the source comes split."""
+    if isinstance(source, Mapping):
+        if any(isinstance(key, tuple) or ":" in str(key) for key in source):
+            raise DataError(
+                "Give edges by type as ItemSetDict({'user:like:item': ItemSet(pairs)})."
+            )
+        negatives = {key: part for key, part in source.items() if _NEGATIVES.search(str(key))}
+        parts = parts_of_mapping({k: part for k, part in source.items() if k not in negatives})
+        by_split = {_NEGATIVES.sub("", key): part for key, part in negatives.items()}
+        if "train" in by_split:
+            raise DataError("Training negatives are drawn afresh, so they cannot be given.")
+        return _with_negatives(parts, parts_of_mapping({"train": parts["train"], **by_split})), True
+    if not isinstance(source, str | os.PathLike):
+        return {"train": source}, False
+    path = _path_of(source)
+    if not is_container(path):
+        return {"train": path}, False
+    files = list_files(path)
+    if len(files) == 1 and not path.is_dir():
+        return {"train": files[0]}, False
+    listed = [file for file in files if _NEGATIVES.search(file.name.name)]
+    parts = parts_of_files([file for file in files if file not in listed], str(path))
+    for file in [file for file in listed if "train" in file.name.name.lower()]:
+        notes.append(f"{file.origin} is not read: training negatives are drawn afresh.")
+        listed.remove(file)
+    return _with_negatives(parts, parts_of_files([parts["train"], *listed], str(path))), True
+
+
+def _with_negatives(parts: dict[str, Any], negatives: dict[str, Any]) -> dict[str, Any]:
+    return parts | {
+        f"{name}_negatives": part for name, part in negatives.items() if name != "train"
+    }
+
+
+def _path_of(source: str | os.PathLike[str]) -> Path:
+    """A path that exists wins over a data set of that name."""
+    try:
+        return existing_path(source)
+    except DataError as error:
+        if isinstance(source, str) and source.lower() in NAMED_GRAPHS:
+            return NAMED_GRAPHS[source.lower()].fetch()
+        raise DataError(f"{error} The named graphs are {', '.join(NAMED_GRAPHS)}.") from None
+
+
+def _synthetic_triples() -> Block:
+    """Entities are points on a sphere, and each relation turns it. Always the same."""
+    random = np.random.RandomState(0)
+    points = random.normal(size=(_ENTITIES, _DIMENSIONS))
+    points /= np.linalg.norm(points, axis=1, keepdims=True)
+    angle = np.linspace(0.3, 2.0, _RELATIONS)[:, None]
+    turned = (points[:, 0] + 1j * points[:, 1]) * np.exp(1j * angle)
+    moved = np.stack([turned.real, turned.imag, np.broadcast_to(points[:, 2], turned.shape)], -1)
+    tail = np.argsort(-(moved @ points.T), axis=-1, kind="stable")[..., :_ANSWERS]
+    relation, head, _ = np.indices(tail.shape)
+    origin = "synthetic knowledge graph (pass a source to use your own)"
+    return Block(origin, "train", PLAIN, head.ravel(), tail.ravel(), relation.ravel())

@@ -1,0 +1,226 @@
+"""From a log of edges to train, val and test, with fixed negatives to evaluate on."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from freshbatch import ops, options
+from freshbatch.errors import DataError
+from freshbatch.tables.holdout import Holdout
+from freshbatch.tables.ids import Ids
+from freshbatch.tables.links import (
+    HEAD,
+    NO_INVERSE,
+    PARTS,
+    RELATION,
+    TAIL,
+    EdgeLog,
+    LinkGraph,
+    Schema,
+    Triples,
+    reverse,
+    sorted_distinct,
+)
+
+_HELD_OUT = ("val", "test")
+_FIRST_NEGATIVE_PART = PARTS.index("val_negatives")
+_LEFT_OUT = {
+    "val": "Validation edges left out because training has them",
+    "test": "Test edges left out because an earlier split has them",
+    "val_negatives": "Validation negatives left out because they are edges",
+    "test_negatives": "Test negatives left out because they are edges or validation negatives",
+}
+
+
+@dataclass(frozen=True)
+class LinkSplitOptions(Holdout):
+    undirected: bool | None
+    reciprocal: bool
+    eval_negatives: int | None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.undirected is not None:
+            options.flag("undirected", self.undirected)
+        options.flag("reciprocal", self.reciprocal)
+        options.optional_whole_number("eval_negatives", self.eval_negatives, 0)
+
+
+def split_edges(log: EdgeLog, settings: LinkSplitOptions, notes: list[str]) -> LinkGraph:
+    """Splits that share no edge in either direction. What is merged or left out goes to `notes`."""
+    schema = log.schema
+    if len(schema.entity_ids) ** 2 * 2 * len(schema.relation_ids) > ops.MAX_SLOTS:
+        raise DataError(
+            f"{log.origin} is too large: entities squared times relations must stay below 2**59."
+        )
+    part = np.zeros(len(log.triples), np.int8) if log.part is None else log.part
+    if not (part == 0).any():
+        raise DataError(" ".join([f"{log.origin} holds no edges to train on.", *notes]))
+    triples = log.triples
+    if settings.split == "none" and part.any():
+        is_edge = part < _FIRST_NEGATIVE_PART
+        notes.append(
+            "Validation and test edges that split='none' puts into training: "
+            f"{np.count_nonzero(part[is_edge]):,}. Leave split out to keep the source's own."
+        )
+        triples, part = triples[is_edge], np.zeros_like(part[is_edge])
+
+    inverse = _find_inverses(log, triples[part == 0], settings.undirected)
+    keys = _without_repeats(_one_way_keys(schema, triples, inverse), part, inverse, notes)
+    if log.part is None:
+        dealt = settings.deal(len(edges := keys["train"]), "edges", notes)
+        keys |= {name: edges[dealt == code] for code, name in enumerate(("train", *_HELD_OUT))}
+    graph = LinkGraph(schema, {name: schema.triples(keys[name]) for name in PARTS}, inverse)
+    graph = _with_negatives(graph, settings, notes)
+    _note_unseen(graph, notes)
+    return _with_reciprocals(graph) if settings.reciprocal else graph
+
+
+def is_unseen(graph: LinkGraph) -> NDArray[np.bool_]:
+    """[entities]: whether no training edge touches it."""
+    unseen = np.ones(len(graph.schema.entity_ids), bool)
+    unseen[graph.parts["train"][:, [HEAD, TAIL]]] = False
+    return unseen
+
+
+def _find_inverses(log: EdgeLog, train: Triples, undirected: bool | None) -> NDArray[np.int64]:
+    """Which relations mirror themselves or another. Apart, one would give the other away."""
+    schema = log.schema
+    relations = np.arange(len(schema.relation_ids))
+    if undirected and not schema.is_within_type().any():
+        raise DataError(
+            "undirected=True needs edges within one node type, and this graph is bipartite. "
+            "To train on both directions, set reciprocal=True."
+        )
+    if undirected is None and log.is_from_files:
+        undirected = not schema.is_knowledge_graph
+    inverse = np.where(schema.is_within_type() & bool(undirected), relations, NO_INVERSE)
+    if undirected is False or log.is_from_files or schema.is_knowledge_graph:
+        return inverse
+
+    count = len(schema.entity_ids)
+    edges = [train[train[:, RELATION] == relation] for relation in relations]
+    forward = [sorted_distinct(own[:, HEAD] * count + own[:, TAIL]) for own in edges]
+    for relation, own in enumerate(forward):
+        backward = np.sort(own % count * count + own // count)
+        for other in relations[relation:]:
+            is_free = inverse[relation] == inverse[other] == NO_INVERSE
+            if is_free and len(own) and np.array_equal(backward, forward[other]):
+                inverse[relation], inverse[other] = other, relation
+    return inverse
+
+
+def _one_way_keys(
+    schema: Schema, triples: Triples, inverse: NDArray[np.int64]
+) -> NDArray[np.int64]:
+    """The same key for an edge and its mirror image."""
+    keys = schema.keys(triples)
+    has_mirror = inverse[triples[:, RELATION]] != NO_INVERSE
+    mirrored = schema.keys(reverse(triples[has_mirror], inverse))
+    keys[has_mirror] = np.minimum(keys[has_mirror], mirrored)
+    return keys
+
+
+def _without_repeats(
+    keys: NDArray[np.int64], part: NDArray[np.int8], inverse: NDArray[np.int64], notes: list[str]
+) -> dict[str, NDArray[np.int64]]:
+    """Each part's sorted keys. One that several parts have stays in the earliest."""
+    kept: dict[str, NDArray[np.int64]] = {}
+    repeats = 0
+    for code, name in enumerate(PARTS):
+        own = sorted_distinct(rows := keys[part == code])
+        repeats += len(rows) - len(own)
+        is_known = np.zeros(len(own), bool)
+        for earlier in kept.values():
+            is_known |= _is_among(own, earlier)
+        if is_known.any():
+            notes.append(f"{_LEFT_OUT[name]}: {np.count_nonzero(is_known):,}.")
+        kept[name] = own[~is_known]
+    if repeats:
+        kind = "Repeated or reversed" if (inverse != NO_INVERSE).any() else "Repeated"
+        notes.append(f"{kind} rows merged into their edge: {repeats:,}.")
+    return kept
+
+
+def _is_among(keys: NDArray[np.int64], ordered: NDArray[np.int64]) -> NDArray[np.bool_]:
+    return np.searchsorted(ordered, keys, "right") > np.searchsorted(ordered, keys, "left")
+
+
+def _with_negatives(graph: LinkGraph, settings: LinkSplitOptions, notes: list[str]) -> LinkGraph:
+    """Draw negatives for the splits that came without, as many for each relation as asked."""
+    schema, parts = graph.schema, dict(graph.parts)
+    per_edge = settings.eval_negatives
+    per_edge = int(not schema.is_knowledge_graph) if per_edge is None else per_edge
+    for name in _HELD_OUT:
+        if len(parts[f"{name}_negatives"]) and not len(parts[name]):
+            raise DataError(f"The source has {name} negatives but no {name} edges. Give both.")
+    lacking = [
+        name for name in _HELD_OUT if len(parts[name]) and not len(parts[f"{name}_negatives"])
+    ]
+    if not per_edge or not lacking:
+        return graph
+
+    taken = np.sort(schema.keys(np.concatenate(list(parts.values()))))
+    relations = len(schema.relation_ids)
+    wanted = per_edge * np.stack(
+        [np.bincount(parts[name][:, RELATION], minlength=relations) for name in lacking], axis=1
+    )
+    shares = []
+    for relation in np.flatnonzero(wanted.any(axis=1)).tolist():
+        total = int(wanted[relation].sum())
+        found = _non_edges(graph, relation, total, taken, settings)
+        shares.append(np.split(found, wanted[relation].cumsum()[:-1] * len(found) // total))
+    for name, pieces in zip(lacking, zip(*shares, strict=True), strict=True):
+        parts[f"{name}_negatives"] = np.concatenate(pieces)
+    if missing := wanted.sum() - sum(len(parts[f"{name}_negatives"]) for name in lacking):
+        notes.append(f"Evaluation negatives that the graph is too dense to offer: {missing:,}.")
+    return replace(graph, parts=parts)
+
+
+def _non_edges(
+    graph: LinkGraph, relation: int, count: int, taken: NDArray[np.int64], settings: Holdout
+) -> Triples:
+    """The first `count` free cells in a shuffle of all: uniform, distinct, and with no retries."""
+    schema = graph.schema
+    heads, tails = (range(*schema.bounds_at(side)[relation]) for side in ("head", "tail"))
+    cells = range(len(heads) * len(tails))
+    found, step = [np.empty((0, 3), np.int64)], 4 * count
+    while cells and sum(map(len, found)) < count:
+        cell = settings.shuffled(cells.stop, f"evaluation negatives {relation}", cells[:step])
+        cells, step = cells[step:], 2 * step
+        head, tail = cell // len(tails) + heads.start, cell % len(tails) + tails.start
+        triples = np.stack([head, np.full_like(head, relation), tail], axis=1)
+        is_free = ~_is_among(schema.keys(triples), taken)
+        if schema.bars_self()[relation]:
+            is_free &= head != tail
+        if graph.is_undirected()[relation]:
+            is_free &= head <= tail
+        found.append(triples[is_free])
+    return np.concatenate(found)[:count]
+
+
+def _note_unseen(graph: LinkGraph, notes: list[str]) -> None:
+    held_out = np.concatenate([graph.parts[name] for name in _HELD_OUT])
+    if (unseen := is_unseen(graph)).any():
+        touched = unseen[held_out[:, [HEAD, TAIL]]].any(axis=1).sum()
+        notes.append(
+            f"Entities unseen in training: {unseen.sum():,}. Validation and test edges that touch "
+            f"one, and are evaluated all the same: {touched:,}."
+        )
+    if len(relations := np.setdiff1d(held_out[:, RELATION], graph.parts["train"][:, RELATION])):
+        notes.append(f"Relations unseen in training, evaluated all the same: {len(relations):,}.")
+
+
+def _with_reciprocals(graph: LinkGraph) -> LinkGraph:
+    """Append an inverse for each relation that has none."""
+    schema, lacking = graph.schema, np.flatnonzero(graph.inverse == NO_INVERSE)
+    if len(lacking) == 0:
+        return graph
+    inverse = np.concatenate([graph.inverse, lacking])
+    inverse[lacking] = np.arange(len(graph.inverse), len(inverse))
+    names = schema.relation_ids.to_numpy().tolist()
+    labels = np.array([*names, *(f"{names[at]}^-1" for at in lacking)], object)
+    end_types = np.concatenate([schema.end_types, schema.end_types[lacking, ::-1]])
+    schema = replace(schema, relation_ids=Ids(len(labels), labels), end_types=end_types)
+    return LinkGraph(schema, graph.parts, inverse)

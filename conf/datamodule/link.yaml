@@ -1,0 +1,43 @@
+# @package _global_
+# Edges with fresh negatives. docs/links.md describes every option.
+monitor: val/mrr
+mode: max
+patience: 3
+min_delta: 0.002
+
+datamodule:
+  _target_: freshbatch.LinkDataModule
+  source: null # a file, a folder, {train:a.txt,val:b.txt} or a name; null is synthetic data
+  batch_size: 1024
+  shuffle: true
+  drop_last: false
+  seed: ${seed}
+  device: null # the Trainer's
+
+  num_negatives: 64 # with 0, the models here score each edge against every entity
+  corrupt: tail # or head, or both
+  reciprocal: true # so that tails stand for heads too
+  layout: grouped # or flat: edges, then negatives, with labels
+  exclude_known: null # on, except for knowledge graphs
+  skip_full_nodes: false
+  resample_every: 1 # 0 keeps the first negatives for ever
+
+  undirected: null # true for a file of pairs
+  bipartite: null # true if the header names users and items
+  num_nodes: null
+
+  split: random # or none; a source that comes split stays so
+  val_size: 0.1
+  test_size: 0.1
+  split_seed: 0 # apart from seed, so that a sweep over seeds keeps its test set
+  eval_negatives: null # for each held-out edge: 1, or none for knowledge graphs
+  full_ranking: true # false leaves AUC and AP, for large graphs; set monitor=val/auc
+
+  head_column: null # a name or a position; null finds the usual names
+  relation_column: null # none, if a third column is a weight or a time
+  tail_column: null
+  header: null
+
+  eval_batch_size: null
+  chunk_size: null
+  backend: auto

@@ -1,0 +1,7 @@
+# ComplEx with a softmax loss and the N3 regulariser, for datamodule=link.
+_target_: freshbatch.models.ComplEx
+dim: 128
+lr: 0.02
+lr_decay: 0.75 # per epoch
+n3: 0.005
+k: [1, 3, 10]

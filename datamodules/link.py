@@ -46,7 +46,7 @@ class LinkDataModule(BaseDataModule[Any]):
             directions.
 
     Example:
-        >>> ring = np.array([[0, 1], [1, 2], [2, 0]])
+        >>> ring = torch.tensor([[0, 1], [1, 2], [2, 0]])
         >>> dm = LinkDataModule(ring, num_negatives=1, split="none", shuffle=False)
         >>> batch = next(iter(dm.train_dataloader()))
         >>> batch.head, batch.tail, batch.neg.T

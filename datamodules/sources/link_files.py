@@ -95,7 +95,9 @@ class EdgeFileReader:
             )
         first = text.sample[0]
         has_header = self._has_header(text)
-        positions = self._positions(first, has_header, name)
+        # A separator at the end of each line makes no column.
+        width = 1 + max(at for row in text.sample for at, cell in enumerate(row) if cell)
+        positions = self._positions(first[:width], has_header, name)
         columns = dict(zip(positions, text.read([*positions.values()], has_header), strict=True))
         for role, column in columns.items():
             if (row := first_row(pc.equal(column, ""))) is not None:
@@ -120,13 +122,14 @@ class EdgeFileReader:
             return False
         if any(isinstance(self._settings.choice(role), str) for role in ("head", "tail")):
             return True  # so that the error lists the names that it does have
-        columns = list(zip(first, *rows, strict=False))
+        columns = [column for column in zip(first, *rows, strict=False) if any(column)]
         if any(all(map(_is_number, below)) for _, *below in columns):
             return True
         if all(_resembles(cell, below) for cell, *below in (columns[0], columns[-1])):
             return False
         below = text.read(range(len(first)), has_header=True)
-        if any(pc.any(pc.is_in(column, pa.array(first))).as_py() for column in below):
+        cells = pa.array([cell for cell in first if cell])
+        if any(pc.any(pc.is_in(column, cells)).as_py() for column in below):
             return False
         raise DataError(
             f"{text.name}: the first row {first} may be a header or an edge. Say which with "

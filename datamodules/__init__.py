@@ -6,8 +6,12 @@ The names below and those of `freshbatch.models` are the public interface. Submo
 from freshbatch.bpr import BPRBatch, BPRDataModule
 from freshbatch.errors import DataError
 from freshbatch.evaluation import CandidateBatch, PredictBatch, RankingBatch
+from freshbatch.itemset import ItemSetDataModule
+from freshbatch.link import LinkDataModule
+from freshbatch.link_batches import FlatLinkBatch, LinkBatch, LinkEvalBatch
 from freshbatch.observation import ObservationBatch, ObservationDataModule
 from freshbatch.recommendations import Recommendations
+from freshbatch.tables.itemset import HeteroItemSet, ItemSet, ItemSetDict
 from freshbatch.user_batch import UserBatch, UserBatchDataModule
 
 __all__ = [
@@ -15,6 +19,14 @@ __all__ = [
     "BPRDataModule",
     "CandidateBatch",
     "DataError",
+    "FlatLinkBatch",
+    "HeteroItemSet",
+    "ItemSet",
+    "ItemSetDataModule",
+    "ItemSetDict",
+    "LinkBatch",
+    "LinkDataModule",
+    "LinkEvalBatch",
     "ObservationBatch",
     "ObservationDataModule",
     "PredictBatch",

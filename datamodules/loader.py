@@ -70,6 +70,13 @@ class EpochLoader(Generic[Batch]):
         """Make the next pass epoch number `epoch`."""
         self._requested_epoch = whole_number("epoch", epoch, 0)
 
+    def state_dict(self) -> dict[str, int]:
+        """Empty, as the Trainer keeps the place. Lightning warns about loaders that lack it."""
+        return {}
+
+    def load_state_dict(self, state_dict: dict[str, int]) -> None:
+        pass
+
     def __len__(self) -> int:
         return self._share.num_batches
 

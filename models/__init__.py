@@ -2,6 +2,9 @@
 
 from freshbatch.models.coverage import Coverage
 from freshbatch.models.lightgcn import LightGCN
+from freshbatch.models.link_autoencoder import GCNAutoEncoder
+from freshbatch.models.link_factorization import ComplEx, DistMult
+from freshbatch.models.link_metrics import LinkPairMetrics, LinkRankMetrics
 from freshbatch.models.matrix_factorization import MatrixFactorization
 from freshbatch.models.metrics import RankingMetrics
 from freshbatch.models.multvae import MultVAE
@@ -9,8 +12,13 @@ from freshbatch.models.neumf import NeuMF
 from freshbatch.models.popularity import Popularity
 
 __all__ = [
+    "ComplEx",
     "Coverage",
+    "DistMult",
+    "GCNAutoEncoder",
     "LightGCN",
+    "LinkPairMetrics",
+    "LinkRankMetrics",
     "MatrixFactorization",
     "MultVAE",
     "NeuMF",

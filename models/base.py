@@ -8,6 +8,7 @@ from lightning.pytorch import LightningModule
 from lightning.pytorch.utilities.types import OptimizerLRScheduler
 from torch import Tensor
 from torch.optim.optimizer import ParamsT
+from torchmetrics import Metric
 
 from freshbatch import options
 from freshbatch.formats import CHECKPOINT_FORMAT, check_format
@@ -39,3 +40,10 @@ class BaseModel(LightningModule):
         self.log(
             "train/loss", loss, on_step=False, on_epoch=True, batch_size=batch_size, sync_dist=True
         )
+
+    def _log_metrics(self, metrics: Metric, shown: str, prefix: str = "") -> None:
+        """Log an epoch's figures, with the one named `shown` in the progress bar, and reset."""
+        for name, value in metrics.compute().items():
+            # Already the same on all ranks; "max" says so to Lightning without rounding.
+            self.log(prefix + name, value, name == shown, sync_dist=True, reduce_fx="max")
+        metrics.reset()

@@ -132,10 +132,8 @@ class LinkPredictor(BaseModel, ABC):
     def _report(self, *metrics: LinkRankMetrics | LinkPairMetrics) -> None:
         self._evaluated_vectors = None
         for metric in metrics:
-            for name, value in metric.compute().items() if metric.update_called else ():
-                # Already the same on all ranks; "max" says so to Lightning without rounding.
-                self.log(name, value, name == "val/mrr", sync_dist=True, reduce_fx="max")
-            metric.reset()
+            if metric.update_called:
+                self._log_metrics(metric, "val/mrr")
 
 
 def _softmax_loss(query: Tensor, vectors: Tensor, answer: Tensor, negatives: Tensor) -> Tensor:

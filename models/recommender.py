@@ -77,10 +77,7 @@ class Recommender(BaseModel, ABC):
     def _report(self, stage: str) -> None:
         shown = f"ndcg@{self.ranking_metrics.k[0]}"
         for metric in (self.ranking_metrics, self.coverage):
-            for name, value in metric.compute().items():
-                # Already the same on all ranks; "max" says so to Lightning without rounding.
-                self.log(f"{stage}/{name}", value, name == shown, sync_dist=True, reduce_fx="max")
-            metric.reset()
+            self._log_metrics(metric, shown, f"{stage}/")
 
 
 class HistoryRecommender(Recommender):

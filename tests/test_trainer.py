@@ -87,7 +87,7 @@ def test_a_callback_may_peek_at_any_epoch():
     assert same(model.columns(1), epoch(small(), 1))
 
 
-@pytest.mark.filterwarnings("ignore:You're resuming from a checkpoint", "ignore:Be aware")
+@pytest.mark.filterwarnings("error:You're resuming from a checkpoint", "ignore:Be aware")
 @pytest.mark.parametrize("when", [{"every_n_epochs": 1}, {"every_n_train_steps": 2}], ids=str)
 @pytest.mark.parametrize("negatives", ["uniform", "hard"])
 def test_resuming_gives_the_weights_of_an_unbroken_run(tmp_path, when, negatives):

@@ -50,7 +50,8 @@ def run(config: DictConfig) -> float | None:
     )
     if config.fit and list(model.parameters()):
         trainer.fit(model, datamodule=datamodule, ckpt_path=weights)
-        log.info("Epochs trained: %d", trainer.current_epoch)
+        if trainer.is_global_zero:
+            log.info("Epochs trained: %d", trainer.current_epoch)
         weights = checkpoint.best_model_path or None
 
     metrics: Metrics = {}

@@ -83,6 +83,8 @@ def assemble(
 
 def holds(table: RowSets, rows: Tensor, ids: Tensor) -> Tensor:
     """Whether each row holds its id: bool, shaped as `rows` and `ids` are."""
+    if len(table.pairs) == 0:
+        return torch.zeros_like(rows, dtype=torch.bool)
     up_to = _count_members(table, rows, lambda member, _: member <= ids)
     last = table.pairs[(table.offsets[rows] + up_to - 1).clamp(min=0), 1]
     return (up_to > 0) & (last == ids)

@@ -26,7 +26,7 @@ def read_array(array: NDArray[Any], name: str) -> Records:
             f"a value. It is {array.dtype} {list(array.shape)}. "
             "Wrap a dense users x items matrix in scipy.sparse.csr_array."
         )
-    user, item = (_indices(array[:, at], role, name) for at, role in enumerate(("user", "item")))
+    user, item = (as_indices(array[:, at], role, name) for at, role in enumerate(("user", "item")))
     value = as_values(array[:, 2], lambda row: f"{name}, row {row}") if array.shape[1] > 2 else None
     shape = int(user.max(initial=-1)) + 1, int(item.max(initial=-1)) + 1
     return Records(name, user, item, value, shape)
@@ -52,7 +52,7 @@ def read_sparse(matrix: Any, name: str, notes: list[str]) -> Records:
     return Records(name, user, item, value, (int(matrix.shape[0]), int(matrix.shape[1])))
 
 
-def _indices(column: NDArray[Any], role: str, name: str) -> NDArray[np.int32]:
+def as_indices(column: NDArray[Any], role: str, name: str) -> NDArray[np.int32]:
     is_bad = column < 0
     if column.dtype.kind == "f":
         is_bad |= ~np.isfinite(column) | (column != np.floor(column))

@@ -7,11 +7,13 @@ from typing import Literal
 
 from freshbatch import options
 from freshbatch.errors import DataError
+from freshbatch.sources.delimited import DelimitedText
+from freshbatch.sources.headers import fold_name, is_number, starts_with_header
 
 TextFormat = Literal["auto", "table", "lists"]
 
 # Most telling first. A trailing "id" is ignored, so "user" stands for user_id and userId too.
-_USUAL_NAMES = {
+USUAL_NAMES = {
     "user": ("user", "u", "customer", "visitor", "member", "client", "reviewer", "session"),
     "item": (
         *("item", "i", "product", "movie", "article", "sku", "stockcode", "asin", "book", "isbn"),
@@ -52,7 +54,7 @@ class ReadOptions:
 
     @property
     def choices(self) -> dict[str, str | int | None]:
-        return {role: getattr(self, f"{role}_column") for role in _USUAL_NAMES}
+        return {role: getattr(self, f"{role}_column") for role in USUAL_NAMES}
 
     def is_header(self, cells: Sequence[str]) -> bool:
         """Whether `cells` name both a user and an item column."""
@@ -99,27 +101,15 @@ class ReadOptions:
                 positions[role] = at
         return _checked(positions, len(sample[0]), origin)
 
-    def has_header(self, sample: Sequence[Sequence[str]], origin: str) -> bool:
-        """Whether the first row of `sample` names the columns."""
+    def has_header(self, text: DelimitedText) -> bool:
+        """Whether the first row names the columns."""
         if self.header is not None:
             return self.header
-        first, *rows = sample
+        first = text.sample[0]
         named = [role for role in _REQUIRED if self._named(role, first)]
-        if len(named) == 2 or (named and not any(map(_is_number, first))):
+        if len(named) == 2 or (named and not any(map(is_number, first))):
             return True
-        columns = list(zip(first, *rows, strict=False))
-        if any(_is_number(cell) for cell in first):
-            return False
-        if rows and any(all(map(_is_number, below)) for _, *below in columns):
-            return True
-        if all(_resembles(cell, below) for cell, *below in columns[:2]) or any(
-            cell in below for cell, *below in columns
-        ):
-            return False
-        raise DataError(
-            f"{origin}: the first row {list(first)} may be a header or data. Name user_column and "
-            "item_column if it is a header, or else set header=False."
-        )
+        return starts_with_header(text, (0, 1))
 
     def _named(self, role: str, names: Sequence[str]) -> list[int]:
         choice = self.choices[role]
@@ -127,9 +117,11 @@ class ReadOptions:
             return []
         if isinstance(choice, str):
             exact = [at for at, name in enumerate(names) if name == choice]
-            return exact or [at for at, name in enumerate(names) if _fold(name) == _fold(choice)]
-        folded = [_fold(name) for name in names]
-        for usual in _USUAL_NAMES[role]:
+            return exact or [
+                at for at, name in enumerate(names) if fold_name(name) == fold_name(choice)
+            ]
+        folded = [fold_name(name) for name in names]
+        for usual in USUAL_NAMES[role]:
             for spelling in (usual + "id", usual):
                 if spelling in folded:
                     return [at for at, name in enumerate(folded) if name == spelling]
@@ -144,22 +136,8 @@ class ReadOptions:
         }
 
 
-def _fold(name: str) -> str:
-    """User ID, userId and RecBole's user_id:token all become userid."""
-    return re.sub(r":(token|float)$|[\W_]", "", name.casefold())
-
-
-def _is_number(cell: str) -> bool:
-    return re.fullmatch(r"[+-]?[\d.,]*\d([eE][+-]?\d+)?", cell) is not None
-
-
-def _resembles(cell: str, others: Sequence[str]) -> bool:
-    """Whether `cell` has digits, as ids such as "u17" do and as the cells below it have."""
-    return all(re.search(r"\d", text) for text in (cell, *others[:1]))
-
-
 def _are_values(cells: Sequence[str]) -> bool:
-    small = [cell for cell in cells if _is_number(cell) and not _TIMESTAMP.match(cell)]
+    small = [cell for cell in cells if is_number(cell) and not _TIMESTAMP.match(cell)]
     return 2 * len(small) > len(cells)
 
 

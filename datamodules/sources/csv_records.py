@@ -16,7 +16,7 @@ def read_csv_records(data: bytes, name: str, settings: ReadOptions, notes: list[
         return Records(name, *[pa.chunked_array([], pa.string())] * 2)
     if text.title_lines:
         notes.append(f"Lines above the table in {name}, skipped as a title: {text.title_lines}.")
-    has_header = settings.has_header(text.sample, name)
+    has_header = settings.has_header(text)
     if has_header:
         positions = settings.by_name(text.sample[0], name)
     else:

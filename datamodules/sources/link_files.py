@@ -11,13 +11,14 @@ from freshbatch import options
 from freshbatch.errors import DataError
 from freshbatch.sources.archives import File
 from freshbatch.sources.cells import first_row
-from freshbatch.sources.columns import _USUAL_NAMES, _fold, _is_number, _resembles
+from freshbatch.sources.columns import USUAL_NAMES
 from freshbatch.sources.delimited import DelimitedText
+from freshbatch.sources.headers import fold_name, is_number, starts_with_header
 from freshbatch.sources.link_blocks import BIPARTITE, PLAIN, Block
 from freshbatch.sources.text import read_text
 
 # Most telling first. Single letters are left out: they are as likely to be nodes.
-_USERS, _ITEMS = ([n for n in _USUAL_NAMES[role] if len(n) > 1] for role in ("user", "item"))
+_USERS, _ITEMS = ([n for n in USUAL_NAMES[role] if len(n) > 1] for role in ("user", "item"))
 _NAMES = {
     "head": ("head", "source", "src", "from", "subject", "start", "node1", "id1", *_USERS),
     "relation": ("relation", "rel", "predicate", "relationship", "relationtype", "edgetype"),
@@ -60,11 +61,11 @@ class EdgeColumns:
 
     def named(self, role: str, cells: Sequence[str]) -> int | None:
         """Where `cells`, taken as a header, have the role's column."""
-        choice, folded = self.choice(role), [_fold(cell) for cell in cells]
+        choice, folded = self.choice(role), [fold_name(cell) for cell in cells]
         if isinstance(choice, str) and choice in cells:
             return cells.index(choice)
         usual = [name + ending for name in _NAMES[role] for ending in _ENDINGS]
-        wanted = [_fold(choice)] if isinstance(choice, str) else usual
+        wanted = [fold_name(choice)] if isinstance(choice, str) else usual
         return next((folded.index(name) for name in wanted if name in folded), None)
 
     def is_header(self, cells: Sequence[str]) -> bool:
@@ -118,23 +119,11 @@ class EdgeFileReader:
             return self._settings.header
         if self._settings.is_header(first) or first == self._header:
             return True
-        if not self._is_first or not rows or any(map(_is_number, first)):
+        if not self._is_first or not rows or any(map(is_number, first)):
             return False
         if any(isinstance(self._settings.choice(role), str) for role in ("head", "tail")):
             return True  # so that the error lists the names that it does have
-        columns = [column for column in zip(first, *rows, strict=False) if any(column)]
-        if any(all(map(_is_number, below)) for _, *below in columns):
-            return True
-        if all(_resembles(cell, below) for cell, *below in (columns[0], columns[-1])):
-            return False
-        below = text.read(range(len(first)), has_header=True)
-        cells = pa.array([cell for cell in first if cell])
-        if any(pc.any(pc.is_in(column, cells)).as_py() for column in below):
-            return False
-        raise DataError(
-            f"{text.name}: the first row {first} may be a header or an edge. Say which with "
-            "header=True or header=False."
-        )
+        return starts_with_header(text, (0, -1))
 
     def _positions(self, first: list[str], has_header: bool, name: str) -> dict[str, int]:
         settings, found = self._settings, {}
@@ -190,7 +179,7 @@ class EdgeFileReader:
         settings = self._settings
         self._is_first, self._header = False, header
         if header and settings.bipartite is None:  # user 7 is not item 7
-            head, tail = (_fold(header[positions[role]]) for role in ("head", "tail"))
+            head, tail = (fold_name(header[positions[role]]) for role in ("head", "tail"))
             self._is_bipartite = head.startswith(tuple(_USERS)) and tail.startswith(tuple(_ITEMS))
         is_said = settings.relation_column is not None or (
             header and settings.named("relation", header) is not None
@@ -211,4 +200,4 @@ def _are_triples(head: pa.ChunkedArray, relation: pa.ChunkedArray, tail: pa.Chun
     with_relations, with_tails = (len(heads & o) / len(heads | o) for o in (relations, tails))
     if with_relations or with_tails:
         return with_tails >= with_relations
-    return not all(map(_is_number, tails)) or len(relations) <= len(tails)
+    return not all(map(is_number, tails)) or len(relations) <= len(tails)

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from freshbatch.errors import DataError
-from freshbatch.sources.arrays import _indices
+from freshbatch.sources.arrays import as_indices
 from freshbatch.sources.link_blocks import BIPARTITE, PLAIN, Block, EdgeType
 from freshbatch.tables.interactions import SPLIT_NAMES
 from freshbatch.tables.itemset import ItemSet, ItemSetDict
@@ -148,7 +148,7 @@ def _blocks(
     if len(columns) == 3 and edge_type not in (PLAIN, BIPARTITE):
         raise DataError(f"The type of {name} names its relation, so it takes pairs, not triples.")
     roles = _ROLES if len(columns) == 3 else ("head", "tail")
-    indices = {r: _indices(c, r, f"In {name}") for r, c in zip(roles, columns, strict=True)}
+    indices = {r: as_indices(c, r, f"In {name}") for r, c in zip(roles, columns, strict=True)}
     if label is None or part not in SPLIT_NAMES:
         return [Block(name, part, edge_type, **indices)]
     if label.shape != columns[0].shape or not np.isin(label, (0, 1)).all():

@@ -1,0 +1,42 @@
+"""Telling a header from data, where its names are not known ones."""
+
+import re
+from collections.abc import Sequence
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from freshbatch.errors import DataError
+from freshbatch.sources.delimited import DelimitedText
+
+
+def fold_name(name: str) -> str:
+    """User ID, userId and RecBole's user_id:token all become userid."""
+    return re.sub(r":(token|float)$|[\W_]", "", name.casefold())
+
+
+def is_number(cell: str) -> bool:
+    return re.fullmatch(r"[+-]?[\d.,]*\d([eE][+-]?\d+)?", cell) is not None
+
+
+def starts_with_header(text: DelimitedText, id_columns: Sequence[int]) -> bool:
+    """Judge the first row by the rows below it. Where they do not tell, ask rather than guess."""
+    first, *rows = text.sample
+    if any(map(is_number, first)):
+        return False
+    columns = [column for column in zip(first, *rows, strict=False) if any(column)]
+    if len(columns) < 2:
+        return False  # no table either way, which the caller reports
+    if rows and any(all(map(is_number, below)) for _, *below in columns):
+        return True
+    # Ids such as "u17" have digits, and names of columns rarely do.
+    if all(re.search(r"\d", cell) for at in id_columns for cell in columns[at][:2]):
+        return False
+    cells = pa.array([cell for cell in first if cell])
+    below = text.read(range(len(first)), has_header=True)
+    if any(pc.any(pc.is_in(column, cells)).as_py() for column in below):
+        return False
+    raise DataError(
+        f"{text.name}: the first row {first} may be a header or data. Say which with "
+        "header=True or header=False."
+    )

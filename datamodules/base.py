@@ -104,8 +104,8 @@ class BaseDataModule(LightningDataModule, ABC, Generic[Batch]):
     def setup(self, stage: str | None = None) -> None:
         """Read the source, on the first call only, and move the data to the device."""
         trainer = self.trainer
-        if trainer is not None and not any(isinstance(c, _EpochEnd) for c in trainer.callbacks):  # type: ignore[attr-defined]
-            trainer.callbacks.append(_EpochEnd())  # type: ignore[attr-defined]
+        if trainer is not None and not any(isinstance(c, _Hooks) for c in trainer.callbacks):  # type: ignore[attr-defined]
+            trainer.callbacks.append(_Hooks())  # type: ignore[attr-defined]
         if trainer is not None and stage == "fit" and self._scoring_signature:
             mining.scoring_method(trainer.lightning_module, self._scoring_signature)
         self._ensure_on_device()
@@ -155,7 +155,7 @@ class BaseDataModule(LightningDataModule, ABC, Generic[Batch]):
                 score = mining.scoring_method(scorer, self._scoring_signature)
                 self._ensure_on_device()
                 with mining.evaluating(scorer):
-                    self._mined = self._mine(epoch, score)
+                    self._mined = self._mine(epoch, mining.bridged(score, scorer, self.device))
                 self._mined_epoch = self._draw_epoch(epoch)
         self._next_epoch = self._resampled_epoch = epoch
 
@@ -268,10 +268,28 @@ class BaseDataModule(LightningDataModule, ABC, Generic[Batch]):
             )
 
 
-class _EpochEnd(Callback):
+class _Hooks(Callback):
     """Lightning never calls an epoch hook on a DataModule, so `setup` adds this to the Trainer."""
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        datamodule = trainer.datamodule  # type: ignore[attr-defined]
-        if isinstance(datamodule, BaseDataModule):
+        if datamodule := _ours(trainer):
             datamodule.on_train_epoch_end()
+
+    # Lightning files a DataModule's state under its class name, so another class would not see it.
+    def on_save_checkpoint(
+        self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
+    ) -> None:
+        if datamodule := _ours(trainer):
+            checkpoint["freshbatch_fingerprint"] = datamodule._data_fingerprint()
+
+    def on_load_checkpoint(
+        self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
+    ) -> None:
+        if datamodule := _ours(trainer):
+            datamodule._checkpoint_fingerprint = checkpoint.get("freshbatch_fingerprint")
+            datamodule._check_same_data()
+
+
+def _ours(trainer: Trainer) -> BaseDataModule[Any] | None:
+    datamodule = trainer.datamodule  # type: ignore[attr-defined]
+    return datamodule if isinstance(datamodule, BaseDataModule) else None

@@ -71,6 +71,7 @@ class BPRDataModule(SampledDataModule[BPRBatch]):
         test_size: float = 0.1,
         val_time: Any = None,
         test_time: Any = None,
+        val_from_train: bool = False,
         split_seed: int = 0,
         repeats: RepeatRule = "max",
         keep_zeros: bool = False,

@@ -58,8 +58,15 @@ class EpochLoader(Generic[Batch]):
 
     def __init__(self, datamodule: "BaseDataModule[Batch]", share: Share) -> None:
         self._datamodule = datamodule
-        self._share = share
+        self._shares = {datamodule._ranks(): share}
         self._requested_epoch: int | None = None
+
+    @property
+    def _share(self) -> Share:
+        # A loader handed to `fit` is made before the process group that it then runs in.
+        if (ranks := self._datamodule._ranks()) not in self._shares:
+            self._shares[ranks] = self._datamodule._share()
+        return self._shares[ranks]
 
     @property
     def sampler(self) -> Self:

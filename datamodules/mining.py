@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from typing import Any
 
 import torch
+from lightning.pytorch.utilities import move_data_to_device
 from torch import nn
 
 from freshbatch.errors import DataError
@@ -26,6 +27,16 @@ def scoring_method(scorer: Any, signature: str) -> ScoreFunction:
             "or choose negatives that are not mined."
         )
     return method
+
+
+def bridged(score: ScoreFunction, scorer: Any, data_device: torch.device) -> ScoreFunction:
+    """`score` for a model that may be on another device than the data."""
+    weight = next(scorer.parameters(), None) if isinstance(scorer, nn.Module) else None
+    if weight is None or weight.device == data_device:
+        return score
+    return lambda *inputs: move_data_to_device(
+        score(*move_data_to_device(inputs, weight.device)), data_device
+    )
 
 
 @contextmanager

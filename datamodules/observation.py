@@ -69,6 +69,7 @@ class ObservationDataModule(SampledDataModule[ObservationBatch]):
         test_size: float = 0.1,
         val_time: Any = None,
         test_time: Any = None,
+        val_from_train: bool = False,
         split_seed: int = 0,
         repeats: RepeatRule = "max",
         keep_zeros: bool = False,

@@ -31,7 +31,7 @@ class Recommendations(NamedTuple):
         user: int64 [B].
         item: int64 [B, top_k]; -1 where the user has run out of unseen items.
         score: float32 [B, top_k].
-        user_id: [B], the source's own ids.
+        user_id: [B], the source's own ids, if the Trainer was given the DataModule.
         item_id: object [B, top_k], the source's own ids; None where `item` is -1.
     """
 
@@ -42,15 +42,27 @@ class Recommendations(NamedTuple):
     item_id: NDArray[Any]
 
 
-def write_recommendations(batches: Iterable[Recommendations], path: Path, ids: pa.Schema) -> None:
+def checked_path(path: str | os.PathLike[str], sources: Iterable[Any]) -> Path:
+    target = Path(path).expanduser()
+    if target.suffix.lower() not in (".csv", ".parquet"):
+        raise DataError(f"Recommendations are written as .csv or .parquet, not as {target.name}.")
+    paths = [Path(s).expanduser().resolve() for s in sources if isinstance(s, str | os.PathLike)]
+    if target.resolve() in paths:
+        raise DataError(f"{target} is the source. Write the recommendations to another file.")
+    return target
+
+
+def write_recommendations(
+    batches: Iterable[Recommendations], path: Path, user_ids: NDArray[Any], item_ids: NDArray[Any]
+) -> None:
     """Rows of user_id, rank, item_id and score. The file appears whole or not at all."""
-    write = {".csv": _write_csv, ".parquet": pyarrow.parquet.write_table}.get(path.suffix.lower())
-    if write is None:
-        raise DataError(f"Recommendations are written as .csv or .parquet, not as {path.name}.")
+    write = _write_csv if path.suffix.lower() == ".csv" else pyarrow.parquet.write_table
+    users, items = pa.array(user_ids), pa.array(item_ids)
     schema = pa.schema(
-        [ids.field("user_id"), ("rank", pa.int64()), ids.field("item_id"), ("score", pa.float32())]
+        {"user_id": users.type, "rank": pa.int64(), "item_id": items.type, "score": pa.float32()}
     )
-    table = pa.Table.from_batches([_rows(batch, schema) for batch in batches], schema)
+    rows = [pa.record_batch(_columns(batch, users, items), schema=schema) for batch in batches]
+    table = pa.Table.from_batches(rows, schema)
     partial = path.with_name(f".{path.name}.{os.getpid()}")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -63,12 +75,10 @@ def write_recommendations(batches: Iterable[Recommendations], path: Path, ids: p
         raise DataError(f"{path} cannot be written: {error.strerror or error}.") from error
 
 
-def _rows(batch: Recommendations, schema: pa.Schema) -> pa.RecordBatch:
-    row, column = np.nonzero(batch.item.numpy(force=True) >= 0)
-    score = batch.score.numpy(force=True)[row, column]
-    return pa.record_batch(
-        [batch.user_id[row], column + 1, batch.item_id[row, column], score], schema=schema
-    )
+def _columns(batch: Recommendations, user_ids: pa.Array, item_ids: pa.Array) -> list[Any]:
+    user, item, score = (tensor.numpy(force=True) for tensor in batch[:3])
+    row, at = np.nonzero(item >= 0)
+    return [user_ids.take(user[row]), at + 1, item_ids.take(item[row, at]), score[row, at]]
 
 
 def _write_csv(table: pa.Table, path: Path) -> None:

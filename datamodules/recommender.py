@@ -16,7 +16,7 @@ from freshbatch.base import BaseDataModule, EvalSplit
 from freshbatch.errors import DataError
 from freshbatch.evaluation import Evaluation, PredictBatch
 from freshbatch.loader import Batch, FixedLoader
-from freshbatch.recommendations import Recommendations, write_recommendations
+from freshbatch.recommendations import Recommendations, checked_path, write_recommendations
 from freshbatch.sources.columns import ReadOptions
 from freshbatch.sources.interactions import read_interactions
 from freshbatch.sources.times import parse_time
@@ -44,9 +44,11 @@ class RecommenderDataModule(BaseDataModule[Batch]):
         # A column that nothing uses is not read, so it cannot be in the way.
         used = {
             "time": split.needs_time or given["repeats"] == "last",
-            "split": split.split == "column" or given["split_column"] is not None,
+            "split": split.split == "column",
         }
-        unused = {f"{role}_column": "none" for role, is_used in used.items() if not is_used}
+        unused = {
+            f"{r}_column": "none" for r in used if not used[r] and given[f"{r}_column"] is None
+        }
         self._read_options = options.pick(ReadOptions, given | unused)
         self._eval_count, self._eval_paths = _eval_negatives(given["eval_negatives"])
         self.mask_seen = options.flag("mask_seen", given["mask_seen"])
@@ -92,8 +94,14 @@ class RecommenderDataModule(BaseDataModule[Batch]):
 
         In CSV, an id that a spreadsheet would change or run gets a leading apostrophe.
         """
-        ids = {"user_id": self.user_ids[:1], "item_id": self.item_ids[:1]}
-        write_recommendations(predictions, Path(path).expanduser(), pa.table(ids).schema)
+        write_recommendations(
+            predictions, self._predictions_path(path), self.user_ids, self.item_ids
+        )
+
+    def _predictions_path(self, path: str | os.PathLike[str]) -> Path:
+        """The command line asks before it trains."""
+        source = self._arguments["source"]
+        return checked_path(path, source.values() if isinstance(source, dict) else [source])
 
     def _load(self) -> None:
         notes, split = self.notes, self._split_options

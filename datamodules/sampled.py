@@ -31,6 +31,10 @@ class SampledDataModule(RecommenderDataModule[Batch]):
         )
         self._sampling = options.pick(NegativeOptions, given)
         if self._sampling.negatives == "hard" and self._num_negatives:
+            if self.resample_every == 0:
+                raise DataError(
+                    "negatives='hard' needs resample_every from 1: epoch 0 is not mined."
+                )
             self._scoring_signature = "score_items(user [n], items [n, m]) -> scores [n, m]"
         self.reuse_order = options.flag("reuse_order", given["reuse_order"])
         self.hparams.pop("order", None)  # as long as the epoch: data, not a setting

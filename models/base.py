@@ -31,7 +31,9 @@ class BaseModel(LightningModule):
 
     def _adam(self, parameters: ParamsT, lr: float, lr_decay: float = 1.0) -> OptimizerLRScheduler:
         """AdamW with no weight decay but what a group sets. Each epoch scales lr by `lr_decay`."""
-        fused = self.device.type in ("cpu", "cuda")
+        # Lightning refuses to clip a fused optimiser's gradients in mixed precision.
+        clips = self._trainer is not None and bool(self.trainer.gradient_clip_val)
+        fused = self.device.type in ("cpu", "cuda") and not clips
         optimizer = torch.optim.AdamW(parameters, lr=lr, weight_decay=0, fused=fused)
         return [optimizer], [torch.optim.lr_scheduler.ExponentialLR(optimizer, lr_decay)]
 

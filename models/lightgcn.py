@@ -60,7 +60,7 @@ class LightGCN(HistoryRecommender):
         nn.init.normal_(self.nodes.weight, std=0.01)
         self._adjacency: Tensor | None = None
         self._smoothed: Tensor | None = None
-        self.register_load_state_dict_post_hook(LightGCN._forget)  # type: ignore[no-untyped-call]
+        self._smoothed_from: object = None
 
     def forward(self, user: Tensor, item: Tensor) -> Tensor:
         """The score of each pair. `user` and `item` broadcast."""
@@ -86,11 +86,12 @@ class LightGCN(HistoryRecommender):
         return self._adam(self.parameters(), self.lr, self.lr_decay)
 
     def train(self, mode: bool = True) -> Self:
-        self._forget()
+        self._smoothed = None  # weights swapped through `.data` keep their version
         return super().train(mode)
 
-    def _forget(self, *_: Any) -> None:
-        self._smoothed = None
+    def __getstate__(self) -> dict[str, Any]:
+        # Sparse tensors cannot be deep-copied, as weight averaging does. Both are made again.
+        return super().__getstate__() | {"_adjacency": None, "_smoothed": None}
 
     def _use_history(self, pairs: "scipy.sparse.csr_array[np.float32]") -> None:
         graph = scipy.sparse.block_array([[None, pairs], [pairs.T, None]], format="csr")
@@ -115,10 +116,11 @@ class LightGCN(HistoryRecommender):
                 )
             self._smoothed = None
         is_frozen = not self.training and not torch.is_grad_enabled()
-        if is_frozen and self._smoothed is not None:
+        version = weight.data_ptr(), 0 if weight.is_inference() else weight._version
+        if is_frozen and self._smoothed is not None and self._smoothed_from == version:
             return self._smoothed
         smoothed: Tensor = _smooth(weight, self._adjacency, self.layers)
-        self._smoothed = smoothed if is_frozen else None
+        self._smoothed, self._smoothed_from = smoothed if is_frozen else None, version
         return smoothed
 
 

@@ -50,6 +50,10 @@ def test_training_stops_early_and_the_best_checkpoint_is_tested(tmp_path):
     assert torch.load(best)["epoch"] == curve.index(max(curve)) == len(curve) - 3
     assert metrics["val/ndcg@10"] == max(curve)
     assert run_cli(tmp_path / "again", "fit=false", f"ckpt_path={best}") == metrics
+    resumed = run_cli(tmp_path / "resumed", f"ckpt_path={best}", "patience=2", "min_delta=0")
+    assert resumed == metrics
+    with pytest.raises(SystemExit, match=r"its users.weight is \[1000, 64\]"):
+        run_cli(tmp_path / "other", f"ckpt_path={best}", "model.dim=8")
 
 
 def test_both_commands_give_the_same_bits(tmp_path):
@@ -114,6 +118,9 @@ def test_a_sweep_over_awkward_paths_stays_a_sweep():
         ("datamodule.batch_size=0", "batch_size must be at least 1"),
         ("+datamodule.batchsize=3", "has no option batchsize"),
         ("model=typo", "There is no model=typo. Pass model= with one of:"),
+        ("seed=-1", "seed must be at least 0"),
+        ("mode=maximum", "'min', 'max'"),
+        ("predictions=top.xlsx", ".csv or .parquet"),
         ("fit=false", "Pass ckpt_path="),
         (f"ckpt_path={__file__}", "is not a checkpoint"),
         ("model=multvae", "datamodule=user_batch"),

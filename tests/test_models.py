@@ -1,3 +1,4 @@
+import copy
 import math
 
 import numpy as np
@@ -137,3 +138,13 @@ def test_popularity_counts_training_users_only():
     model, trainer = Popularity(3, 3), quiet_trainer(max_epochs=5)
     trainer.fit(model, datamodule=BPRDataModule(source))
     assert model.score_all(torch.tensor([0])).argsort(descending=True).tolist() == [[1, 0, 2]]
+
+
+def test_gradients_can_be_clipped_in_mixed_precision_and_used_models_copied():
+    model = LightGCN(30, 40)
+    before = model.nodes.weight.detach().clone()
+    trainer = quiet_trainer(max_epochs=1, precision="bf16-mixed", gradient_clip_val=1)
+    trainer.fit(model, datamodule=datamodule_for(LightGCN))
+    assert not torch.equal(model.nodes.weight, before)
+    user = torch.arange(30)
+    assert torch.equal(copy.deepcopy(model).score_all(user), model.score_all(user))

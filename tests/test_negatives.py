@@ -54,6 +54,7 @@ def test_item_weights_in_order_or_by_id(tmp_path, weights):
         ({"item_weights": {0: 1}}, "lacks 1 items"),
         ({"negatives": "popularity", "distinct": True}, "distinct=True cannot"),
         ({"negatives": np.ones(2)}, "item_weights"),
+        ({"negatives": "hard", "resample_every": 0}, "resample_every from 1"),
         ({"negatives": "easy"}, "'uniform', 'popularity', 'hard'"),
     ],
 )
@@ -119,7 +120,7 @@ def test_mining_is_bounded_without_gradients_and_restores_each_mode():
 
 
 @pytest.mark.filterwarnings("ignore:Found 1 module")
-@pytest.mark.parametrize(("every", "rounds"), [(1, 4), (3, 1), (0, 0)])
+@pytest.mark.parametrize(("every", "rounds"), [(1, 4), (3, 1)])
 def test_the_hook_mines_once_for_each_fresh_epoch_after_the_first(every, rounds):
     model = PrefersHighItems()
     datamodule = BPRDataModule(random_matrix(), negatives="hard", resample_every=every)
@@ -141,3 +142,10 @@ def test_a_missing_or_unfit_scorer_is_explained():
     with pytest.raises(DataError, match=r"PrefersHighItems cannot mine.*score_items\(user"):
         trainer.fit(model, datamodule=datamodule)
     assert trainer.global_step == 0
+
+
+def test_candidates_go_to_the_models_device():
+    model, devices = PrefersHighItems().to("meta"), []
+    model.score_items = lambda user, items: devices.append(items.device) or torch.zeros(items.shape)
+    BPRDataModule(random_matrix(), negatives="hard").resample(1, scorer=model)
+    assert devices == [torch.device("meta")]

@@ -92,6 +92,21 @@ def test_a_global_cut_keeps_ties_together_and_counts_the_cold():
     assert "not in train: 1 users, 2 items" in BPRDataModule(source, **options).summary()
 
 
+@pytest.mark.parametrize("rule", ["max", "sum", "last"])
+def test_rows_after_a_global_cut_lend_training_nothing(rule):
+    rows = [(1, 1, 1, 10), (1, 1, 5, 30), (2, 2, 3, 30)]
+    options = {"split": "global_time", "test_time": 20, "val_size": 0, "repeats": rule}
+    datamodule = BPRDataModule(table(rows, ("user", "item", "rating", "time")), **options)
+    assert datamodule.matrix().toarray().tolist() == [[1, 0], [0, 0]]
+
+
+def test_validation_can_be_taken_from_a_given_training_part():
+    source = {"train": DAYS[1:], "test": DAYS[:1]}
+    assert "val_from_train=True" in BPRDataModule(source).summary()
+    parts = items_by_split(source, val_from_train=True, split="leave_last_out")
+    assert parts == [list(range(8)), [8], [9]]
+
+
 def test_a_repeated_pair_counts_from_its_first_time():
     source = table([(1, 1, 1), (1, 2, 2), (1, 1, 3)])
     assert items_by_split(source, split="leave_last_out", val_size=0) == [[1], [], [2]]
@@ -123,6 +138,9 @@ def test_an_unused_time_column_is_not_read():
     [
         (np.ones((1, 2)), {"split": "time"}, "needs times"),
         (np.ones((1, 2)), {"min_value": 3}, "min_value needs values"),
+        (np.ones((1, 3)), {"time_column": 2}, "does not apply to arrays"),
+        (DAYS.append_column("date", DAYS["time"]), {"split": "time"}, "several time columns"),
+        (DAYS, {"val_from_train": True}, "comes split"),
         (DAYS, {"split": "column"}, "no split column"),
         (DAYS, {"split_column": "time"}, "row 0: the split '2020-01-10'"),
         ({"train": DAYS}, {"split": "time"}, "comes split already"),

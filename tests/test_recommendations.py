@@ -51,6 +51,16 @@ def test_ids_stay_text_in_a_spreadsheet(tmp_path):
     assert {row["item_id"] for row in rows} == {*(f"'{id_}" for id_ in changed), *plain, "z"}
 
 
+def test_files_have_the_sources_ids_however_the_batches_were_made_and_spare_the_source(tmp_path):
+    (source := tmp_path / "a.csv").write_text("user,item\nann,tea\nbea,jam\n")
+    datamodule = BPRDataModule(source)
+    batches = quiet_trainer().predict(MatrixFactorization(2, 2), datamodule.predict_dataloader())
+    datamodule.write_predictions(batches, tmp_path / "top.csv")
+    assert (tmp_path / "top.csv").read_text().splitlines()[1].startswith("ann,1,jam,")
+    with pytest.raises(DataError, match="is the source"):
+        datamodule.write_predictions(batches, source)
+
+
 def test_unknown_endings_and_unwritable_places_are_named(tmp_path):
     datamodule = BPRDataModule(random_matrix())
     with pytest.raises(DataError, match=r"\.csv or \.parquet"):

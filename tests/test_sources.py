@@ -106,6 +106,10 @@ def test_a_folder_and_a_mapping_share_ids_across_splits(folder):
 def test_an_ambiguous_folder_and_a_mix_of_ids_and_indices_are_refused(folder):
     with pytest.raises(DataError, match="cannot be mixed"):
         BPRDataModule({"train": folder / "train.csv", "val": np.ones((1, 2))}).setup()
+    assert "not read: 2 (README.md, test_negatives.txt)" in BPRDataModule(folder).summary()
+    (folder / "test_2.csv").touch()
+    with pytest.raises(DataError, match="several test parts"):
+        BPRDataModule(folder).setup()
     (folder / "train.tsv").touch()
     with pytest.raises(DataError, match=r"several train parts: \['train.csv', 'train.tsv'\]"):
         BPRDataModule(folder).setup()

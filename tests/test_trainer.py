@@ -123,6 +123,9 @@ def test_checkpoints_hold_settings_and_a_version_but_no_data(tmp_path):
         BPRDataModule.load_from_checkpoint(path).setup()
     with pytest.raises(DataError, match="other data, or another split"):
         quiet_trainer().validate(Recorder(), datamodule=small(split_seed=1), ckpt_path=path)
+    other_class = small(ObservationDataModule, split_seed=1)
+    with pytest.raises(DataError, match="other data, or another split"):
+        quiet_trainer().validate(Recorder(), datamodule=other_class, ckpt_path=path)
     with pytest.raises(DataError, match="Upgrade freshbatch"):
         small().load_state_dict({"format": 99})
 
@@ -141,9 +144,13 @@ def test_fit_without_a_validation_set():
     assert len(model.columns(0)[0]) == 4 * random_matrix().nnz
 
 
-def test_ddp_ranks_split_the_epoch(tmp_path):
+@pytest.mark.parametrize("as_loader", [False, True])
+def test_ddp_ranks_split_the_epoch(tmp_path, as_loader):
     trainer = quiet_trainer(max_epochs=2, devices=2, strategy="ddp_spawn")
-    trainer.fit(Recorder(folder=tmp_path), datamodule=small(num_negatives=3))
+    datamodule = small(num_negatives=3)
+    trainer.fit(
+        Recorder(folder=tmp_path), datamodule.train_dataloader() if as_loader else datamodule
+    )
     whole = epoch(small(num_negatives=3), 1)
     for rank in range(2):
         assert same(torch.load(tmp_path / f"{rank}.pt"), [column[rank::2] for column in whole])

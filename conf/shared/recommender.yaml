@@ -23,6 +23,7 @@ datamodule:
   test_size: 0.1
   val_time: null # with global_time, dates in place of the sizes
   test_time: null
+  val_from_train: false # for a source with train and test only
   split_seed: 0 # apart from seed, so that a sweep over seeds keeps its test set
 
   repeats: max # or sum, last

@@ -5,7 +5,7 @@ import logging
 import warnings
 from importlib import resources
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from hydra.core.hydra_config import HydraConfig
 from hydra.utils import get_object, instantiate
@@ -13,7 +13,8 @@ from lightning.pytorch import LightningDataModule, LightningModule, Trainer, see
 from lightning.pytorch.callbacks import Callback, EarlyStopping, ModelCheckpoint
 from omegaconf import DictConfig
 
-from freshbatch.cli.checkpoints import saved_model_options
+from freshbatch import options
+from freshbatch.cli.checkpoints import SavedRun
 from freshbatch.cli.progress import RunProgressBar
 from freshbatch.cli.report import Metrics, report
 from freshbatch.errors import DataError
@@ -26,19 +27,25 @@ def run(config: DictConfig) -> float | None:
     """Returns the monitored validation metric of the tested weights, for sweepers."""
     _quieten_lightning()
     _require_model(config)
+    _check_run_options(config)
     folder = Path(HydraConfig.get().runtime.output_dir)
     datamodule: LightningDataModule = _build(config.datamodule)
     datamodule.prepare_data()
     datamodule.setup("fit")
     seed_everything(config.seed, verbose=False)
     weights = None if config.ckpt_path is None else str(existing_path(config.ckpt_path))
-    saved = {} if weights is None else saved_model_options(weights, config.model._target_)
-    model = _build_model(config.model, datamodule, saved)
-    if weights is None and not config.fit and list(model.parameters()):
+    saved = None if weights is None else SavedRun(weights, config.model._target_)
+    model = _build_model(config.model, datamodule, saved.model_options() if saved else {})
+    if saved:
+        saved.check_fits(model)
+    elif not config.fit and list(model.parameters()):
         raise DataError("fit=false needs trained weights. Pass ckpt_path=.")
-    if config.predictions is not None and not hasattr(datamodule, "write_predictions"):
-        raise DataError(f"{type(datamodule).__name__} writes no predictions. Leave that out.")
+    if config.predictions is not None:
+        if not hasattr(datamodule, "write_predictions"):
+            raise DataError(f"{type(datamodule).__name__} writes no predictions. Leave that out.")
+        getattr(datamodule, "_predictions_path", str)(config.predictions)
     has_val, has_test = bool(datamodule.val_dataloader()), bool(datamodule.test_dataloader())
+    has_val &= config.trainer.get("limit_val_batches") != 0
 
     checkpoint, callbacks = _callbacks(config, folder, has_val)
     extra = list(instantiate(config.trainer.get("callbacks")) or [])
@@ -52,7 +59,7 @@ def run(config: DictConfig) -> float | None:
         trainer.fit(model, datamodule=datamodule, ckpt_path=weights)
         if trainer.is_global_zero:
             log.info("Epochs trained: %d", trainer.current_epoch)
-        weights = checkpoint.best_model_path or None
+        weights = (saved and saved.better_than(checkpoint)) or checkpoint.best_model_path or None
 
     metrics: Metrics = {}
     for wanted, evaluate in ((has_val, trainer.validate), (has_test, trainer.test)):
@@ -100,7 +107,8 @@ class _MonitorCheck(Callback):
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         logged = [name for name in trainer.callback_metrics if name.startswith("val")]
-        if self._monitor.startswith("train") or self._monitor in trainer.callback_metrics:
+        # The training loss is logged after the first validation.
+        if self._monitor == "train/loss" or self._monitor in trainer.callback_metrics:
             return
         raise DataError(
             f"The model does not log monitor={self._monitor}. Set monitor= to one of: "
@@ -135,6 +143,14 @@ def _build_model(
     return model
 
 
+def _check_run_options(config: DictConfig) -> None:
+    options.one_of("mode", config.mode, Literal["min", "max"])
+    options.optional_whole_number("patience", config.patience, 0)
+    options.number("min_delta", config.min_delta, 0)
+    if options.whole_number("seed", config.seed, 0) >= 2**32:
+        raise DataError("seed must be below 2**32.")
+
+
 def _require_model(config: DictConfig) -> None:
     if "model" in config:
         return
@@ -153,5 +169,7 @@ def _require_model(config: DictConfig) -> None:
 def _quieten_lightning() -> None:
     for name in ("lightning.pytorch", "lightning.fabric"):
         logging.getLogger(name).setLevel(logging.WARNING)
+    # A resumed run has a new folder, and SavedRun carries the earlier best over.
+    warnings.filterwarnings("ignore", message="The dirpath has changed")
     # Lightning's own use of a torch name; nothing that a user can act on.
     warnings.filterwarnings("ignore", message=".*LeafSpec.*")

@@ -3,6 +3,8 @@
 import importlib
 import importlib.util
 import os
+import shutil
+from functools import cache
 from typing import Literal, Protocol, cast
 
 import torch
@@ -53,4 +55,11 @@ def _obstacle(name: BackendName, device: torch.device) -> str | None:
         # Triton dropped the cards before Volta, which torch still serves.
         if device.type == "cuda" and torch.cuda.get_device_capability(device) < (7, 0):
             return "the card is too old for Triton"
+        if device.type == "cuda" and not _has_c_compiler():
+            return "Triton needs a C compiler to build its launcher"
     return None
+
+
+@cache
+def _has_c_compiler() -> bool:
+    return bool(os.environ.get("CC") or shutil.which("gcc") or shutil.which("clang"))

@@ -27,7 +27,7 @@ USUAL_NAMES = {
     "split": ("split", "set", "subset", "partition"),
 }
 _REQUIRED = ("user", "item")
-_TIMESTAMP = re.compile(r"\d{8}")  # no rating or count is that long
+_TIMESTAMP = re.compile(r"\d{8}|\d+\.\d\d?\.\d")  # too long for a rating or count, or a date
 
 
 @dataclass(frozen=True)
@@ -67,6 +67,13 @@ class ReadOptions:
             found = [choice] if isinstance(choice, int) else self._named(role, names)
             if choice is None:
                 found = [at for at in found if at not in self._chosen_positions(names)]
+            if (
+                role == "time"
+                and choice is None
+                and [fold_name(names[at]) for at in found] == ["time"]
+            ):
+                # Beside a date, it is the time of day.
+                found += [at for at, name in enumerate(names) if fold_name(name) == "date"]
             if len(found) > 1:
                 raise DataError(
                     f"{origin} has several {role} columns: {[names[at] for at in found]}. "

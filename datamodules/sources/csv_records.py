@@ -1,5 +1,7 @@
 """User-item rows from delimited text. Ids stay text, so "007" is not "7" and "NA" is an id."""
 
+from dataclasses import replace
+
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -27,4 +29,6 @@ def read_csv_records(data: bytes, name: str, settings: ReadOptions, notes: list[
         repeats = (pc.equal(columns[r], text.sample[0][positions[r]]) for r in ("user", "item"))
         if (row := first_row(pc.and_(*repeats))) is not None:
             raise DataError(f"{text.locate(row)}: the header stands here again. Remove the line.")
-    return records_from_columns(columns, name, text.locate, settings, text.delimiter)
+    records = records_from_columns(columns, name, text.locate, settings, text.delimiter)
+    used = [text.sample[0][at] if has_header else str(at) for at in positions.values()]
+    return replace(records, columns=", ".join(used))

@@ -15,7 +15,6 @@ import pyarrow.csv
 
 from freshbatch.errors import DataError
 
-# In order of precedence: a file with semicolons may well have decimal commas.
 _DELIMITERS = ("\t", ";", ",", "::", "|", " ")
 _UNIT_SEPARATOR = "\x1f"  # stands in for "::", as parsers take one character
 _SAMPLE_LINES = 200
@@ -58,12 +57,19 @@ class DelimitedText:
         """The columns at `positions` as stripped strings, without the header and empty rows."""
         self._has_header = has_header
         columns = self._parse(positions)
-        if self._may_hide_rows(len(columns[0])):
+        if may_hide_rows := self._may_hide_rows(len(columns[0])):
             self._check_rows()
         if pc.any(_all_blank(columns)).as_py():
             has_text = pc.invert(_all_blank(self._parse(range(len(self.sample[0])))))
             columns = [column.filter(has_text) for column in columns]
-        return [column[int(has_header) :] for column in columns]
+        columns = [column[int(has_header) :] for column in columns]
+        for column in columns if may_hide_rows else ():
+            if (row := pc.index(pc.match_substring(column, "\n"), True).as_py()) >= 0:
+                raise DataError(
+                    f"{self.locate(row)}: a quoted cell runs over several lines, perhaps from a "
+                    'stray quote. Quote the cell and write the quote as "".'
+                )
+        return columns
 
     def locate(self, row: int) -> str:
         """The file and line of a row that `read` returned."""
@@ -113,6 +119,7 @@ class DelimitedText:
         lines = (line.decode() for line in io.BytesIO(self._data))
         reader = csv.reader(lines, delimiter=self._separator, strict=strict)
         line = self._first_line
+        limit = csv.field_size_limit(2**31 - 1)  # reviews can be long; restored below
         try:
             for cells in reader:
                 if any(stripped := [cell.strip(_PADDING) for cell in cells]):
@@ -123,6 +130,8 @@ class DelimitedText:
                 f"{self.name}, line {line}: a quoted cell is not closed properly ({error}). "
                 'Close it, and write a quote inside it as "".'
             ) from error
+        finally:
+            csv.field_size_limit(limit)
 
 
 _PADDING = " \t\n\u00a0\u202f\u3000\u200b\ufeff"
@@ -167,7 +176,9 @@ def _find_header(
     for delimiters in (_DELIMITERS[:-1], _DELIMITERS[-1:]):
         for number, line in enumerate(lines[:_TITLE_LINES]):
             for delimiter in delimiters:
-                if is_header(_cells(line, delimiter)):
+                cells = _cells(line, delimiter)
+                below = (_cells(row, delimiter) for row in lines[number + 1 :] if _text_of(row))
+                if is_header(cells) and (delimiter != " " or len(next(below, cells)) == len(cells)):
                     return number, delimiter
     return None
 
@@ -185,4 +196,10 @@ def _guess_start(lines: list[str]) -> tuple[int, str]:
         widths = Counter(len(_cells(line, delimiter)) for _, line in rows)
         return any(width > 1 and 2 * count >= len(rows) for width, count in widths.items())
 
-    return rows[0][0], next(filter(fits, _DELIMITERS), ",")
+    # Several fit where cells hold decimal commas or lists. The real one ends the first cell, but
+    # ids may hold spaces.
+    start, line = rows[0]
+    fitting = list(filter(fits, _DELIMITERS))
+    if len(fitting) > 1 and not re.match(r"\d+ +\d+ ", line):
+        fitting = [delimiter for delimiter in fitting if delimiter != " "]
+    return start, min(fitting, key=lambda delimiter: len(_cells(line, delimiter)[0]), default=",")

@@ -3,6 +3,7 @@
 import io
 import json
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from itertools import islice
 from typing import Any
 
@@ -78,9 +79,10 @@ def read_columns(
     else:
         roles = settings.by_name(names, origin)
     columns = {role: column(at) for role, at in roles.items()}
-    return records_from_columns(
+    records = records_from_columns(
         columns, origin, locate or (lambda row: f"{origin}, row {row}"), settings
     )
+    return replace(records, columns=", ".join(names[at] for at in roles.values()))
 
 
 def _read_pandas(frame: Any, origin: str, settings: ReadOptions) -> Records:

@@ -29,6 +29,8 @@ def starts_with_header(text: DelimitedText, id_columns: Sequence[int]) -> bool:
         return False  # no table either way, which the caller reports
     if rows and any(all(map(is_number, below)) for _, *below in columns):
         return True
+    if _are_numbered_names(columns):
+        return True
     # Ids such as "u17" have digits, and names of columns rarely do.
     if all(re.search(r"\d", cell) for at in id_columns for cell in columns[at][:2]):
         return False
@@ -40,3 +42,12 @@ def starts_with_header(text: DelimitedText, id_columns: Sequence[int]) -> bool:
         f"{text.name}: the first row {first} may be a header or data. Say which with "
         "header=True or header=False."
     )
+
+
+def _are_numbered_names(columns: list[tuple[str, ...]]) -> bool:
+    """As col1, col2 or V1, V2 are, unless the ids below are numbered in the same way."""
+    prefix = columns[0][0][:-1]
+    names = [column[0] for column in columns]
+    is_run = any(names == [f"{prefix}{at + i}" for i in range(len(names))] for at in (0, 1))
+    below = [cell for column in columns for cell in column[1:]]
+    return is_run and bool(below) and not any(cell.startswith(prefix) for cell in below)

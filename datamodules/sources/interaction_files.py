@@ -45,7 +45,7 @@ class Located:
     negatives: list[File] = field(default_factory=list)
 
 
-def locate_files(source: str | os.PathLike[str]) -> Located:
+def locate_files(source: str | os.PathLike[str], notes: list[str]) -> Located:
     if source in NAMED and not os.path.exists(source):  # noqa: PTH110
         path = NAMED[str(source)].fetch()
     else:
@@ -57,8 +57,14 @@ def locate_files(source: str | os.PathLike[str]) -> Located:
     files = [file for file in files if file not in negatives]
     logs = [file for file in files if _WHOLE_LOG.fullmatch(file.name.name)] or files
     if len(logs) == 1 and not any("train" in split_words(file) for file in files):
-        return Located(logs[0], negatives=negatives)
-    return Located(parts=parts_of_files(files, str(path)), negatives=negatives)
+        located = Located(logs[0], negatives=negatives)
+    else:
+        located = Located(parts=parts_of_files(files, str(path)), negatives=negatives)
+    unread = [str(f.name) for f in files if f not in (located.whole, *located.parts.values())]
+    if unread:
+        listed = ", ".join(unread[:5]) + (", ..." if len(unread) > 5 else "")
+        notes.append(f"Files in {path} that were not read: {len(unread):,} ({listed}).")
+    return located
 
 
 class FileReader:

@@ -33,19 +33,32 @@ def read_interactions(
     if isinstance(source, Mapping) and not scipy.sparse.issparse(source):  # DOK is a dict
         located = Located(parts=parts_of_mapping(source))
     elif isinstance(source, str | os.PathLike):
-        located = locate_files(source)
+        located = locate_files(source, notes)
     else:
         located = Located(source)
     files = FileReader(settings, notes)
 
     def read(part: Any, role: str) -> Records:
         if isinstance(part, str | os.PathLike):
-            part = locate_files(part).whole
+            part = locate_files(part, notes).whole
             if part is None:
                 raise DataError(f"{role} holds splits of its own. Name one file.")
-        if isinstance(part, File):
-            return files.read(part)
-        return _read_object(part, role, settings, notes)
+        try:
+            records = (
+                files.read(part)
+                if isinstance(part, File)
+                else _read_object(part, role, settings, notes)
+            )
+        except pa.ArrowException as error:  # such as bytes or complex numbers for values
+            raise DataError(
+                f"{role} has a column of a type that cannot be used: {error}"
+            ) from error
+        named = [r for r, choice in settings.choices.items() if choice not in (None, "none")]
+        if records.shape is not None and named:
+            raise DataError(
+                f"{named[0]}_column does not apply to arrays and matrices. Pass a table instead."
+            )
+        return records if settings.value_column != "none" else replace(records, value=None)
 
     parts = [read(part, f"The {name} source") for name, part in located.parts.items()]
     if not parts:
@@ -64,7 +77,7 @@ def _read_object(source: Any, role: str, settings: ReadOptions, notes: list[str]
     if scipy.sparse.issparse(source):
         return read_sparse(source, f"{role} matrix", notes)
     if isinstance(source, torch.Tensor) and source.layout == torch.strided:
-        source = source.numpy(force=True)
+        source = (source.float() if source.dtype == torch.bfloat16 else source).numpy(force=True)
     if isinstance(source, np.ndarray):
         return read_array(source, f"{role} array")
     if is_frame(source):
@@ -77,6 +90,7 @@ def _read_object(source: Any, role: str, settings: ReadOptions, notes: list[str]
 
 def _combine(parts: list[Records], negatives: list[NegativeRecords]) -> Log:
     origin = ", ".join(part.origin for part in parts)
+    origin += f" (columns {parts[0].columns})" if parts[0].columns else ""
     shapes = [part.shape for part in parts if part.shape is not None]
     users = [part.user for part in parts] + [given.user for given in negatives]
     items = [part.item for part in parts] + [given.item for given in negatives]

@@ -17,6 +17,7 @@ SPLIT_SPELLINGS = {
     "validation": "val",
     "dev": "val",
     "test": "test",
+    "testing": "test",
 }
 _QUOTING = "'datamodule.source={train:a.csv,val:b.csv}'"
 
@@ -44,18 +45,24 @@ def parts_of_mapping(source: Mapping[Any, Any]) -> dict[str, Any]:
 
 def split_words(file: File) -> list[str]:
     """The words of the file's name that name a split."""
-    return [word for word in re.split(r"[._-]", file.name.name.lower()) if word in SPLIT_SPELLINGS]
+    return [word for word in re.split(r"[._ -]", file.name.name.lower()) if word in SPLIT_SPELLINGS]
 
 
 def parts_of_files(files: list[File], origin: str) -> dict[str, File]:
     """Among the files of a folder or archive, those named like train.csv or shop_test.tsv.gz."""
     found = [(word, file) for file in files for word in split_words(file)]
-    # The topmost files count, and among them test.txt wins over test_negatives.txt.
+    # The topmost files count, and among them test.txt wins over test_negatives.txt,
+    # but not over test_2.txt.
     top = min((len(file.name.parts) for _, file in found), default=0)
     found = [(word, file) for word, file in found if len(file.name.parts) == top]
     plain = [(word, file) for word, file in found if file.name.name.lower().startswith(word + ".")]
     taken = {SPLIT_SPELLINGS[word] for word, _ in plain}
-    found = plain + [(word, file) for word, file in found if SPLIT_SPELLINGS[word] not in taken]
+    found = plain + [
+        (word, file)
+        for word, file in found
+        if SPLIT_SPELLINGS[word] not in taken
+        or re.match(rf"{word}[ _-]\d+\.", file.name.name.lower())
+    ]
     return _one_per_split([(word, str(file.name), file) for word, file in found], origin)
 
 

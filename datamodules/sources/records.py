@@ -32,6 +32,7 @@ class Records:
     shape: tuple[int, int] | None = None
     time: NDArray[np.int64] | None = None
     split: NDArray[np.int8] | None = None
+    columns: str = ""  # the names of those in use, for the summary
 
 
 def records_from_columns(

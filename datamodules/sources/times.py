@@ -15,7 +15,11 @@ from freshbatch.errors import DataError
 from freshbatch.sources.cells import Locate, first_row
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-_YEAR_LAST = re.compile(r"(\d{1,2})[./-] ?(\d{1,2})[./-] ?(\d{4}|\d{2})(?!\d),?(.*)")
+_YEAR_LAST = re.compile(
+    r"(?<![\d:./-])(\d{1,2})(?:[./-] ?(\d{1,2})[./-] ?(\d{4}|\d\d)| (\d{1,2}) (\d{4}))(?![\d:]),?"
+)
+_ANY_ORDER = re.compile(r"\d\d-\d\d-\d\d(?!\d)")  # as often year first as last
+_ZONE_NAME = re.compile(r"(GMT|UTC)(?=[+-]\d)| \(.*\)$")  # dateutil would read GMT+2 as -2
 _NUMBER = re.compile(r"[+-]?\d+([.,]\d+)?")
 # Epoch numbers from these sizes on are milli-, micro- and nanoseconds.
 _UNIT_STARTS = np.array([1e11, 1e14, 1e17])
@@ -67,6 +71,12 @@ def _from_numbers(numbers: NDArray[Any], locate: Locate) -> NDArray[np.int64]:
             return _microseconds(days)
         except pa.ArrowInvalid:
             pass
+    year = size % 10**4
+    if len(size) and ((size > 1e6) & (size < 32e6) & (year >= 1970) & (year < 2100)).all():
+        raise DataError(
+            f"{locate(0)}: {numbers[0]} looks like a date that ends with the year, which does not "
+            "sort. Write it like 2020-04-03."
+        )
     # Real dates show their unit one by one, even in a mixed column. Counters take the largest's.
     are_dates = size.min(initial=np.inf) >= _PLAUSIBLE_SECONDS
     unit = np.searchsorted(_UNIT_STARTS, size if are_dates else size.max(), side="right")
@@ -96,11 +106,13 @@ def _from_texts(texts: list[str], locate: Locate, day_first: bool | None) -> NDA
 
 
 def _from_text(text: str, day_first: bool) -> datetime:
-    if match := _YEAR_LAST.fullmatch(text):
-        first, second, year = map(int, match.groups()[:3])
+    text = _ZONE_NAME.sub("", text)
+    if match := _YEAR_LAST.search(text):
+        first, second, year = _numbers(match)
         day, month = (first, second) if day_first else (second, first)
         year += 0 if year >= 100 else 2000 if year < 69 else 1900  # as POSIX reads two digits
-        text = datetime(year, month, day).date().isoformat() + match[4]
+        rest = (text[: match.start()] + text[match.end() :]).strip()
+        text = f"{datetime(year, month, day).date()} {rest}".strip()
     try:
         return datetime.fromisoformat(text)
     except ValueError:
@@ -114,13 +126,22 @@ def _from_text(text: str, day_first: bool) -> datetime:
     return one
 
 
+def _numbers(date: re.Match[str]) -> list[int]:
+    return [int(part) for part in date.groups() if part]
+
+
 def _is_day_first(texts: list[str], locate: Locate) -> bool:
-    dates = {at: m for at, text in enumerate(texts) if (m := _YEAR_LAST.fullmatch(text))}
-    for match in dates.values():
-        if max(int(match[1]), int(match[2])) > 12:
-            return int(match[1]) > 12
-    for at, match in dates.items():
-        if int(match[1]) != int(match[2]):
+    dates = {at: _numbers(m) for at, text in enumerate(texts) if (m := _YEAR_LAST.search(text))}
+    for at in (at for at in dates if _ANY_ORDER.match(texts[at])):
+        raise DataError(
+            f"{locate(at)}: {texts[at]!r} may start or end with the year. Write the year in full, "
+            "or if it comes last set day_first=True or day_first=False."
+        )
+    for first, second, _ in dates.values():
+        if max(first, second) > 12:
+            return first > 12
+    for at, (first, second, _) in dates.items():
+        if first != second:
             raise DataError(
                 f"{locate(at)}: {texts[at]!r} may start with the day or the month, and no other "
                 "date shows which. Set day_first=True or day_first=False."

@@ -48,6 +48,11 @@ def prepare(log: Log, settings: PrepareOptions, notes: list[str]) -> Log:
             raise DataError(f"min_value needs values, but {log.origin} has none. Set value_column.")
         reason = f"Pairs below min_value={settings.min_value:g}, left out: {{:,}}."
         log = _keep(log, log.value >= np.float32(settings.min_value), reason, notes)
+    if log.value is not None and (doubtful := np.count_nonzero(log.value <= 0)):
+        notes.append(
+            f"Pairs of value 0 or below, which ranking, BPR and binarize take as positives: "
+            f"{doubtful:,}. min_value would leave them out."
+        )
     if max(settings.core) > 1:
         reason = f"Pairs outside k_core={settings.k_core}, left out: {{:,}}."
         log = _keep(log, _in_core(log, *settings.core), reason, notes)

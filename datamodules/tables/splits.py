@@ -26,10 +26,12 @@ class SplitOptions:
     val_time: int | None
     test_time: int | None
     split_seed: int
+    val_from_train: bool
 
     def __post_init__(self) -> None:
         options.one_of("split", self.split, SplitMethod)
         options.whole_number("split_seed", self.split_seed)
+        options.flag("val_from_train", self.val_from_train)
         held_out = options.fraction("val_size", self.val_size)
         if held_out + options.fraction("test_size", self.test_size) >= 1:
             raise DataError("val_size and test_size leave nothing to train on. Lower one of them.")
@@ -47,7 +49,10 @@ def check_source(log: Log, settings: SplitOptions, notes: list[str]) -> Log:
     """Settle between the split that is asked for and the one that the source comes with."""
     if len(log) == 0:
         raise DataError(f"{log.origin} holds no user-item pairs.")
-    if settings.needs_time and log.split is not None:
+    if settings.val_from_train and (log.split is None or (log.split == VAL).any()):
+        raise DataError("val_from_train is for a source that comes split, with no validation part.")
+    carves = settings.val_from_train and settings.split != "global_time"
+    if settings.needs_time and log.split is not None and not carves:
         raise DataError(f"{log.origin} comes split already. Leave out split={settings.split!r}.")
     if settings.needs_time and log.time is None:
         raise DataError(
@@ -56,7 +61,14 @@ def check_source(log: Log, settings: SplitOptions, notes: list[str]) -> Log:
         )
     if settings.split == "column" and log.split is None:
         raise DataError(f"{log.origin} has no split column. Set split_column.")
-    if settings.split != "none" or log.split is None:
+    if settings.split == "global_time" and log.time is not None:
+        # Before repeats are merged, or rows from after a cut would lend training their values.
+        return replace(log, split=_cut_in_time(log.time, settings))
+    if log.split is None:
+        return log
+    if settings.split != "none":
+        if settings.val_size and not settings.val_from_train and not (log.split == VAL).any():
+            notes.append("The source has no validation part. val_from_train=True would make one.")
         return log
     if log.split.any():
         notes.append(
@@ -69,11 +81,13 @@ def check_source(log: Log, settings: SplitOptions, notes: list[str]) -> Log:
 def split_log(log: Log, settings: SplitOptions, notes: list[str]) -> dict[str, Interactions]:
     """The three splits of a prepared log."""
     if log.split is not None:
-        split = log.split
+        split = log.split.copy()
+        if settings.val_from_train and (is_train := split == TRAIN).any():
+            split[is_train] = _split_per_user(
+                log.select(is_train), replace(settings, test_size=0), notes
+            )
     elif settings.split == "none":
         split = np.zeros(len(log), np.int8)
-    elif settings.split == "global_time" and log.time is not None:
-        split = _cut_in_time(log.time, settings)
     else:
         split = _split_per_user(log, settings, notes)
     shape = len(log.user_ids), len(log.item_ids)

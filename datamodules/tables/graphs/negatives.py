@@ -1,0 +1,85 @@
+"""Negative edges: pairs of different nodes that no edge joins, drawn exactly on the device."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Literal, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from freshbatch import ops
+from freshbatch.errors import DataError
+from freshbatch.ops import torch_backend
+from freshbatch.tables.graphs.dense import Entry, Selection
+from freshbatch.tables.graphs.keys import Axis, Counts, Key, Store, ends, store_name
+from freshbatch.tables.graphs.packed import PackedGraphs
+
+NegativeCount = int | Literal["edges"]
+
+_DRAWS_PER_GRAPH = 1 << 31  # spaces the counters, so that a graph's draws ignore its batch
+
+
+@dataclass(frozen=True)
+class NonEdges:
+    """For one edge type. A graph is a row of `taken`, and a pair is `source * targets + target`.
+
+    Attributes:
+        sizes: int64 [3, graphs]: each graph's pairs, its target nodes, and its negatives.
+    """
+
+    store: Store
+    taken: ops.RowSets
+    sizes: Tensor
+    num_complete: int
+
+    @classmethod
+    def of_all_types(cls, graphs: PackedGraphs, count: NegativeCount) -> list[Self]:
+        lists = graphs.edge_lists()
+        if not lists or (count == "edges" and len(lists) > len(graphs.schema.axes_of("edge"))):
+            raise DataError("num_negatives needs graphs with edge_index. Add it, or set it to 0.")
+        return [cls._of(graphs, store, edges, count) for store, edges in lists.items()]
+
+    @classmethod
+    def _of(
+        cls, graphs: PackedGraphs, store: Store, edges: tuple[Counts, ...], count: NegativeCount
+    ) -> Self:
+        counts, (graph, source, target) = graphs.schema.counts, edges
+        height, width = (counts[end] for end in ends(store))
+        if (height * width).max() > ops.MAX_IDS:
+            raise DataError(
+                f"Graph {(height * width).argmax()} has over 2**31 pairs of nodes, too many for "
+                "dense negatives. Cut it with max_nodes, or use LinkDataModule."
+            )
+        cells = [graph << 32 | source * width[graph] + target]
+        if len(set(ends(store))) == 1:
+            owner = np.repeat(np.arange(len(graphs)), height)
+            node = np.arange(len(owner)) - (height.cumsum() - height)[owner]
+            cells.append(owner << 32 | node * (width[owner] + 1))
+        pairs = np.stack(np.divmod(np.unique(np.concatenate(cells)), 1 << 32), 1).astype(np.int32)
+        taken = ops.RowSets.from_pairs(pairs, (len(graphs), ops.MAX_IDS), indexed=False)
+        is_complete = taken.offsets.diff().numpy() == height * width
+        wanted = counts[Axis("edge", store)] if count == "edges" else count
+        sizes = np.stack([height * width, width.clip(min=1), np.where(is_complete, 0, wanted)])
+        return cls(store, taken, torch.from_numpy(sizes), int(is_complete.sum()))
+
+    @property
+    def keys(self) -> tuple[Key, Key]:
+        return Key(self.store, ("neg_edge_index",)), Key(self.store, ("neg_edge_mask",))
+
+    def to(self, device: torch.device) -> Self:
+        return replace(self, taken=self.taken.to(device), sizes=self.sizes.to(device))
+
+    def draw(self, chosen: Selection, count: NegativeCount, key: int, fill: int) -> Iterator[Entry]:
+        """`neg_edge_index` [B, 2, K] and its mask. Draws are independent, so pairs can repeat."""
+        width = chosen.widths[Axis("edge", self.store)] if count == "edges" else count
+        rows = chosen.device_rows[:, None]
+        pairs, targets, wanted = self.sizes[:, rows]
+        slot = torch.arange(width, device=rows.device)
+        counters = rows * _DRAWS_PER_GRAPH + slot
+        key = ops.derive_key(key, store_name(self.store))
+        pair = torch_backend.draw_below(self.taken, rows.expand_as(counters), counters, key, pairs)
+        mask = slot < wanted
+        edges = torch.stack([pair // targets, pair % targets], 1).masked_fill_(~mask[:, None], fill)
+        yield self.keys[0], edges, mask[:, None].expand_as(edges)
+        yield self.keys[1], mask, None

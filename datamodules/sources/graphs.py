@@ -1,0 +1,143 @@
+"""Whatever a user gives as the source of graphs, as one list of them."""
+
+import os
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from torch.utils.data import IterableDataset
+
+from freshbatch.errors import DataError
+from freshbatch.sources.archives import File, is_container
+from freshbatch.sources.download import Download
+from freshbatch.sources.parts import existing_path, parts_of_files, parts_of_mapping
+from freshbatch.sources.synthetic_graphs import synthetic_graphs
+from freshbatch.sources.tu import tu_graphs
+from freshbatch.sources.tu_files import TUFiles, find_sets, read_set
+from freshbatch.tables.graphs.records import is_graph
+
+TU_ADDRESS = "https://www.chrsmrrs.com/graphkerneldatasets"
+
+_TU_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]*")
+_FETCHED_AT_ONCE = 1024
+
+
+@dataclass(frozen=True)
+class GraphSource:
+    """`split` is the source's own, and `labels` has each class's label in the files."""
+
+    origin: str
+    graphs: list[Any]
+    split: dict[str, NDArray[np.int64]] | None = None
+    labels: list[NDArray[np.int64]] = field(default_factory=list)
+    is_users_own: bool = False
+
+
+class MultiGet:
+    """A data set with `multi_get`, such as PyG's OnDiskDataset, read a batch at a time.
+
+    PyG's own `__getitems__` forgets that a data set was sliced or shuffled.
+    """
+
+    def __init__(self, dataset: Any) -> None:
+        self.dataset = dataset
+
+    def __len__(self) -> int:
+        return len(self.dataset)
+
+    def __getitem__(self, index: int) -> Any:
+        return self.__getitems__([index])[0]
+
+    def __getitems__(self, indices: Sequence[int]) -> list[Any]:
+        view = getattr(self.dataset, "indices", None)
+        stored = view() if callable(view) else range(len(self))
+        return list(self.dataset.multi_get([int(stored[index]) for index in indices]))
+
+
+def fetch(dataset: Any, indices: Sequence[int]) -> list[Any]:
+    """Items of a map-style data set, in bulk where it can."""
+    dataset = MultiGet(dataset) if hasattr(dataset, "multi_get") else dataset
+    if not hasattr(dataset, "__getitems__"):
+        return [dataset[index] for index in indices]
+    blocks = (
+        indices[at : at + _FETCHED_AT_ONCE] for at in range(0, len(indices), _FETCHED_AT_ONCE)
+    )
+    return [item for block in blocks for item in dataset.__getitems__(list(block))]
+
+
+def read_graphs(source: Any, use_attributes: bool, notes: list[str]) -> GraphSource:
+    if source is None or (isinstance(source, str) and source == "synthetic"):
+        return GraphSource("synthetic graphs", synthetic_graphs())
+    parts = _parts(source)
+    on_disk = [part for part in parts.values() if isinstance(part, Path)]
+    if 0 < len(on_disk) < len(parts):
+        raise DataError("The source mixes files with graphs in memory. Use one kind for all parts.")
+    labels: list[NDArray[np.int64]] = []
+    if on_disk:
+        files = [_read_tu(path) for path in on_disk]
+        graphs, labels = tu_graphs(files, use_attributes, notes)
+        origin, sizes = ", ".join(map(str, on_disk)), [part.num_graphs for part in files]
+    else:
+        lists = [_in_memory(part) for part in parts.values()]
+        graphs = [graph for part in lists for graph in part]
+        origin, sizes = f"a {type(source).__name__} in memory", [len(part) for part in lists]
+    if not graphs:
+        raise DataError(f"The source, {origin}, holds no graphs.")
+    rows = np.split(np.arange(len(graphs)), np.cumsum(sizes)[:-1])
+    split = None if "" in parts else dict(zip(parts, rows, strict=True))
+    return GraphSource(origin, graphs, split, labels, not on_disk)
+
+
+def _parts(source: Any) -> dict[str, Any]:
+    """By split, or under "" if the source does not come split. Files are given as Paths."""
+    if isinstance(source, Mapping) and not is_graph(source):
+        return {name: _located(part) for name, part in parts_of_mapping(source).items()}
+    path = _located(source)
+    if isinstance(path, Path) and path.is_dir() and len(find_sets(path)) != 1:
+        members = [File.at(member) for member in sorted(path.iterdir()) if is_container(member)]
+        if any("train" in str(member.name).lower() for member in members):
+            found = parts_of_files(members, str(path))
+            return {name: path / member.name for name, member in found.items()}
+    return {"": path}
+
+
+def _located(source: Any) -> Any:
+    if isinstance(source, str) and _TU_NAME.fullmatch(source) and not os.path.exists(source):  # noqa: PTH110 - Path's own raises for long names
+        try:
+            return Download(f"{TU_ADDRESS}/{source}.zip", None, "tu").fetch()
+        except DataError as error:
+            raise DataError(
+                f"There is no folder {source!r}, so it was taken for a TU data set's name. {error}"
+            ) from error
+    return existing_path(source) if isinstance(source, str | os.PathLike) else source
+
+
+def _read_tu(path: Path) -> TUFiles:
+    sets = find_sets(path)
+    if not sets:
+        raise DataError(
+            f"{path} is no TU data set. Name the folder or zip that holds NAME_A.txt and "
+            "NAME_graph_indicator.txt."
+        )
+    if len(sets) > 1:
+        names = [str(files["a"].name) for files in sets]
+        raise DataError(f"{path} holds several TU data sets: {names}. Name one of these files.")
+    return read_set(sets[0])
+
+
+def _in_memory(source: Any) -> list[Any]:
+    if is_graph(source):
+        return [source]
+    is_indexed = hasattr(source, "__len__") and hasattr(source, "__getitem__")
+    if is_indexed and not isinstance(source, IterableDataset | Mapping):
+        return fetch(source, range(len(source)))
+    if isinstance(source, Iterable):
+        return list(source)
+    raise DataError(
+        f"source is of type {type(source).__name__}. Give a sequence or Dataset of graphs, a TU "
+        "folder or zip, or the name of a TU data set."
+    )

@@ -1,0 +1,248 @@
+"""Dense padded batches from a stock DataLoader, for graphs that cannot be packed in advance."""
+
+import inspect
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils.data import DataLoader, IterableDataset
+
+from freshbatch import options
+from freshbatch.errors import DataError
+from freshbatch.ops.pad import pad_arrays
+from freshbatch.sources.graphs import MultiGet, fetch
+from freshbatch.tables.graphs.batch import DenseGraphBatch
+from freshbatch.tables.graphs.dense import Padder
+from freshbatch.tables.graphs.keys import Counts, Key
+from freshbatch.tables.graphs.limits import Limited, apply_limits
+from freshbatch.tables.graphs.packed import Schema
+from freshbatch.tables.graphs.packing import pack
+from freshbatch.tables.graphs.records import is_graph, take_apart, to_tensors
+from freshbatch.tables.graphs.settings import Axes, DenseOptions, Limit, MissingFeatures, Oversize
+
+Route = tuple[Any, ...]
+# What to make of the values that the samples have at one place.
+Handler = Callable[[Route, list[Any]], Any]
+
+_SURVEYED = 256
+
+
+class DensePaddingCollater:
+    """A `collate_fn` that pads graphs, and the tuples, lists and dicts around them.
+
+    It takes the options of `DensePaddingDataLoader`. Alone it sees one batch at a time, so with
+    `max_size` or `max_edges`, name in `axes` the attributes that a batch's sizes may not reveal.
+
+    Example:
+        >>> samples = [({"x": torch.ones(n, 4)}, name, n / 2) for n, name in [(2, "a"), (3, "b")]]
+        >>> graphs, names, weights = DensePaddingCollater(max_size=5)(samples)
+        >>> graphs.x.shape, names, weights
+        (torch.Size([2, 5, 4]), ['a', 'b'], tensor([1.0000, 1.5000]))
+    """
+
+    def __init__(
+        self,
+        follow_batch: Sequence[str] | None = None,
+        exclude_keys: Sequence[str] | None = None,
+        max_size: Limit = None,
+        *,
+        max_edges: Limit = None,
+        oversize: Oversize = "error",
+        pad_multiple: int = 1,
+        float_pad: float = 0.0,
+        int_pad: int = 0,
+        adj: bool | str = True,
+        axes: Axes = None,
+        missing_features: MissingFeatures = "constant",
+    ) -> None:
+        given = options.normalize(locals())
+        if not isinstance(given["max_size"], Mapping):
+            options.optional_whole_number("max_size", max_size, 1)
+        self._settings = options.pick(DenseOptions, given | {"max_nodes": given["max_size"]})
+        self._known: dict[Route, Schema] | None = None
+
+    def __call__(self, samples: Sequence[Any]) -> Any:
+        samples, notes = list(samples), list[str]()
+        if not samples:
+            raise DataError("There are no samples to collate.")
+        known, limited = self._known or {}, dict[Route, Limited]()
+
+        def limit(route: Route, graphs: list[Any]) -> None:
+            packed = pack(graphs, self._settings, [], known.get(route))
+            limited[route] = apply_limits(packed, self._settings, notes)
+
+        try:
+            _walk(samples, (), limit, lambda *_: None)
+        except DataError as error:
+            raise DataError(f"{error} (Graphs are counted within their batch.)") from None
+        # A sample goes whole or not at all, so that its parts stay in line.
+        is_skipped = np.zeros(len(samples), bool)
+        for part in limited.values():
+            is_skipped |= part.is_skipped
+        rows = np.flatnonzero(~is_skipped)
+        if notes:  # with no counts in it, so that Python shows it once
+            done = "skipped" if self._settings.oversize == "skip" else "cut"
+            warnings.warn(
+                f"Oversize graphs are {done}; batch.num_{done} counts them.", stacklevel=2
+            )
+        return _walk(
+            samples,
+            (),
+            lambda route, _: self._pad_graphs(limited[route], rows, known.get(route)),
+            lambda route, values: self._pad_others(route, values, rows),
+        )
+
+    def _pad_graphs(self, limited: Limited, rows: Counts, whole: Schema | None) -> DenseGraphBatch:
+        graphs = limited.graphs.with_features(self._settings)
+        padder = Padder(graphs, self._settings, torch.device("cpu"), whole=whole)
+        batch = padder.batch(rows, torch.from_numpy(rows))
+        batch._origin.num_skipped = len(graphs) - len(rows)
+        batch._origin.num_cut = int(limited.is_cut.sum())
+        return batch
+
+    def _pad_others(self, route: Route, values: list[Any], rows: Counts) -> Any:
+        tensors = to_tensors(Key(None, ("sample", *route)), dict(enumerate(values)))
+        if tensors is None:
+            return [values[row] for row in rows]
+        dtype = next((t for t in tensors.values() if t.numel()), tensors[0]).dtype
+        try:
+            padded, _ = pad_arrays([*tensors.values()], value=self._settings.fill(dtype))
+        except DataError as error:
+            raise DataError(f"In {_spelt(route)}: {error}") from None
+        return padded if len(rows) == len(values) else padded[rows]
+
+    def _survey(self, dataset: Any) -> None:
+        """Learn the axes and types of the data set, which one batch may be too small to show."""
+        known: dict[Route, Schema] = {}
+        if self._known is not None or isinstance(dataset, IterableDataset):
+            return
+
+        def learn(route: Route, graphs: list[Any]) -> None:
+            known[route] = pack(graphs, self._settings, []).schema
+
+        if isinstance(dataset, list | tuple):
+            samples = list(dataset)
+        else:
+            with torch.random.fork_rng(devices=[]):  # a transform may draw
+                samples = self._sample_of(dataset)
+        if samples:
+            _walk(samples, (), learn, lambda *_: None)
+        self._known = known
+
+    def _sample_of(self, dataset: Any) -> list[Any]:
+        """Some items of a lazy data set. None, if every axis is padded to the longest anyway."""
+        size = len(dataset) if hasattr(dataset, "__len__") else 0
+        settings, has_types = self._settings, list[bool]()
+        try:
+            first = fetch(dataset, range(min(size, 1)))
+        except KeyError:  # a sampler of its own supplies the keys
+            return []
+        if first:
+            _walk(
+                first, (), lambda _, g: has_types.append(take_apart(g).is_hetero), lambda *_: None
+            )
+        is_sized = settings.max_nodes or settings.max_edges is not None or settings.pad_multiple > 1
+        if not has_types or not (is_sized or any(has_types)):
+            return []
+        return fetch(dataset, np.linspace(0, size - 1, min(size, _SURVEYED)).astype(int).tolist())
+
+
+class DensePaddingDataLoader(DataLoader[Any]):
+    """A DataLoader with the batches of `DenseGraphDataModule`, padded as they are fetched.
+
+    For data sets that are lazy, transformed per item or on disk. docs/graphs.md has the options.
+
+    Args:
+        follow_batch: Adds `<key>_batch`: the graph's number at real entries, and -1 in padding.
+        exclude_keys: Attributes to leave out.
+        max_size: Pads every batch to this many nodes.
+        **kwargs: For `torch.utils.data.DataLoader`, such as `num_workers`.
+
+    Example:
+        >>> graphs = [{"x": torch.ones(n, 4), "edge_index": [[0], [1]]} for n in (2, 3, 4)]
+        >>> loader = DensePaddingDataLoader(graphs, batch_size=2, follow_batch=["x"])
+        >>> next(iter(loader)).x_batch.tolist()
+        [[0, 0, -1], [1, 1, 1]]
+    """
+
+    def __init__(
+        self,
+        dataset: Any,
+        batch_size: int | None = 1,
+        shuffle: bool | None = False,
+        follow_batch: Sequence[str] | None = None,
+        exclude_keys: Sequence[str] | None = None,
+        max_size: Limit = None,
+        *,
+        max_edges: Limit = None,
+        oversize: Oversize = "error",
+        pad_multiple: int = 1,
+        float_pad: float = 0.0,
+        int_pad: int = 0,
+        adj: bool | str = True,
+        axes: Axes = None,
+        missing_features: MissingFeatures = "constant",
+        **kwargs: Any,
+    ) -> None:
+        given = options.normalize(locals())
+        padding = {name: given[name] for name in inspect.signature(DensePaddingCollater).parameters}
+        # Lightning builds the loader again from its public attributes, collate_fn among them.
+        vars(self).update(padding)
+        self._collater = DensePaddingCollater(**padding)
+        if not isinstance(kwargs.pop("collate_fn", None), DensePaddingCollater | None):
+            raise DataError(
+                "DensePaddingDataLoader has its own collate_fn. To add to it, call a "
+                "DensePaddingCollater from yours, in a plain DataLoader."
+            )
+        if batch_size is None:
+            raise DataError("batch_size=None would leave nothing to pad. Give a number.")
+        if hasattr(dataset, "multi_get"):
+            dataset = MultiGet(dataset)
+        super().__init__(dataset, batch_size, shuffle, collate_fn=self._collater, **kwargs)
+
+    def __iter__(self) -> Any:
+        self._collater._survey(self.dataset)  # before workers start, so that all of them agree
+        return super().__iter__()
+
+
+def _walk(samples: list[Any], route: Route, on_graphs: Handler, on_others: Handler) -> Any:
+    """The samples' common structure, with the handlers' results in place of its leaves."""
+    first = samples[0]
+    if is_graph(first) or (isinstance(first, Mapping) and any(map(is_graph, samples))):
+        return on_graphs(route, samples)
+    is_list = isinstance(first, list) and not all(map(_is_plain, samples))
+    if not (is_list or isinstance(first, Mapping | tuple)):
+        return on_others(route, samples)
+    for number, sample in enumerate(samples):
+        if _steps(sample) != _steps(first):
+            raise DataError(
+                f"{_spelt(route)} has the parts {_steps(sample)} in sample {number}, but "
+                f"{_steps(first)} in sample 0. Give all samples the same parts."
+            )
+    parts = {
+        step: _walk([sample[step] for sample in samples], (*route, step), on_graphs, on_others)
+        for step in (first if isinstance(first, Mapping) else range(len(first)))
+    }
+    if isinstance(first, Mapping):
+        return parts
+    rebuild: Any = getattr(first, "_make", list if is_list else tuple)
+    return rebuild(parts.values())
+
+
+def _steps(sample: Any) -> set[Any] | None:
+    if isinstance(sample, Mapping):
+        return set(sample)
+    return set(range(len(sample))) if isinstance(sample, list | tuple) else None
+
+
+def _is_plain(value: Any) -> bool:
+    """Whether it is only numbers or text, so that a list of it is one value and no container."""
+    if isinstance(value, list):
+        return all(map(_is_plain, value))
+    return bool(np.isscalar(value))
+
+
+def _spelt(route: Route) -> str:
+    return "sample" + "".join(f"[{step!r}]" for step in route)

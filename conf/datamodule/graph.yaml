@@ -1,0 +1,43 @@
+# @package _global_
+# Dense padded graphs. docs/graphs.md describes every option.
+monitor: val/loss
+mode: min
+patience: 20
+
+datamodule:
+  _target_: freshbatch.DenseGraphDataModule
+  source: null # a TU folder, zip or name such as MUTAG; null is synthetic data
+  batch_size: 32
+  shuffle: true
+  drop_last: false
+  seed: ${seed}
+  device: null # the Trainer's
+
+  max_nodes: null # a fixed size; null pads to the batch's largest graph
+  max_edges: null
+  oversize: error # or skip, or cut
+  pad_multiple: 1
+  float_pad: 0.0
+  int_pad: 0
+  bucket: false # batch graphs of like size
+  max_batch_nodes: null # the most that graphs times padded nodes may be; implies bucket
+
+  adj: true # or false, or edge_attr for [B, N, N, features]
+  axes: null
+  follow_batch: null
+  exclude_keys: null
+  missing_features: constant # or degree, or none
+  use_attributes: true # TU's node and edge attributes, beside the one-hot labels
+  num_negatives: 0 # negative edges per graph, or edges for one per edge
+  resample_every: 1
+
+  split: random # or none, or {train:[0,1],val:[2],test:[3]}
+  val_size: 0.1
+  test_size: 0.1
+  fold: null # 0 to num_folds - 1 for k-fold; sweep it with -m 'datamodule.fold=range(10)'
+  num_folds: 10
+  split_seed: 0 # apart from seed, so that a sweep over seeds keeps its test set
+
+  eval_batch_size: null
+  chunk_size: null
+  backend: auto

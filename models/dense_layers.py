@@ -1,0 +1,97 @@
+"""Layers for padded graphs. Padding is zero going in and coming out, and never enters a statistic.
+
+Each takes `x` [B, N, dim], `adj` [B, N, N] with `adj[b, target, source]`, and `mask` [B, N, 1].
+"""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+
+class MaskedBatchNorm(nn.Module):
+    """Batch normalisation over the real nodes. It weights by the mask, so it never waits.
+
+    The momentum is high because a small data set has few steps an epoch, and statistics that lag
+    behind the weights make validation pick the wrong epoch.
+    """
+
+    running_mean: Tensor
+    running_var: Tensor
+
+    def __init__(self, dim: int, momentum: float = 0.5, eps: float = 1e-5) -> None:
+        super().__init__()
+        self.momentum, self.eps = momentum, eps
+        self.weight, self.bias = nn.Parameter(torch.ones(dim)), nn.Parameter(torch.zeros(dim))
+        self.register_buffer("running_mean", torch.zeros(dim))
+        self.register_buffer("running_var", torch.ones(dim))
+
+    def forward(self, x: Tensor, mask: Tensor) -> Tensor:
+        mean, var = self.running_mean, self.running_var
+        if self.training:
+            exact = torch.promote_types(x.dtype, torch.float32)  # half precision cannot count
+            count = mask.sum().to(exact)
+            share, rows = mask.flatten() / count.clamp(min=1), x.flatten(0, 1).to(exact)
+            with torch.autocast(x.device.type, enabled=False):
+                mean = share @ rows
+                var = share @ (rows - mean).square()
+            with torch.no_grad():
+                step = self.momentum * (count > 1)
+                self.running_mean += step * (mean - self.running_mean)
+                unbiased = var * count / (count - 1).clamp(min=1)
+                self.running_var += step * (unbiased - self.running_var)
+        scale = self.weight * (var + self.eps).rsqrt()
+        return (torch.addcmul(self.bias - mean * scale, x, scale) * mask).to(x.dtype)
+
+
+class GINLayer(nn.Module):
+    """A two-layer perceptron on the sum of a node and its neighbours (Xu et al. 2019)."""
+
+    def __init__(self, dim: int) -> None:
+        super().__init__()
+        self.first, self.second = (nn.Linear(dim, dim, bias=False) for _ in range(2))
+        self.first_norm, self.second_norm = MaskedBatchNorm(dim), MaskedBatchNorm(dim)
+
+    def forward(self, x: Tensor, adj: Tensor, mask: Tensor) -> Tensor:
+        x = self.first_norm(self.first(torch.baddbmm(x, adj, x)), mask).relu()
+        return functional.relu(self.second_norm(self.second(x), mask))
+
+
+class GCNLayer(nn.Module):
+    """A mean over a node and its neighbours, scaled by both degrees (Kipf and Welling 2017)."""
+
+    def __init__(self, dim: int) -> None:
+        super().__init__()
+        self.linear, self.norm = nn.Linear(dim, dim, bias=False), MaskedBatchNorm(dim)
+
+    def forward(self, x: Tensor, adj: Tensor, mask: Tensor) -> Tensor:
+        scale = (adj.sum(2, keepdim=True) + 1).clamp(min=1).rsqrt()
+        x = x * scale
+        return functional.relu(self.norm(self.linear(torch.baddbmm(x, adj, x) * scale), mask))
+
+
+class AttentionLayer(nn.Module):
+    """Attention over all of a graph's nodes, in which each head learns how much an edge counts."""
+
+    def __init__(self, dim: int, heads: int) -> None:
+        super().__init__()
+        self.heads = heads
+        # From heads that see the whole graph to heads that see little but neighbours.
+        self.edge_bias = nn.Parameter(torch.linspace(6, 0, heads).view(heads, 1, 1))
+        self.degree = nn.Linear(1, dim)
+        self.norm, self.project = nn.LayerNorm(dim), nn.Linear(dim, 3 * dim)
+        self.merge = nn.Linear(dim, dim)
+        self.feed_forward = nn.Sequential(
+            nn.LayerNorm(dim), nn.Linear(dim, 2 * dim), nn.GELU(), nn.Linear(2 * dim, dim)
+        )
+
+    def forward(self, x: Tensor, adj: Tensor, mask: Tensor) -> Tensor:
+        x = x + self.degree(adj.abs().sum(2, keepdim=True).log1p())
+        projected = self.project(self.norm(x)).unflatten(2, (3, self.heads, -1))
+        query, key, value = projected.permute(2, 0, 3, 1, 4)
+        # Padding may look anywhere: a row with nothing to attend to would give NaN.
+        is_hidden = (mask & ~mask.mT)[:, None]
+        bias = (adj[:, None] * self.edge_bias).masked_fill(is_hidden, -torch.inf)
+        mixed = functional.scaled_dot_product_attention(query, key, value, bias.to(query.dtype))
+        x = x + self.merge(mixed.transpose(1, 2).flatten(2))
+        out: Tensor = (x + self.feed_forward(x)) * mask
+        return out

@@ -60,6 +60,11 @@ def test_targets(tmp_path, changes, y):
     assert_same(packed(write(tmp_path, **changes))[0].y, torch.tensor(y))
 
 
+def test_attributes_that_are_not_finite_are_counted(tmp_path):
+    summary = module(write(tmp_path, node_attributes="1\nnan\n2\ninf\n3\n")).summary()
+    assert "NaN or infinite, kept as they are: 2" in summary
+
+
 def test_unsorted_nodes_no_edges_and_no_features(tmp_path):
     write(tmp_path / "a", graph_indicator="2\n1\n2\n1\n1\n", A="5, 2\n", edge_labels=None)
     (batch,) = packed(tmp_path / "a")

@@ -18,6 +18,9 @@ def tu_graphs(
     """The graphs of all parts, encoded alike, and for each column of `y` its classes' labels."""
     whole = _join(parts)
     tables, graph_of_node = whole.tables, whole.graph_of_node
+    for role in ("node_attributes", "edge_attributes") if use_attributes else ():
+        if odd := np.count_nonzero(~np.isfinite(tables.get(role, 0))):
+            notes.append(f"Values in {role} that are NaN or infinite, kept as they are: {odd:,}.")
     order = np.argsort(graph_of_node, kind="stable")
     number = np.argsort(order)
     sizes = np.bincount(graph_of_node, minlength=whole.num_graphs)

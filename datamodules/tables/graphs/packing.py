@@ -133,7 +133,8 @@ def _told_sizes(records: Records, store: Any, settings: DenseOptions) -> dict[in
     for key in witnesses:
         for number in records.values[key].keys() - told.keys():
             value = records.values[key][number]
-            shape = [len(value)] if isinstance(value, list | tuple) else getattr(value, "shape", ())
+            is_list = isinstance(value, list | tuple)
+            shape: Any = [len(value)] if is_list else getattr(value, "shape", ())
             if len(shape):
                 told[number] = shape[0]
     return told

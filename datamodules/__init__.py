@@ -6,11 +6,15 @@ The names below and those of `freshbatch.models` are the public interface. Submo
 from freshbatch.bpr import BPRBatch, BPRDataModule
 from freshbatch.errors import DataError
 from freshbatch.evaluation import CandidateBatch, PredictBatch, RankingBatch
+from freshbatch.graph import DenseGraphDataModule
+from freshbatch.graph_loader import DensePaddingCollater, DensePaddingDataLoader
 from freshbatch.itemset import ItemSetDataModule
 from freshbatch.link import LinkDataModule
 from freshbatch.link_batches import FlatLinkBatch, LinkBatch, LinkEvalBatch
 from freshbatch.observation import ObservationBatch, ObservationDataModule
+from freshbatch.ops.pad import pad_arrays
 from freshbatch.recommendations import Recommendations
+from freshbatch.tables.graphs.batch import DenseGraphBatch
 from freshbatch.tables.itemset import HeteroItemSet, ItemSet, ItemSetDict
 from freshbatch.user_batch import UserBatch, UserBatchDataModule
 
@@ -19,6 +23,10 @@ __all__ = [
     "BPRDataModule",
     "CandidateBatch",
     "DataError",
+    "DenseGraphBatch",
+    "DenseGraphDataModule",
+    "DensePaddingCollater",
+    "DensePaddingDataLoader",
     "FlatLinkBatch",
     "HeteroItemSet",
     "ItemSet",
@@ -34,4 +42,5 @@ __all__ = [
     "Recommendations",
     "UserBatch",
     "UserBatchDataModule",
+    "pad_arrays",
 ]

@@ -1,6 +1,7 @@
 """LightningModules for the DataModules, and metrics that work with any model."""
 
 from freshbatch.models.coverage import Coverage
+from freshbatch.models.dense_networks import DenseGCN, DenseGIN, GraphTransformer
 from freshbatch.models.lightgcn import LightGCN
 from freshbatch.models.link_autoencoder import GCNAutoEncoder
 from freshbatch.models.link_factorization import ComplEx, DistMult
@@ -14,8 +15,11 @@ from freshbatch.models.popularity import Popularity
 __all__ = [
     "ComplEx",
     "Coverage",
+    "DenseGCN",
+    "DenseGIN",
     "DistMult",
     "GCNAutoEncoder",
+    "GraphTransformer",
     "LightGCN",
     "LinkPairMetrics",
     "LinkRankMetrics",

@@ -52,6 +52,12 @@ def draw(table: RowSets, rows: Tensor, counters: Tensor, draws: Draws) -> Tensor
     return drawn
 
 
+def draw_below(table: RowSets, rows: Tensor, counters: Tensor, key: int, limits: Tensor) -> Tensor:
+    """As `draw`, for rows that each have their own ids, range(limit). It never waits."""
+    num_absent = _num_absent(table, rows) - (table.num_ids - limits)
+    return _absent_id(table, rows, _uniform(key, counters, spec.GUESSES, num_absent))
+
+
 def sample(table: RowSets, recipe: Recipe, positions: range) -> tuple[Tensor, Tensor, Tensor]:
     slots = recipe.given_slots(positions)
     if slots is None:

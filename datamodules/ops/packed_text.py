@@ -1,0 +1,112 @@
+"""Tokenised texts, packed in two ragged levels, and their padded form."""
+
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from freshbatch.errors import DataError
+from freshbatch.ops.pad import Padding
+
+
+class PaddedText(NamedTuple):
+    """Texts as ids, padded to the longest in the batch. An empty text is masked throughout.
+
+    Attributes:
+        ids: int64 [..., words, ids per word], or [..., tokens] from a Hugging Face tokenizer.
+        mask: bool, shaped as `ids`, true at real entries. 0 is a real id too, so go by the mask.
+        weight: float32, shaped as `ids`, if your own matrices hold values other than 1.
+
+    Example:
+        >>> text = PaddedText(torch.tensor([[[2, 2, 0]]]), torch.tensor([[[True, True, False]]]))
+        >>> text.multi_hot(vocab_size=4)
+        tensor([[[0., 0., 2., 0.]]])
+    """
+
+    ids: Tensor
+    mask: Tensor
+    weight: Tensor | None = None
+
+    def multi_hot(self, vocab_size: int, sparse: bool = False) -> Tensor:
+        """float32 [..., words, vocab_size]: how often each word holds each id.
+
+        With a tokenizer's ids it is [..., vocab_size]. `sparse` gives a coalesced COO tensor,
+        which waits for the device.
+        """
+        shape = (*self.ids.shape[:-1], vocab_size)
+        values = self.mask.float() if self.weight is None else self.weight
+        if (sparse or self.ids.is_cpu) and (self.ids >= vocab_size).any():
+            raise DataError(f"These ids do not fit vocab_size={vocab_size}. Use the DataModule's.")
+        if not sparse:
+            return values.new_zeros(shape).scatter_add_(-1, self.ids, values)
+        places = self.mask.nonzero()
+        places[:, -1] = self.ids[self.mask]
+        entries = places.T, values[self.mask]
+        return torch.sparse_coo_tensor(*entries, shape, check_invariants=False).coalesce()
+
+
+@dataclass(frozen=True)
+class PackedText:
+    """Each text is a row of words, and each distinct word is a row of ids, stored once.
+
+    Attributes:
+        offsets: int64 [texts + 1], into `words`, which is int32.
+        word_offsets: int64 [distinct words + 1], into the int32 `ids` and the float32 `weights`.
+        extents: int32 [texts, 2]: the words that padding keeps, and the ids of the longest.
+        pad_token: None, unless each word is one token: then the last axis goes, and this pads.
+    """
+
+    offsets: Tensor
+    words: Tensor
+    word_offsets: Tensor
+    ids: Tensor
+    extents: Tensor
+    weights: Tensor | None = None
+    pad_token: int | None = None
+
+    def to(self, device: torch.device) -> Self:
+        tensors = {name: value for name, value in vars(self).items() if torch.is_tensor(value)}
+        return replace(self, **{name: value.to(device) for name, value in tensors.items()})
+
+    def widths(self, rows: Tensor, sizes: list[int]) -> list[list[int]]:
+        """What `pad` needs for each batch of `rows` [n, ...]. Waits for the device, once."""
+        extents = self.extents.index_select(0, rows.clamp(min=0).flatten()).cpu().numpy()
+        starts = (np.cumsum(sizes) - sizes) * rows.shape[1:].numel()
+        return np.maximum.reduceat(extents, starts).clip(min=1).tolist()  # type: ignore[no-any-return]
+
+    def pad(self, rows: Tensor, widths: list[int], compiled: bool) -> PaddedText:
+        """The texts at `rows`, of any shape. Row -1 is an empty text.
+
+        `compiled` takes the CPU kernel, which gives the same as torch does.
+        """
+        fill = self.pad_token or 0
+        shape = (*rows.shape, *(widths if self.pad_token is None else widths[:1]))
+        if compiled and self.weights is None:
+            from freshbatch.ops.text_kernels import pad_texts
+
+            ids, mask = np.empty(shape, np.int64), np.empty(shape, np.bool_)
+            tables = self.offsets, self.words, self.word_offsets, self.ids
+            arrays = [tensor.numpy() for tensor in tables]
+            pad_texts(*arrays, rows.numpy().ravel(), *widths, fill, ids.ravel(), mask.ravel())
+            return PaddedText(torch.from_numpy(ids), torch.from_numpy(mask))
+        words = Padding.of(self.offsets, rows.clamp(min=0), widths[0])
+        cells = Padding.of(self.word_offsets, words.gather(self.words).long(), widths[1])
+        cells.mask.logical_and_((words.mask & (rows >= 0)[..., None])[..., None])
+        weight = None if self.weights is None else cells.gather(self.weights)
+        padded = cells.gather(self.ids, fill).long()
+        return PaddedText(padded.view(shape), cells.mask.view(shape), weight)
+
+
+def text_extents(
+    offsets: NDArray[np.int64], words: NDArray[Any], word_offsets: NDArray[np.int64], limit: int
+) -> NDArray[np.int32]:
+    """The `extents` of a PackedText that keeps at most `limit` words of a text."""
+    lengths = np.diff(offsets)
+    extents = np.zeros((len(lengths), 2), np.int32)
+    extents[:, 0] = lengths.clip(max=limit)
+    sizes = np.diff(word_offsets).astype(np.int32)[words]
+    extents[lengths > 0, 1] = np.maximum.reduceat(sizes, offsets[:-1][lengths > 0])
+    return extents

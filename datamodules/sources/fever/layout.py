@@ -1,0 +1,166 @@
+"""Which files of a source hold the claims, the pages and the candidate lists."""
+
+import os
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from freshbatch.errors import DataError
+from freshbatch.sources.archives import File, is_container, list_files
+from freshbatch.sources.download import Download
+from freshbatch.sources.fever.jsonl import records_as_file
+from freshbatch.sources.fever.synthetic import synthetic_source
+from freshbatch.sources.parts import existing_path, parts_of_files, parts_of_mapping
+
+ADDRESS = "https://fever.ai/download/fever"
+DOWNLOADS = {
+    "train": ("train.jsonl", "eba7e8f87076753f8494718b9a857827af7bf73e76c9e4b75420207d26e588b6"),
+    "val": ("paper_dev.jsonl", "41158707810008747946bf23471e82df53e77a513524b9e3ec1c2e674ef5ef8c"),
+    "test": (
+        "paper_test.jsonl",
+        "fb7b0280a0adc2302bbb29bfb7af37274fa585de3171bcf908f180642d11d88e",
+    ),
+    "pages": ("wiki-pages.zip", "4b06d95da6adf7fe02d2796176c670dacccb21348da89cba4c50676ab99665f2"),
+}
+UNSPLIT = "claims"
+
+_KEYS = ("train", "val", "dev", "valid", "validation", "test", UNSPLIT, "pages", "candidates")
+_JSON_LINES = re.compile(r".*\.(jsonl?|ndjson)(\.(gz|bz2|xz|zst))?", re.IGNORECASE)
+_PAGES = re.compile(r"wiki[-_]?(pages|\d+)(\..*)?|pages(\..*)?", re.IGNORECASE)
+_EXAMPLE = "{train:train.jsonl,val:dev.jsonl,pages:wiki-pages.zip}"
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The files of a source.
+
+    Attributes:
+        claims: By split, or under UNSPLIT. For BEIR these are the qrels.
+        queries: BEIR's queries; None for FEVER's format.
+        page_archive: The archive that `pages` lie in, which is quicker to hash than they are.
+    """
+
+    origin: str
+    claims: dict[str, File]
+    pages: list[File]
+    candidates: list[File] = field(default_factory=list)
+    queries: File | None = None
+    page_archive: Path | None = None
+
+
+def find_layout(source: Any) -> Layout:
+    if source is None:
+        return _of_mapping(synthetic_source(), "synthetic claims and pages")
+    if isinstance(source, Mapping):
+        return _of_mapping(source, None)
+    if not isinstance(source, str | os.PathLike):
+        raise DataError(
+            f"source must be a folder, a mapping such as {_EXAMPLE} or 'fever', "
+            f"not {type(source).__name__}."
+        )
+    if source == "fever" and not _holds_data(Path(source)):
+        paths = {
+            key: Download(f"{ADDRESS}/{name}", f"sha256:{digest}", "fever").fetch()
+            for key, (name, digest) in DOWNLOADS.items()
+        }
+        return _of_mapping(paths, "FEVER (Thorne et al. 2018)")
+    path = existing_path(source)
+    if not is_container(path):
+        raise DataError(
+            f"{path} is one file, and claims need pages. Name the folder, or a mapping such as "
+            f"{_EXAMPLE}."
+        )
+    return _of_folder(path)
+
+
+def _holds_data(path: Path) -> bool:
+    """A project's own package named fever must not hide the data set."""
+    return path.is_dir() and any(_JSON_LINES.fullmatch(f.name.name) for f in list_files(path))
+
+
+def _of_mapping(source: Mapping[Any, Any], origin: str | None) -> Layout:
+    given = {key: part for key, part in source.items() if part is not None}
+    if unknown := [key for key in given if key not in _KEYS]:
+        raise DataError(
+            f"A source mapping takes train, val, test (or {UNSPLIT}, to be split), pages and "
+            f"candidates, not {unknown}."
+        )
+    if "pages" not in given:
+        raise DataError(f"The source mapping has no pages. Write it like {_EXAMPLE}.")
+    pages, candidates = given.pop("pages"), given.pop("candidates", [])
+    if UNSPLIT in given and len(given) > 1:
+        raise DataError(f"Give either {UNSPLIT}, to be split, or train, val and test; not both.")
+    claims = {}
+    for split, part in (given if UNSPLIT in given else parts_of_mapping(given)).items():
+        files = _files(part, split) or [records_as_file([], split)]
+        if len(files) > 1:
+            raise DataError(f"{split} must be one file, but {part} holds {len(files)}.")
+        claims[split] = files[0]
+    page_files, archive = _files(pages, "pages"), None
+    if isinstance(pages, str | os.PathLike) and is_container(path := existing_path(pages)):
+        page_files, archive = _json_lines(page_files), None if path.is_dir() else path
+    origin = origin or ", ".join(file.origin for file in claims.values())
+    return Layout(origin, claims, page_files, _files(candidates, "candidates"), None, archive)
+
+
+def _files(part: Any, name: str) -> list[File]:
+    if isinstance(part, str | os.PathLike):
+        path = existing_path(part)
+        return list_files(path) if is_container(path) else [File.at(path)]
+    if isinstance(part, Mapping) or not isinstance(part, Iterable):
+        raise DataError(f"{name} must be a path or a list of records, not {type(part).__name__}.")
+    items = list(part)
+    if all(isinstance(item, str | os.PathLike) for item in items):
+        return [file for item in items for file in _files(item, name)]
+    return [records_as_file(items, name)]
+
+
+def _of_folder(path: Path) -> Layout:
+    files = list_files(path)
+    candidates = [f for f in files if any(p.startswith("candidates") for p in f.name.parts[-2:])]
+    files = [file for file in files if file not in candidates]
+    records = _json_lines(files)
+    if corpus := _named(records, "corpus"):
+        return _of_beir(path, files, corpus, candidates)
+    pages, archive = [f for f in records if any(map(_PAGES.fullmatch, f.name.parts[-2:]))], None
+    records = [file for file in records if file not in pages]
+    packed = [Path(f.origin) for f in files if _PAGES.fullmatch(f.name.name) and path.is_dir()]
+    if not pages and (archive := next(filter(is_container, packed), None)):
+        pages = _json_lines(list_files(archive))
+    if not pages:
+        raise DataError(
+            f"{path} has no wiki-pages folder or wiki-pages.zip, nor BEIR's corpus.jsonl. "
+            f"Name the files in a mapping such as {_EXAMPLE}."
+        )
+    if (unsplit := _named(records, UNSPLIT)) and not _named(records, "train"):
+        return Layout(str(path), {UNSPLIT: unsplit[0]}, pages, candidates, None, archive)
+    # The official download has both pairs, and shared_task_dev is paper_dev plus paper_test.
+    if _named(records, "paper_dev"):
+        records = [f for f in records if not f.name.name.startswith("shared_task")]
+    return Layout(str(path), parts_of_files(records, str(path)), pages, candidates, None, archive)
+
+
+def _of_beir(path: Path, files: list[File], corpus: list[File], candidates: list[File]) -> Layout:
+    qrels = [file for file in files if file.name.parent.name == "qrels"]
+    names = {"train": ["train"], "val": ["dev", "val", "valid", "validation"], "test": ["test"]}
+    found = {split: _named(qrels, *stems) for split, stems in names.items()}
+    queries = _named(_json_lines(files), "queries")
+    if not queries or not any(found.values()):
+        raise DataError(
+            f"{path} has corpus.jsonl, so it is read as BEIR, which also needs queries.jsonl and "
+            "qrels/train.tsv, dev.tsv or test.tsv."
+        )
+    if len(corpus) > 1 or any(len(matches) > 1 for matches in found.values()):
+        raise DataError(f"{path} holds several corpora or qrels of a split. Keep one of each.")
+    claims = {split: matches[0] for split, matches in found.items() if matches}
+    return Layout(str(path), claims, corpus, candidates, queries[0])
+
+
+def _json_lines(files: list[File]) -> list[File]:
+    return [file for file in files if _JSON_LINES.fullmatch(file.name.name)]
+
+
+def _named(files: list[File], *stems: str) -> list[File]:
+    return [file for file in files if file.name.name.lower().partition(".")[0] in stems]

@@ -1,0 +1,56 @@
+# @package _global_
+# Claims with gold evidence and hard negatives. docs/fever.md describes every option.
+monitor: val/ndcg@10
+mode: max
+patience: 3
+min_delta: 0.001
+
+trainer:
+  max_epochs: 8
+
+baseline:
+  name: lexical
+  model:
+    _target_: freshbatch.models.retriever.LexicalBaseline
+
+datamodule:
+  _target_: freshbatch.FeverDataModule
+  source: null # a folder, {train:a.jsonl,pages:wiki-pages.zip} or fever; null is synthetic data
+  batch_size: 64
+  shuffle: true
+  drop_last: false
+  seed: ${seed}
+  device: null # the Trainer's
+
+  task: retrieve # model=verdict sets verify
+  evidence: null # title, text or sentence; null is title, and sentence for verify
+  features: trigrams # or hashed, or hf with a tokenizer
+  tokenizer: null
+  max_vocab: 30000
+  max_length: 128
+
+  num_candidates: 10
+  max_positives: 4
+  layout: grouped # or pairs
+  one_hot: false
+
+  negatives: mined # or uniform, candidates, top, mixed
+  hard_fraction: null # the share of negatives from the list or pool; null is 0.5 for mixed, else 1
+  mine_from: corpus # or candidates, which costs the same for any size of corpus
+  pool_size: 30
+  resample_every: 1
+
+  lexical: auto # tfidf, or bm25 for a large corpus
+  candidate_depth: 50
+  eval_candidates: null # the whole corpus; 20 ranks the top of each list
+  eval_batch_size: null
+
+  split: random # for claims that come unsplit
+  val_size: 0.1
+  test_size: 0.1
+  split_seed: 0
+
+  strict: false # true makes gold or a candidate that the corpus lacks an error
+  cache: true
+  chunk_size: null
+  backend: auto

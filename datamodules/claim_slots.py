@@ -85,8 +85,10 @@ def fill_slots(positives: Tensor, hard: Tensor, uniform: Tensor, hard_fraction: 
     quotas = [int(hard_fraction * (width - taken) + 0.5) for taken in range(width + 1)]
     quota = uniform.new_tensor(quotas)[(positives >= 0).sum(1, keepdim=True)]
     hard = hard.masked_fill(torch.arange(hard.shape[1], device=hard.device) >= quota, NO_EVIDENCE)
+    is_taken = torch.zeros_like(uniform, dtype=torch.bool)
     for taken in hard.split(1, dim=1):
-        uniform = uniform.masked_fill(uniform == taken, NO_EVIDENCE)
+        is_taken |= uniform == taken
+    uniform = uniform.masked_fill(is_taken, NO_EVIDENCE)
     return close_gaps(torch.cat([positives, hard, uniform], dim=1), width)
 
 

@@ -1,5 +1,6 @@
 """Claims with gold evidence and negatives that are drawn, or mined, afresh each epoch."""
 
+import math
 from collections.abc import Iterator, Mapping
 from typing import Any, Literal
 
@@ -174,12 +175,12 @@ class FeverDataModule(ClaimCorpusDataModule[FeverBatch | VerdictBatch]):
         claims, slots, width = self._trained[examples], self._slots, self._width
         positives = slots.positives(claims, epoch, self._most_gold)
         lists = (self._hard if self._mined is None else self._mined)[examples].long()
+        most_hard = max(1, math.ceil(self._hard_fraction * width))
         if self._negatives == "top":
-            hard = lists[:, :width]
+            hard = lists[:, :most_hard]
         else:
-            hard = slots.shuffled(
-                lists, claims, width, self._draw_key(epoch, "hard"), self._backend
-            )
+            key = self._draw_key(epoch, "hard")
+            hard = slots.shuffled(lists, claims, most_hard, key, self._backend)
         uniform = slots.uniform(claims, width, self._draw_key(epoch), self._backend)
         evidence = fill_slots(positives, hard, uniform, self._hard_fraction)
         if self._verifies:

@@ -94,9 +94,11 @@ class Retriever(Ranker):
         """Logits [B, K] for B claims with K candidates each, or [B] for B pairs."""
         claims = self.encode(claim, "claim")
         if evidence.ids.ndim == claim.ids.ndim:
-            return self.scale * (claims * self.encode(evidence, "evidence")).sum(-1) + self.bias
-        vectors = self.encode(flattened(evidence), "evidence").unflatten(0, (len(claims), -1))
-        return self.scale * (claims[:, None] * vectors).sum(-1) + self.bias
+            vectors = self.encode(evidence, "evidence")
+        else:
+            vectors = self.encode(flattened(evidence), "evidence").unflatten(0, (len(claims), -1))
+            claims = claims[:, None]
+        return self.scale * (claims * vectors).sum(-1) + self.bias
 
     def forward(self, claim: PaddedText, evidence: PaddedText) -> Tensor:
         return self.score(claim, evidence)

@@ -1,5 +1,7 @@
 """Retrievers over words that are bags of ids: a light shared tower, and CLSM."""
 
+from typing import Any
+
 import torch
 from lightning.pytorch.utilities.types import OptimizerLRScheduler
 from torch import Tensor, nn
@@ -91,7 +93,7 @@ class SharedTower(Retriever):
         return bag_sums(self.vectors, text, logits.sigmoid())
 
     def configure_optimizers(self) -> OptimizerLRScheduler:
-        groups = [
+        groups: list[dict[str, Any]] = [
             {"params": [self.vectors], "lr": self.vector_lr},
             {"params": [self.salience], "weight_decay": self.weight_decay},
             {"params": [self.positions, self.bias]},

@@ -90,6 +90,7 @@ class VerdictClassifier(ClaimModel):
 
     def _evaluate(self, metrics: VerdictMetrics, batch: FeverEvalBatch) -> None:
         _, sentences, verdicts = self.predict_step(batch)
+        assert verdicts is not None
         metrics.update(verdicts, sentences, batch.verdict, batch.gold_index, batch.gold_set)
 
     def _needs_sentences(self) -> str:

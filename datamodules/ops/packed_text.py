@@ -1,6 +1,7 @@
 """Tokenised texts, packed in two ragged levels, and their padded form."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -68,8 +69,14 @@ class PackedText:
     pad_token: int | None = None
 
     def to(self, device: torch.device) -> Self:
-        tensors = {name: value for name, value in vars(self).items() if torch.is_tensor(value)}
+        tensors: dict[str, Any] = {
+            name: value for name, value in vars(self).items() if torch.is_tensor(value)
+        }
         return replace(self, **{name: value.to(device) for name, value in tensors.items()})
+
+    @cached_property
+    def _arrays(self) -> tuple[NDArray[Any], ...]:
+        return tuple(t.numpy() for t in (self.offsets, self.words, self.word_offsets, self.ids))
 
     def widths(self, rows: Tensor, sizes: list[int]) -> list[list[int]]:
         """What `pad` needs for each batch of `rows` [n, ...]. Waits for the device, once."""
@@ -88,9 +95,11 @@ class PackedText:
             from freshbatch.ops.text_kernels import pad_texts
 
             ids, mask = np.empty(shape, np.int64), np.empty(shape, np.bool_)
-            tables = self.offsets, self.words, self.word_offsets, self.ids
-            arrays = [tensor.numpy() for tensor in tables]
-            pad_texts(*arrays, rows.numpy().ravel(), *widths, fill, ids.ravel(), mask.ravel())
+            words_kept, ids_kept = widths
+            flat_rows = rows.numpy().ravel()
+            pad_texts(
+                self._arrays, flat_rows, words_kept, ids_kept, fill, ids.ravel(), mask.ravel()
+            )
             return PaddedText(torch.from_numpy(ids), torch.from_numpy(mask))
         words = Padding.of(self.offsets, rows.clamp(min=0), widths[0])
         cells = Padding.of(self.word_offsets, words.gather(self.words).long(), widths[1])

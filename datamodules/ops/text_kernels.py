@@ -13,10 +13,7 @@ _BLOCK = 1 << 15
 
 @_kernel
 def pad_texts(
-    offsets: Array,
-    words: Array,
-    word_offsets: Array,
-    ids: Array,
+    tables: tuple[Array, ...],
     rows: Array,
     max_words: int,
     max_ids: int,
@@ -25,8 +22,11 @@ def pad_texts(
     mask: Array,
 ) -> None:
     """Fill the flat `padded` and `mask`, [rows, max_words, max_ids]."""
-    padded[:] = fill
-    mask[:] = False
+    offsets, words, word_offsets, ids = tables
+    for i in range(len(padded)):  # loops vectorise, and Numba's slice assignment does not
+        padded[i] = fill
+    for i in range(len(mask)):
+        mask[i] = False
     for at, row in enumerate(rows):
         if row < 0:
             continue

@@ -116,7 +116,11 @@ def token_features(
         tokens.append(np.fromiter(chain.from_iterable(rows), np.int32))
     size = max(tokenizer.get_vocab().values()) + 1
     packed = offsets_of(np.concatenate(lengths)), np.concatenate(tokens)
-    one_each = np.arange(size + 1), np.arange(size, dtype=np.int32), _NO_WEIGHTS
+    one_each: tuple[Any, Any, Any] = (
+        offsets_of(np.ones(size, np.int64)),
+        np.arange(size, dtype=np.int32),
+        _NO_WEIGHTS,
+    )
     return Features(*packed, *one_each, size, identity, None, tokenizer.pad_token_id or 0, cut)
 
 
@@ -139,7 +143,7 @@ def matrix_features(given: Mapping[Any, Any], corpus: Corpus, claims: Claims) ->
             )
         for key in ids:
             matrix = by_id[_matrix_key(key)]
-            is_matrix = scipy.sparse.issparse(matrix) and matrix.ndim == 2
+            is_matrix = scipy.sparse.issparse(matrix) and len(matrix.shape) == 2
             if not is_matrix or (matrices and matrix.shape[1] != matrices[0].shape[1]):
                 raise DataError(
                     f"features[{side!r}][{key!r}] must be a SciPy sparse [words, vocabulary] "

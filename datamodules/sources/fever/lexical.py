@@ -80,4 +80,4 @@ def _bm25(postings: Any, queries: Any) -> tuple[NDArray[Any], NDArray[Any]]:
 def _whole(weights: NDArray[Any]) -> NDArray[np.int32]:
     """Positive integers in proportion, to six digits."""
     scaled = np.rint(weights * (_LEVELS / (weights.max(initial=0) or 1)))
-    return np.maximum(scaled, 1).astype(np.int32)
+    return np.asarray(np.maximum(scaled, 1), np.int32)

@@ -143,7 +143,7 @@ def matrix_features(given: Mapping[Any, Any], corpus: Corpus, claims: Claims) ->
             )
         for key in ids:
             matrix = by_id[_matrix_key(key)]
-            is_matrix = scipy.sparse.issparse(matrix) and len(matrix.shape) == 2
+            is_matrix = np.ndim(matrix) == 2 and scipy.sparse.issparse(matrix)
             if not is_matrix or (matrices and matrix.shape[1] != matrices[0].shape[1]):
                 raise DataError(
                     f"features[{side!r}][{key!r}] must be a SciPy sparse [words, vocabulary] "

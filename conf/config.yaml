@@ -25,6 +25,7 @@ trainer: # any other Trainer argument can be added: +trainer.precision=bf16-mixe
   devices: 1
   num_sanity_val_steps: 0
   log_every_n_steps: 1 # the models log per epoch only
+  enable_checkpointing: true
   enable_progress_bar: true
   enable_model_summary: false
   logger:

@@ -4,14 +4,17 @@ The names below and those of `freshbatch.models` are the public interface. Submo
 """
 
 from freshbatch.bpr import BPRBatch, BPRDataModule
+from freshbatch.claim_batches import FeverBatch, FeverEvalBatch, FeverPrediction, VerdictBatch
 from freshbatch.errors import DataError
 from freshbatch.evaluation import CandidateBatch, PredictBatch, RankingBatch
+from freshbatch.fever import FeverDataModule
 from freshbatch.graph import DenseGraphDataModule
 from freshbatch.graph_loader import DensePaddingCollater, DensePaddingDataLoader
 from freshbatch.itemset import ItemSetDataModule
 from freshbatch.link import LinkDataModule
 from freshbatch.link_batches import FlatLinkBatch, LinkBatch, LinkEvalBatch
 from freshbatch.observation import ObservationBatch, ObservationDataModule
+from freshbatch.ops.packed_text import PaddedText
 from freshbatch.ops.pad import pad_arrays
 from freshbatch.recommendations import Recommendations
 from freshbatch.tables.graphs.batch import DenseGraphBatch
@@ -27,6 +30,10 @@ __all__ = [
     "DenseGraphDataModule",
     "DensePaddingCollater",
     "DensePaddingDataLoader",
+    "FeverBatch",
+    "FeverDataModule",
+    "FeverEvalBatch",
+    "FeverPrediction",
     "FlatLinkBatch",
     "HeteroItemSet",
     "ItemSet",
@@ -37,10 +44,12 @@ __all__ = [
     "LinkEvalBatch",
     "ObservationBatch",
     "ObservationDataModule",
+    "PaddedText",
     "PredictBatch",
     "RankingBatch",
     "Recommendations",
     "UserBatch",
     "UserBatchDataModule",
+    "VerdictBatch",
     "pad_arrays",
 ]

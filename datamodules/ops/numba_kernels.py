@@ -29,7 +29,7 @@ TRIPLES, GROUPED, LABELLED = range(3)
 _BLOCK = 512
 
 
-def _kernel(function: _Function) -> _Function:
+def kernel(function: _Function) -> _Function:
     options = {"nogil": True, "error_model": "numpy"}
     try:
         return cast(_Function, numba.njit(cache=True, **options)(function))
@@ -52,7 +52,7 @@ def _prefetch(_: Any, array: Any, index: Any) -> Any:
     return numba.void(array, index), emit
 
 
-@_kernel
+@kernel
 def _random(key: int, index: int) -> Any:
     bits = u64(index) * u64(spec.GOLDEN) + u64(key)
     bits = (bits ^ (bits >> u64(30))) * u64(spec.MIX_1)
@@ -60,14 +60,14 @@ def _random(key: int, index: int) -> Any:
     return bits ^ (bits >> u64(31))
 
 
-@_kernel
+@kernel
 def _uniform(key: int, counter: int, stream: int, bound: int) -> Any:
     bits = _random(key, u64(counter) * u64(spec.STREAMS) + u64(stream))
     bound = u64(u32(bound))
     return ((bits >> u64(32)) * bound + (u64(u32(bits)) * bound >> u64(32))) >> u64(32)
 
 
-@_kernel
+@kernel
 def _stir(digit: int, other: int, key: int, radix: int) -> Any:
     bits = u32(u32(other ^ key) * u32(spec.ROUND_1))
     bits = u32(u32(bits ^ (bits >> u32(15))) * u32(spec.ROUND_2))
@@ -75,7 +75,7 @@ def _stir(digit: int, other: int, key: int, radix: int) -> Any:
     return min(total, u32(total - radix))  # the difference wraps unless it is the remainder
 
 
-@_kernel
+@kernel
 def _feistel(cells: Array, permutation: Fields, high: Array, low: Array) -> None:
     _, key, low_bits, high_radix, rounds = permutation
     low_radix = u32(1 << low_bits)
@@ -91,7 +91,7 @@ def _feistel(cells: Array, permutation: Fields, high: Array, low: Array) -> None
         cells[i] = u64(high[i]) << u64(low_bits) | u64(low[i])
 
 
-@_kernel
+@kernel
 def permute(permutation: Fields, first: int, step: int, slots: Array) -> None:
     high, low = np.empty(_BLOCK, np.uint32), np.empty(_BLOCK, np.uint32)
     size = u64(permutation[0])
@@ -105,7 +105,7 @@ def permute(permutation: Fields, first: int, step: int, slots: Array) -> None:
                 _feistel(block[i : i + 1], permutation, high, low)
 
 
-@_kernel
+@kernel
 def _count_members(pairs: Array, start: int, stop: int, limit: int, less_rank: int) -> Any:
     """How many members have `member - less_rank * its rank <= limit`."""
     count, length = u64(0), u64(stop - start)
@@ -118,7 +118,7 @@ def _count_members(pairs: Array, start: int, stop: int, limit: int, less_rank: i
     return count
 
 
-@_kernel
+@kernel
 def _distinct_rank(num_absent: int, counter: int, key: int, per_pair: int) -> Any:
     k = u64(counter) % u64(per_pair)
     rank = _uniform(key, counter, spec.GUESSES, num_absent - k)
@@ -128,7 +128,7 @@ def _distinct_rank(num_absent: int, counter: int, key: int, per_pair: int) -> An
     return rank
 
 
-@_kernel
+@kernel
 def _scale(bits: int, bound: int) -> Any:
     high, low, half = bits >> u64(32), u64(u32(bits)), u64(32)
     first = high * u64(u32(bound)) + (low * u64(u32(bound)) >> half)
@@ -136,7 +136,7 @@ def _scale(bits: int, bound: int) -> Any:
     return high * (bound >> half) + (first >> half) + (second >> half)
 
 
-@_kernel
+@kernel
 def _weighted_absent_id(pairs: Array, weights: Weights, start: int, stop: int, bits: int) -> Any:
     _, below, held, _ = weights
     point = _scale(bits, below[-1] - (held[stop] - held[start]))
@@ -157,7 +157,7 @@ def _weighted_absent_id(pairs: Array, weights: Weights, start: int, stop: int, b
     return found
 
 
-@_kernel
+@kernel
 def _draw_block(
     table: Table, draws: Fields, rows: Array, counters: Array, drawn: Array, pending: Array
 ) -> None:
@@ -202,7 +202,7 @@ def _draw_block(
         drawn[i] = rank + _count_members(pairs, start, stop, rank, 1)
 
 
-@_kernel
+@kernel
 def draw(table: Table, draws: Fields, rows: Array, counters: Array, drawn: Array) -> None:
     for start in range(0, len(rows), _BLOCK):
         block = slice(start, start + _BLOCK)
@@ -210,7 +210,7 @@ def draw(table: Table, draws: Fields, rows: Array, counters: Array, drawn: Array
         _draw_block(table, draws, rows[block], counters[block], drawn[block], everywhere)
 
 
-@_kernel
+@kernel
 def sample(
     table: Table,
     draws: Fields,

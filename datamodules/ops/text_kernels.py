@@ -3,7 +3,7 @@
 import numpy as np
 from numba import uint64 as u64
 
-from freshbatch.ops.numba_kernels import Array, _kernel
+from freshbatch.ops.numba_kernels import Array, kernel
 
 # Documents whose running scores fit in the CPU's second-level cache. The first blocks are smaller,
 # so that a bar to prune with is there early.
@@ -11,7 +11,7 @@ _FIRST_BLOCK = 1 << 10
 _BLOCK = 1 << 15
 
 
-@_kernel
+@kernel
 def pad_texts(
     tables: tuple[Array, ...],
     rows: Array,
@@ -38,7 +38,7 @@ def pad_texts(
                 mask[u64(target + i)] = True
 
 
-@_kernel
+@kernel
 def _seek(documents: Array, start: int, stop: int, wanted: int) -> int:
     """The first place from `start` whose document is at least `wanted`. Quick if it is near."""
     step = 1
@@ -55,7 +55,7 @@ def _seek(documents: Array, start: int, stop: int, wanted: int) -> int:
     return start
 
 
-@_kernel
+@kernel
 def _admit(best: Array, scores: Array, document: int, score: int) -> None:
     """Insert into the sorted list, dropping its last. Among equals the earlier document leads."""
     at = len(best) - 1
@@ -65,7 +65,7 @@ def _admit(best: Array, scores: Array, document: int, score: int) -> None:
     best[at], scores[at] = document, score
 
 
-@_kernel
+@kernel
 def search(
     index: tuple[Array, Array, Array, Array],
     num_documents: int,

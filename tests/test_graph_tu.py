@@ -149,3 +149,10 @@ def test_real_data_equals_pyg(real_data, tmp_path, name, size):
         back = ours.to_sparse_batch()
         for key in ("edge_index", "edge_attr", "y"):
             assert_same(getattr(back, key), getattr(sparse, key))
+
+
+def test_more_labels_than_the_indicator_has_graphs_are_reported(tmp_path):
+    files = {"A": "1, 2", "graph_indicator": "1\n1\n2", "graph_labels": "1\n2\n1"}
+    for role, text in files.items():
+        (tmp_path / f"T_{role}.txt").write_text(text)
+    assert "no nodes, kept: 1 (the first is graph 2)" in module(tmp_path).summary()

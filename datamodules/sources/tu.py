@@ -24,6 +24,11 @@ def tu_graphs(
     order = np.argsort(graph_of_node, kind="stable")
     number = np.argsort(order)
     sizes = np.bincount(graph_of_node, minlength=whole.num_graphs)
+    if empty := np.count_nonzero(sizes == 0):
+        notes.append(
+            f"Graphs with no nodes, kept: {empty:,} (the first is graph {sizes.argmin()}). If "
+            "there should be none, check the graph indicator against the labels."
+        )
 
     # Sorted by source and target, as PyG has them.
     cells = number[whole.edges[:, 0]] * len(number) + number[whole.edges[:, 1]]

@@ -166,6 +166,11 @@ class DenseGraphDataModule(BaseDataModule[DenseGraphBatch]):
         if len(self._splits["train"]) == 0:
             raise DataError(" ".join(["No graphs are left to train on.", *notes]))
         self._graphs = graphs.with_features(settings)
+        if made := [str(key) for key in self._graphs.columns if key not in graphs.columns]:
+            notes.append(
+                f"The graphs have no {' or '.join(made)}, so each node's one feature is "
+                f"{'its in-degree' if settings.missing_features == 'degree' else 1}."
+            )
         self._buckets = {
             name: Buckets(graphs.schema, rows, settings, self._budget)
             for name, rows in self._splits.items()
@@ -248,8 +253,9 @@ class DenseGraphDataModule(BaseDataModule[DenseGraphBatch]):
         return self._padder.batch(*rows, partial(self._negatives, key) if self._non_edges else None)
 
     def _negatives(self, key: int, chosen: Selection) -> Iterator[Entry]:
+        fill = int(self._settings.fill(torch.int64))
         for table in self._non_edges:
-            yield from table.draw(chosen, self._num_negatives, key, self._settings.int_pad)
+            yield from table.draw(chosen, self._num_negatives, key, fill)
 
     def _describe(self) -> list[str]:
         counts = ", ".join(f"{len(rows):,} {name}" for name, rows in self._splits.items())

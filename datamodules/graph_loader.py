@@ -1,6 +1,7 @@
 """Dense padded batches from a stock DataLoader, for graphs that cannot be packed in advance."""
 
 import inspect
+import re
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -13,13 +14,14 @@ from freshbatch import options
 from freshbatch.errors import DataError
 from freshbatch.ops.pad import pad_arrays
 from freshbatch.sources.graphs import MultiGet, fetch
+from freshbatch.tables.graphs import overview
 from freshbatch.tables.graphs.batch import DenseGraphBatch
 from freshbatch.tables.graphs.dense import Padder
 from freshbatch.tables.graphs.keys import Counts, Key
 from freshbatch.tables.graphs.limits import Limited, apply_limits
 from freshbatch.tables.graphs.packed import Schema
 from freshbatch.tables.graphs.packing import pack
-from freshbatch.tables.graphs.records import is_graph, take_apart, to_tensors
+from freshbatch.tables.graphs.records import is_graph, to_tensors
 from freshbatch.tables.graphs.settings import Axes, DenseOptions, Limit, MissingFeatures, Oversize
 
 Route = tuple[Any, ...]
@@ -27,6 +29,7 @@ Route = tuple[Any, ...]
 Handler = Callable[[Route, list[Any]], Any]
 
 _SURVEYED = 256
+_NUMBERED = re.compile(r"(?:(?<=[Gg]raph )|(?<=sample ))\d+")
 
 
 class DensePaddingCollater:
@@ -115,38 +118,50 @@ class DensePaddingCollater:
 
     def _survey(self, dataset: Any) -> None:
         """Learn the axes and types of the data set, which one batch may be too small to show."""
-        known: dict[Route, Schema] = {}
         if self._known is not None or isinstance(dataset, IterableDataset):
             return
+        size = len(dataset) if hasattr(dataset, "__len__") else 0
+        if isinstance(dataset, list | tuple):
+            indices = list(range(size))
+        else:
+            indices = np.linspace(0, size - 1, min(size, _SURVEYED)).astype(int).tolist()
+        with torch.random.fork_rng(devices=[]):  # a transform may draw
+            try:
+                known = self._learn(dataset, indices[:1])
+            except KeyError:  # a sampler of its own supplies the keys
+                known = {}
+            is_enough = not any(map(self._needs_more, known.values()))
+            is_whole = size == 1
+            if known and (isinstance(dataset, list | tuple) or not is_enough):
+                known, is_whole = self._learn(dataset, indices), len(indices) == size
+        if len(known) == 1:  # with several graphs in a sample, a name may be meant for any
+            (schema,) = known.values()
+            if is_whole or not schema.is_hetero:
+                overview.check_names(schema, self._settings, [])
+        self._known = known
+
+    def _learn(self, dataset: Any, indices: list[int]) -> dict[Route, Schema]:
+        known: dict[Route, Schema] = {}
 
         def learn(route: Route, graphs: list[Any]) -> None:
             known[route] = pack(graphs, self._settings, []).schema
 
-        if isinstance(dataset, list | tuple):
-            samples = list(dataset)
-        else:
-            with torch.random.fork_rng(devices=[]):  # a transform may draw
-                samples = self._sample_of(dataset)
-        if samples:
-            _walk(samples, (), learn, lambda *_: None)
-        self._known = known
+        if samples := fetch(dataset, indices):
+            try:
+                _walk(samples, (), learn, lambda *_: None)
+            except DataError as error:  # which counts within `samples`
+                message = _NUMBERED.sub(lambda found: str(indices[int(found[0])]), str(error))
+                raise DataError(message) from None
+        return known
 
-    def _sample_of(self, dataset: Any) -> list[Any]:
-        """Some items of a lazy data set. None, if every axis is padded to the longest anyway."""
-        size = len(dataset) if hasattr(dataset, "__len__") else 0
-        settings, has_types = self._settings, list[bool]()
-        try:
-            first = fetch(dataset, range(min(size, 1)))
-        except KeyError:  # a sampler of its own supplies the keys
-            return []
-        if first:
-            _walk(
-                first, (), lambda _, g: has_types.append(take_apart(g).is_hetero), lambda *_: None
-            )
+    def _needs_more(self, first: Schema) -> bool:
+        """Whether one graph is too little: for fixed sizes, for types, or to tell the axes."""
+        settings = self._settings
         is_sized = settings.max_nodes or settings.max_edges is not None or settings.pad_multiple > 1
-        if not has_types or not (is_sized or any(has_types)):
-            return []
-        return fetch(dataset, np.linspace(0, size - 1, min(size, _SURVEYED)).astype(int).tolist())
+        is_small = any(counts[0] == 0 for counts in first.counts.values())
+        is_small = is_small or first.total("node")[0] == 1
+        y = first.forms.get(Key(None, ("y",)))
+        return bool(is_sized or first.is_hetero or is_small or (y and y.span.stop))
 
 
 class DensePaddingDataLoader(DataLoader[Any]):
@@ -190,6 +205,7 @@ class DensePaddingDataLoader(DataLoader[Any]):
         padding = {name: given[name] for name in inspect.signature(DensePaddingCollater).parameters}
         # Lightning builds the loader again from its public attributes, collate_fn among them.
         vars(self).update(padding)
+        _name_saved_arguments(vars(self))
         self._collater = DensePaddingCollater(**padding)
         if not isinstance(kwargs.pop("collate_fn", None), DensePaddingCollater | None):
             raise DataError(
@@ -205,6 +221,15 @@ class DensePaddingDataLoader(DataLoader[Any]):
     def __iter__(self) -> Any:
         self._collater._survey(self.dataset)  # before workers start, so that all of them agree
         return super().__iter__()
+
+
+def _name_saved_arguments(state: dict[str, Any]) -> None:
+    """Inside a hook, Lightning saves the call, and can then replace only keywords, like shuffle."""
+    names, values = state.get("__pl_saved_arg_names", ()), state.get("__pl_saved_args", ())
+    if names[:2] == ("dataset", "batch_size") and len(names) == len(values):
+        named = dict(zip(names[1:], values[1:], strict=True))
+        state["__pl_saved_kwargs"] = state["__pl_saved_kwargs"] | named
+        state["__pl_saved_args"], state["__pl_saved_arg_names"] = values[:1], names[:1]
 
 
 def _walk(samples: list[Any], route: Route, on_graphs: Handler, on_others: Handler) -> Any:

@@ -29,8 +29,9 @@ class _Mean(Metric):
         self.add_state("count", torch.zeros((), dtype=torch.int64), dist_reduce_fx="sum")
 
     def update(self, values: Tensor, is_labelled: Tensor) -> None:
-        self.total += (values.detach().float() * is_labelled).sum()
-        self.count += is_labelled.sum()
+        # Not in place: after `Trainer.validate` the states are inference tensors.
+        self.total = self.total + (values.detach().float() * is_labelled).sum()
+        self.count = self.count + is_labelled.sum()
 
     def compute(self) -> Tensor:
         return self.total / self.count
@@ -159,9 +160,12 @@ class DenseGraphModel(BaseModel):
         if batch.adj is not None and batch.adj.ndim == 3:
             return x, batch.adj.to(dtype).mT, mask
         if batch.edge_index is None:
-            if batch.adj is not None:
-                return x, (batch.adj != 0).flatten(3).any(3).to(dtype).mT, mask
-            return x, x.new_zeros(size, nodes, nodes), mask
+            adj_t = (
+                batch.attributes.get("adj_t") if batch.adj is None else batch.adj.transpose(1, 2)
+            )
+            if adj_t is None:
+                return x, x.new_zeros(size, nodes, nodes), mask
+            return x, (adj_t if adj_t.ndim == 3 else (adj_t != 0).flatten(3).any(3)).to(dtype), mask
         source, target = batch.edge_index.unbind(1)
         cell = (target * nodes + source).where(batch.edge_mask, nodes * nodes)  # padding: a spare
         adj = x.new_zeros(size, nodes * nodes + 1).scatter_(1, cell, 1)

@@ -310,3 +310,38 @@ def test_a_batch_moves_copies_and_changes(pad):
         batch[12]
     with pytest.raises(AttributeError, match="no 'colour'"):
         _ = batch.colour
+
+
+def test_cutting_keeps_lists_in_line_and_spares_what_names_no_nodes(pad):
+    def with_lists(nodes, edges):
+        return graph(
+            nodes,
+            edge_index_2=torch.tensor(edges).T,
+            edge_attr_2=torch.tensor([float(source) for source, _ in edges]),
+            hyperedge_index=torch.tensor([[0, nodes - 1], [4, 7]]),
+            word_index=torch.tensor([[70, 80]]),
+            symbols=list("abcde"[:nodes]),
+        )
+
+    graphs = [with_lists(5, [(4, 0), (2, 1), (0, 3)]), with_lists(2, [(1, 0)])]
+    cut, whole = pad(graphs, max_nodes=3, oversize="cut")[0].to_data_list()
+    assert_same(whole, graphs[1])
+    assert (cut.edge_index_2.tolist(), cut.edge_attr_2.tolist()) == ([[2], [1]], [2.0])
+    assert (cut.hyperedge_index.tolist(), cut.symbols) == ([[0], [4]], ["a", "b", "c"])
+
+
+def test_edges_as_a_pair_of_arrays_and_a_count_as_an_array(pad):
+    edges = (np.array([0, 1]), torch.tensor([1, 2]))
+    (batch,) = pad([{"edge_index": edges, "num_nodes": np.array([4])}])
+    assert (batch.edge_index.tolist(), batch.num_nodes.tolist()) == ([[[0, 1], [1, 2]]], [4])
+    assert batch.adj[0].nonzero().tolist() == [[0, 1], [1, 2]]
+
+
+def test_a_pyg_batch_as_the_source_is_its_graphs():
+    graphs = [graph(2, y=torch.tensor([1])), graph(3, [(0, 2)], y=torch.tensor([0]))]
+    assert_same(packed(Batch.from_data_list(graphs)), packed(graphs))
+
+
+def test_a_dict_of_node_types_needs_no_edge_type():
+    (batch,) = packed([{"paper": {"x": torch.ones(nodes, 2)}} for nodes in (1, 2)])
+    assert batch["paper"].node_mask.tolist() == [[True, False], [True, True]]

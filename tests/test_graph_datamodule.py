@@ -280,3 +280,13 @@ def test_dicts_need_no_pyg():
 def test_bad_options(options, message):
     with pytest.raises(DataError, match=message):
         DenseGraphDataModule(**{"source": GRAPHS[:4]} | options).setup("fit")
+
+
+def test_made_up_features_are_reported():
+    summary = module([{"node_feat": torch.ones(2, 5), "edge_index": [[0], [1]]}]).summary()
+    assert "no x, so each node's one feature is 1" in summary
+
+
+def test_a_split_of_uneven_lists_is_refused():
+    with pytest.raises(DataError, match="flat list"):
+        module([graph(2)] * 3, split={"train": [[0], [1, 2]]}).setup()

@@ -86,6 +86,63 @@ def test_lightning_can_rebuild_it_with_a_distributed_sampler(in_hook, stage):
     )
 
 
+@pytest.mark.parametrize("stage", [RunningStage.TRAINING, RunningStage.PREDICTING])
+def test_lightning_can_rebuild_it_from_positional_arguments(stage):
+    graphs = random_graphs()
+    with _replace_dunder_methods(DataLoader, "dataset"):
+        loader = DensePaddingDataLoader(graphs, 2, True, ["x"], None, 9)
+    rebuilt = _update_dataloader(loader, DistributedSampler(graphs, 2, 1, shuffle=False), stage)
+    options = {"split": {"train": range(1, 12, 2)}, "max_nodes": 9, "follow_batch": ["x"]}
+    assert_same(list(rebuilt), packed(graphs, 2, **options))
+
+
+def path(nodes, **attributes):
+    return graph(nodes, [(node, node + 1) for node in range(nodes - 1)], **attributes)
+
+
+@pytest.mark.parametrize(
+    "graphs",
+    [
+        [path(n, y=torch.ones(3)) for n in (2, 4, 3)],
+        [path(n, y=torch.ones(3)) for n in (3, 4, 2)],
+        [path(n, y=torch.ones(n)) for n in (2, 4, 1)],
+        [path(3, edge_attr=torch.ones(2, 4), y=0.5), path(1, edge_attr=torch.tensor([]), y=1)],
+        [path(3, tokens=torch.ones(n), y=1) for n in (5, 0, 1)],
+        [path(n, incidence=torch.ones(n, n - 1), y=1) for n in (3, 4)],
+    ],
+)
+def test_a_small_batch_of_lazy_graphs_is_read_like_the_whole(graphs):
+    found, expected = loaded(Lazy(graphs), 1), packed(graphs, 1)
+    assert_same(found, expected)
+    assert [batch.axes_of("y") for batch in found] == [batch.axes_of("y") for batch in expected]
+
+
+@pytest.mark.parametrize(
+    ("odd", "name"),
+    [
+        (path(3), "y"),
+        (path(3, y=torch.ones(2)), "y"),
+        (path(3, y=torch.ones(1), extra=1), "extra"),
+        (path(3, y=torch.ones(1), x=torch.ones(3, 5)), "x"),
+        (path(3, y=torch.ones(1), x=torch.ones(3, 2).double()), "x"),
+    ],
+)
+def test_lazy_graphs_must_agree_across_batches(odd, name):
+    with pytest.raises(DataError, match=f"Graph 0.*'{name}'"):
+        loaded(Lazy([path(3, y=torch.ones(1)), odd]), 1)
+
+
+def test_a_fault_found_in_advance_has_the_data_sets_number():
+    with pytest.raises(DataError, match="Graph 999 has no 'y', which graph 0 has"):
+        loaded(Lazy([path(3, y=1)] * 999 + [path(3)]), max_nodes=5)
+
+
+@pytest.mark.parametrize("options", [{"max_nodes": {"papers": 2}}, {"axes": {"papers": "node"}}])
+def test_a_misspelt_name_is_refused(options):
+    with pytest.raises(DataError, match="papers"):
+        loaded([hetero(2), hetero(3, authors=2)], **options)
+
+
 def test_samples_that_hold_graphs():
     graphs = [graph(2), graph(3)]
     (expected,) = packed(graphs)

@@ -122,3 +122,29 @@ def test_a_fold_of_real_data_from_the_command_line(tmp_path, real_data):
     source = f"datamodule.source={real_data / 'tu' / 'MUTAG.zip'}"
     options = "datamodule.fold=3", "model=dense_gin", "trainer.max_epochs=10"
     assert run_cli(tmp_path, "datamodule=graph", source, *options)["val/loss"] < 0.6
+
+
+@pytest.mark.parametrize("precision", ["32-true", "bf16-mixed"])
+def test_validating_first_does_not_change_the_fit(precision):
+    figures = []
+    for validates_first in (False, True):
+        torch.manual_seed(0)
+        model, datamodule = DenseGIN(3, 3), DenseGraphDataModule(random_graphs(30))
+        trainer = quiet_trainer(max_epochs=1, precision=precision)
+        if validates_first:
+            trainer.validate(model, datamodule, verbose=False)
+        trainer.fit(model, datamodule)
+        figures.append(trainer.callback_metrics["val/loss"].item())
+    assert figures[0] == figures[1]
+
+
+def test_edges_held_as_adj_t_reach_the_models_and_the_degree():
+    plain = [{"num_nodes": n, "edge_index": [[0, 2], [1, 1]]} for n in (3, 4)]
+    transposed = [
+        {"adj_t": one.T.to_sparse()} for one in (packed([graph])[0].adj[0] for graph in plain)
+    ]
+    options = {"missing_features": "degree", "float_pad": 9.0, "num_negatives": 20}
+    (expected,), (found,) = packed(plain, **options), packed(transposed, **options)
+    assert_same([found.x, found.neg_edge_index], [expected.x, expected.neg_edge_index])
+    model = DenseGIN(1, 2).eval()
+    torch.testing.assert_close(model(found), model(expected))

@@ -130,8 +130,8 @@ def _read_tu(path: Path) -> TUFiles:
 
 
 def _in_memory(source: Any) -> list[Any]:
-    if is_graph(source):
-        return [source]
+    if is_graph(source):  # a PyG Batch is a Data too, but holds several
+        return source.to_data_list() if hasattr(type(source), "to_data_list") else [source]
     is_indexed = hasattr(source, "__len__") and hasattr(source, "__getitem__")
     if is_indexed and not isinstance(source, IterableDataset | Mapping):
         return fetch(source, range(len(source)))

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from freshbatch.errors import DataError
-from freshbatch.tables.graphs.columns import Form
+from freshbatch.tables.graphs.columns import Column, Form
 from freshbatch.tables.graphs.keys import FIXED, RAGGED, Axis, AxisKind, Counts, Key, ends
 from freshbatch.tables.graphs.settings import Axes
 
@@ -16,6 +16,7 @@ _USUAL: dict[str, tuple[AxisKind, ...]] = {
     "x": ("node",),
     "pos": ("node",),
     "adj": ("node", "node"),
+    "adj_t": ("node", "node"),
     "edge_index": ("graph", "edge"),
     "edge_attr": ("edge",),
     "edge_weight": ("edge",),
@@ -30,10 +31,22 @@ def names_nodes(key: Key, form: Form) -> bool:
 
 
 def describes(key: Key, index: Key) -> bool:
-    """Whether `key` is named after `index`, as edge_label is after edge_label_index."""
-    stem = index.name.removesuffix("_index")
-    is_namesake = key.name == stem or key.name.startswith(f"{stem}_")
-    return is_namesake and key.store == index.store and key != index and stem != "edge"
+    """Whether it is named like edge_label for edge_label_index, or edge_attr_2 for edge_index_2."""
+    stem, _, suffix = index.name.partition("_index")
+    is_namesake = f"{key.name}_".startswith(f"{stem}_") and key.name.endswith(suffix)
+    return is_namesake and key.store == index.store and key != index and index.name != "edge_index"
+
+
+def node_rows(key: Key, column: Column) -> Counts:
+    """The rows of a [k, n] list that hold node numbers. A hypergraph's second holds hyperedges."""
+    rows: Counts = column.values.numpy()
+    return rows[:1] if key.name.endswith("hyperedge_index") else rows
+
+
+def is_width(key: Key, before: Sequence[Axis]) -> bool:
+    """Whether the axis after `before`, if it runs over neither nodes nor edges, has one size."""
+    follows_rows = any(axis.kind in ("node", "edge") for axis in before)
+    return (key.path[-1] == "y" or follows_rows) and RAGGED not in before
 
 
 def declared(key: Key, axes: Axes) -> AxisKind | Sequence[AxisKind] | None:
@@ -87,7 +100,8 @@ class AxisFinder:
     def _axis(self, kind: AxisKind, before: list[Axis]) -> Axis:
         if kind != "node":
             return Axis(kind, self.key.store if kind == "edge" else None)
-        return ends(self.key.store)[any(axis.kind == "node" for axis in before)]
+        is_second = any(axis.kind == "node" for axis in before)
+        return ends(self.key.store)[is_second != (self.key.name == "adj_t")]
 
     def _fits(self, place: int, axis: Axis) -> bool:
         sizes = self.form.shapes[:, place]
@@ -121,8 +135,7 @@ class AxisFinder:
                     f"is taken as per {matches[0].kind}; say otherwise with axes."
                 )
             return matches[0]
-        is_width = name == "y" or any(axis.kind in ("node", "edge") for axis in before)
-        return None if is_even or (is_width and RAGGED not in before) else RAGGED
+        return None if is_even or is_width(self.key, before) else RAGGED
 
     def _checked(self, place: int, kind: AxisKind, before: list[Axis]) -> Axis:
         axis, name = self._axis(kind, before), repr(str(self.key))

@@ -72,7 +72,7 @@ class Padder:
             if not key.is_among(settings.excluded)
         }
         self._followed = {
-            key: 1 + names_nodes(key, schema.forms[key])
+            key: 1 + (names_nodes(key, schema.forms[key]) and schema.forms[key].span.start == 1)
             for key in self._pads
             if key.is_among(settings.followed)
         }
@@ -135,7 +135,8 @@ class Padder:
     ) -> Callable[[Selection], tuple[Tensor, Tensor]]:
         """All that does not depend on the batch is worked out here, once."""
         form, values = column.form, column.values
-        span, fill = form.span, 0 if key.name == "adj" else self._settings.fill(values.dtype)
+        span = form.span
+        fill = 0 if key.name in ("adj", "adj_t") else self._settings.fill(values.dtype)
         axes, outer = form.axes[span], span.start
 
         def stack(chosen: Selection) -> tuple[Tensor, Tensor]:

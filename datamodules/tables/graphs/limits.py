@@ -1,12 +1,14 @@
 """What happens to graphs above `max_nodes` or `max_edges`."""
 
-from typing import NamedTuple
+from dataclasses import replace
+from itertools import compress
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from freshbatch.errors import DataError
-from freshbatch.tables.graphs.axes import describes, names_nodes
+from freshbatch.tables.graphs.axes import describes, names_nodes, node_rows
 from freshbatch.tables.graphs.columns import Column
 from freshbatch.tables.graphs.keys import RAGGED, Axis, Counts, Key, edges_key, ends, store_name
 from freshbatch.tables.graphs.packed import PackedGraphs
@@ -63,7 +65,7 @@ def _nodes_that_fit(graphs: PackedGraphs, limits: dict[Axis, int]) -> dict[Axis,
     }
     for axis in (axis for axis in limits if axis.kind == "edge"):
         edges = graphs.columns[edges_key(axis.store)]
-        stays = _among(edges, edges_key(axis.store), sizes)
+        stays = _among(edges, edges_key(axis.store), sizes, counts)
         owner, last_node = edges.owners()[stays], edges.values.numpy().max(0)[stays]
         last_node = last_node[np.lexsort((last_node, owner))]
         left = np.bincount(owner, minlength=len(graphs))
@@ -75,11 +77,15 @@ def _nodes_that_fit(graphs: PackedGraphs, limits: dict[Axis, int]) -> dict[Axis,
     return sizes
 
 
-def _among(column: Column, key: Key, sizes: dict[Axis, Counts]) -> Flags:
-    """For each column of node numbers, whether all its nodes are kept."""
+def _among(
+    column: Column, key: Key, sizes: dict[Axis, Counts], counts: dict[Axis, Counts]
+) -> Flags:
+    """For each column of node numbers, whether it loses no node when `counts` become `sizes`."""
     owner, stays = column.owners(), np.ones(column.values.shape[1], bool)
-    for side, nodes in enumerate(column.values.numpy()):
-        stays &= nodes < sizes[ends(key.store)[min(side, 1)]][owner]
+    for side, nodes in enumerate(node_rows(key, column)):
+        end = ends(key.store)[min(side, 1)]
+        # A number beyond the graph is none of its nodes, whatever the attribute is called.
+        stays &= (nodes < sizes[end][owner]) | (nodes >= counts[end][owner])
     return stays
 
 
@@ -92,7 +98,7 @@ def _induce(graphs: PackedGraphs, sizes: dict[Axis, Counts]) -> PackedGraphs:
         )
         kept[axis] = place < size.repeat(counts[axis])
     lists = {
-        key: _among(column, key, sizes)
+        key: _among(column, key, sizes, counts)
         for key, column in graphs.columns.items()
         if names_nodes(key, column.form)
         and column.form.span == slice(1, 2)
@@ -111,4 +117,23 @@ def _induce(graphs: PackedGraphs, sizes: dict[Axis, Counts]) -> PackedGraphs:
                 flags[0] = lists[index]
         columns[key] = column.keep(flags) if flags else column
     edges = {a: columns[edges_key(a.store)].form.cells for a in graphs.schema.axes_of("edge")}
-    return graphs.with_columns(columns, counts=counts | sizes | edges)
+    objects = {key: _cut_lists(key, values, kept, counts) for key, values in graphs.objects.items()}
+    return replace(graphs, objects=objects).with_columns(columns, counts=counts | sizes | edges)
+
+
+def _cut_lists(
+    key: Key, values: list[Any], kept: dict[Axis, Flags], counts: dict[Axis, Counts]
+) -> list[Any]:
+    """Text and other objects with an item for each node or edge stay in line with those."""
+    lists: list[Any] = [[] if value is None else value for value in values]
+    if not all(isinstance(one, list | tuple) or getattr(one, "ndim", 0) for one in lists):
+        return values
+    for kind in ("edge", "node") if "edge" in key.name else ("node", "edge"):
+        axis = Axis(kind, key.store)
+        if axis in kept and np.array_equal([*map(len, lists)], counts[axis]):
+            flags = np.split(kept[axis], counts[axis].cumsum()[:-1])
+            return [
+                value if stays.all() else list(compress(value, stays))
+                for value, stays in zip(values, flags, strict=True)
+            ]
+    return values

@@ -60,18 +60,19 @@ class PackedGraphs:
         return replace(self, schema=schema, columns=columns)
 
     def edge_lists(self) -> dict[Store, tuple[Counts, Counts, Counts]]:
-        """The graph, source and target of each edge, from `edge_index` or else from `adj`."""
+        """The graph, source and target of each edge, from `edge_index`, `adj` or `adj_t`."""
         lists = {}
         for store in self.schema.present:
             if (edges := self.columns.get(edges_key(store))) is not None:
                 source, target = edges.values.numpy()
                 lists[store] = edges.owners(), source, target
-            elif (adj := self.columns.get(Key(store, ("adj",)))) and adj.form.axes[:2] == ends(
-                store
-            ):
-                is_edge = (adj.values != 0).unsqueeze(-1).flatten(1).any(1).numpy()
-                places = adj.places()
-                lists[store] = adj.owners()[is_edge], places[0][is_edge], places[1][is_edge]
+            for name, step in (("adj", 1), ("adj_t", -1)):
+                adj = self.columns.get(Key(store, (name,)))
+                if store not in lists and adj and adj.form.axes[:2][::step] == ends(store):
+                    is_edge = (adj.values != 0).unsqueeze(-1).flatten(1).any(1).numpy()
+                    places = adj.places()
+                    source, target = (places[0][is_edge], places[1][is_edge])[::step]
+                    lists[store] = adj.owners()[is_edge], source, target
         return lists
 
     def with_features(self, settings: DenseOptions) -> Self:

@@ -1,5 +1,6 @@
 """From a list of graphs to PackedGraphs, with every check on their content."""
 
+import math
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -8,7 +9,14 @@ import torch
 from torch import Tensor
 
 from freshbatch.errors import DataError
-from freshbatch.tables.graphs.axes import AxisFinder, declared, describes, names_nodes
+from freshbatch.tables.graphs.axes import (
+    AxisFinder,
+    declared,
+    describes,
+    is_width,
+    names_nodes,
+    node_rows,
+)
 from freshbatch.tables.graphs.columns import Column, Form
 from freshbatch.tables.graphs.keys import FIXED, Axis, Counts, Key, edges_key, ends
 from freshbatch.tables.graphs.packed import PackedGraphs, Schema
@@ -41,13 +49,16 @@ def pack(
                 f"Graph {lacking} has no {str(key)!r}, which graph {next(iter(values))} has. "
                 "Give it to every graph, or add it to exclude_keys."
             )
-        if (converted := to_tensors(key, values)) is not None:
+        earlier = known.forms.get(key) if known else None
+        if (converted := to_tensors(key, values, earlier.dtype if earlier else None)) is not None:
             tensors[key] = _edge_lists(key, converted) if key.name == "edge_index" else converted
         elif key.name in ("x", "edge_index"):
             raise DataError(f"Graph {next(iter(values))}: {str(key)!r} is no array of numbers.")
         else:
             objects[key] = [values.get(number) for number in range(records.size)]
 
+    if known:
+        _check_same_keys(records, [*tensors, *objects], known)
     counts = _count(records, tensors, settings, notes)
     present = {s: np.isin(np.arange(records.size), m) for s, m in records.members.items()}
     for axis in known.counts if known else ():
@@ -69,6 +80,42 @@ def pack(
         records.size, counts, present, forms, (*objects,), records.graph_type, records.is_hetero
     )
     return PackedGraphs(schema, columns, objects)
+
+
+def _check_same_keys(records: Records, keys: list[Key], known: Schema) -> None:
+    others = [*known.forms, *known.object_keys]
+    for key in (*others, *keys):
+        is_comparable = key.store in records.members and key.store in known.present
+        if is_comparable and (key in keys) != (key in others):
+            has, others_do = ("has", "lack") if key in keys else ("has no", "have")
+            raise DataError(
+                f"Graph {records.members[key.store][0]} {has} {str(key)!r}, which other graphs "
+                f"{others_do}. Give it to every graph, or add it to exclude_keys."
+            )
+
+
+def _check_same_form(key: Key, form: Form, graph: int, earlier: Form) -> None:
+    """A batch can agree within itself, and still not with the rest of its data set."""
+    if not earlier.shapes.prod(1).any():
+        return
+    shape, other = form.shapes[0], earlier.shapes[earlier.shapes.prod(1).argmax()]
+    if len(shape) != len(other):
+        differs = key.store is None  # in a type that some graphs lack, a number gains an axis
+    else:
+        # One graph cannot show that an unknown attribute is, say, nodes by edges.
+        is_proven = len(earlier.shapes) > 1 or key.name in ("x", "pos", "edge_attr", "y")
+        differs = is_proven and any(
+            axis == earlier.axes[at] == FIXED
+            and is_width(key, form.axes[:at])
+            and shape[at] != other[at]
+            for at, axis in enumerate(form.axes)
+        )
+    if differs or form.dtype != earlier.dtype:
+        raise DataError(
+            f"Graph {graph}: {str(key)!r} is {form.dtype} {shape.tolist()}, but {earlier.dtype} "
+            f"{other.tolist()} in another batch. Give it one dtype and width, or call an axis "
+            "that may differ 'ragged' in axes."
+        )
 
 
 def _edge_lists(key: Key, tensors: dict[int, Tensor]) -> dict[int, Tensor]:
@@ -127,9 +174,9 @@ def _told_sizes(records: Records, store: Any, settings: DenseOptions) -> dict[in
     witnesses += [key for key in unsaid if key.name.startswith("node_")]
     told: dict[int, int] = {}
     for number, size in records.values.get(Key(store, ("num_nodes",)), {}).items():
-        if isinstance(size, bool) or not hasattr(size, "__index__") or size < 0:
+        if isinstance(size, bool) or not _is_count(size):
             raise DataError(f"Graph {number}: 'num_nodes' must be a count, not {size!r}.")
-        told[number] = int(size)
+        told[number] = int(size.item() if hasattr(size, "item") else size)
     for key in witnesses:
         for number in records.values[key].keys() - told.keys():
             value = records.values[key][number]
@@ -138,6 +185,11 @@ def _told_sizes(records: Records, store: Any, settings: DenseOptions) -> dict[in
             if len(shape):
                 told[number] = shape[0]
     return told
+
+
+def _is_count(size: Any) -> bool:
+    is_single = math.prod(getattr(size, "shape", ())) == 1
+    return is_single and hasattr(size, "__index__") and bool(size >= 0 and size % 1 == 0)
 
 
 def _columns(
@@ -155,12 +207,16 @@ def _columns(
         rank = form.shapes.shape[1]
         is_listed = rank > 0 and any(describes(key, index) for index in lists)
         earlier = known.forms.get(key) if known else None
-        if earlier and not form.shapes.prod(1).any():  # only empty tensors, which say little
+        is_empty = not form.shapes.prod(1).any()
+        # Empty tensors say little, unless they show that a size which seemed fixed is not.
+        if earlier and is_empty and (earlier.span.stop or key.name == "y"):
             form, graphs = earlier, graphs[:0]
         else:
             same_rank = earlier.axes if earlier and len(earlier.axes) == rank else None
             finder = AxisFinder(key, form, graphs, counts, same_rank, is_listed, notes)
             form = form._replace(axes=finder.find(settings.axes))
+            if earlier and not is_empty:
+                _check_same_form(key, form, int(graphs[0]), earlier)
         form = _spread(form, graphs, size, counts)
         for number in np.setdiff1d(list(tensors[key]), graphs):
             if form.shapes[number].prod():
@@ -218,7 +274,7 @@ def _check_range(key: Key, column: Column, counts: Mapping[Axis, Counts]) -> Non
     if column.form.span != slice(1, 2):
         return
     owner = column.owners()
-    for side, nodes in enumerate(column.values.numpy()):
+    for side, nodes in enumerate(node_rows(key, column)):
         if (sizes := counts.get(ends(key.store)[min(side, 1)])) is None:
             return
         if len(outside := np.flatnonzero((nodes < 0) | (nodes >= sizes[owner]))):

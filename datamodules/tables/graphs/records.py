@@ -63,7 +63,7 @@ def take_apart(graphs: Iterable[Any], is_hetero: bool = False) -> Records:
             )
     records = Records(len(graphs), graph_type=type(graphs[0]) if is_pyg(graphs[0]) else dict)
     records.is_hetero = is_hetero or any(
-        is_pyg(graph, "HeteroData") if is_pyg(graph) else _has_edge_types(graph) for graph in graphs
+        is_pyg(graph, "HeteroData") if is_pyg(graph) else _has_types(graph) for graph in graphs
     )
     for number, graph in enumerate(graphs):
         if records.is_hetero and is_pyg(graph, "Data"):
@@ -78,8 +78,13 @@ def take_apart(graphs: Iterable[Any], is_hetero: bool = False) -> Records:
     return records
 
 
-def to_tensors(key: Key, values: Mapping[int, Any]) -> dict[int, Tensor] | None:
-    """Dense tensors on the host, or None for text and other objects, which stay as they are."""
+def to_tensors(
+    key: Key, values: Mapping[int, Any], known: torch.dtype | None = None
+) -> dict[int, Tensor] | None:
+    """Dense tensors on the host, or None for text and other objects, which stay as they are.
+
+    `known` is the attribute's dtype in other graphs of the data set.
+    """
     converted = {number: _to_tensor(key, number, value) for number, value in values.items()}
     tensors = {number: tensor for number, tensor in converted.items() if tensor is not None}
     arrays = [number for number in tensors if hasattr(values[number], "shape")]
@@ -94,6 +99,7 @@ def to_tensors(key: Key, values: Mapping[int, Any]) -> dict[int, Tensor] | None:
     # Python's 1 and 1.5 are one kind of number, unlike tensors of two dtypes.
     if len(arrays) < len(tensors):
         floats = [t.dtype for t in tensors.values() if t.is_floating_point() and t.numel()]
+        floats = [known] if known and known.is_floating_point and not arrays else floats
         for number in tensors.keys() - arrays if floats else ():
             tensors[number] = torch.as_tensor(values[number], dtype=floats[0])
     return tensors
@@ -101,6 +107,14 @@ def to_tensors(key: Key, values: Mapping[int, Any]) -> dict[int, Tensor] | None:
 
 def _has_edge_types(graph: Mapping[Any, Any]) -> bool:
     return any(isinstance(name, tuple) and len(name) == 3 for name in graph)
+
+
+def _has_types(graph: Mapping[Any, Any]) -> bool:
+    return _has_edge_types(graph) or (not is_graph(graph) and any(map(_is_store, graph.values())))
+
+
+def _is_store(value: Any) -> bool:
+    return not is_pyg(value) and is_graph(value)
 
 
 def _stores(graph: Any, is_hetero: bool) -> dict[Store, Mapping[Any, Any]]:
@@ -118,6 +132,9 @@ def _collect(values: dict[Key, dict[int, Any]], key: Key, number: int, value: An
     parts: Iterable[tuple[Any, Any]]
     if type(value) is Tensor:
         values[key][number] = value
+        return
+    if key.path == ("edge_index",) and isinstance(value, list | tuple):
+        values[key][number] = [row.tolist() if hasattr(row, "tolist") else row for row in value]
         return
     if isinstance(value, Mapping) and value:
         parts = value.items()

@@ -90,7 +90,10 @@ def split_graphs(
 def _given(split: Mapping[str, Any], size: int, notes: list[str]) -> dict[str, Counts]:
     parts = {}
     for name, indices in split.items():
-        rows = np.asarray(indices.cpu() if isinstance(indices, torch.Tensor) else indices)
+        try:
+            rows = np.asarray(indices.cpu() if isinstance(indices, torch.Tensor) else indices)
+        except ValueError as error:
+            raise DataError(f"split[{name!r}] must be one flat list of graph numbers.") from error
         if indices is None or rows.size == 0:
             continue
         if rows.dtype == bool and rows.shape == (size,):

@@ -6,12 +6,12 @@ allocated by NumPy, whose calls cost a fraction of torch's.
 
 from typing import Any
 
-import numba
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from freshbatch.ops.numba_kernels import kernel
 from freshbatch.ops.pad import as_bits, fill_bits
 
 Indices = NDArray[np.int64]
@@ -57,7 +57,7 @@ def adjacency(edges: Tensor, offsets: Tensor, rows: Indices, height: int, width:
 
 
 # The loops run over slices from 0, so that LLVM drops the test for negative indices and vectorises.
-@numba.njit(nogil=True, cache=True)  # type: ignore[untyped-decorator]
+@kernel
 def _copy_rows(
     values: NDArray[Any], offsets: Indices, rows: Indices, step: int, fill: Any, out: NDArray[Any]
 ) -> None:
@@ -71,7 +71,7 @@ def _copy_rows(
                 rest[cell] = fill
 
 
-@numba.njit(nogil=True, cache=True)  # type: ignore[untyped-decorator]
+@kernel
 def _fill_prefixes(lengths: Indices, out: NDArray[np.bool_]) -> None:
     for slot, length in enumerate(lengths):
         real, rest = out[slot, :length], out[slot, length:]
@@ -81,7 +81,7 @@ def _fill_prefixes(lengths: Indices, out: NDArray[np.bool_]) -> None:
             rest[cell] = False
 
 
-@numba.njit(nogil=True, cache=True)  # type: ignore[untyped-decorator]
+@kernel
 def _fill_corners(heights: Indices, widths: Indices, out: NDArray[np.bool_]) -> None:
     cells = out.reshape(-1)
     for cell in range(len(cells)):
@@ -93,7 +93,7 @@ def _fill_corners(heights: Indices, widths: Indices, out: NDArray[np.bool_]) -> 
                 line[cell] = True
 
 
-@numba.njit(nogil=True, cache=True)  # type: ignore[untyped-decorator]
+@kernel
 def _mark_edges(
     edges: Indices, offsets: Indices, rows: Indices, width: int, out: NDArray[np.float32]
 ) -> None:

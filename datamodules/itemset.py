@@ -91,6 +91,10 @@ class ItemSetDataModule(BaseDataModule[Any]):
             )
         if length is not None and length > ops.MAX_SLOTS:
             raise DataError(f"An epoch can hold 2**60 items, not {length:,}.")
+        for name, items in self._splits.items():
+            columns = (c for part in _by_type(items).values() for c in part._columns)
+            if count := sum(_count_nan(c) for c in columns if isinstance(c, Tensor)):
+                self.notes.append(f"Values that are NaN in {name}, kept as they are: {count:,}.")
 
     def _move_to(self, device: torch.device) -> None:
         self._splits = {name: items.to(device) for name, items in self._splits.items()}
@@ -157,6 +161,10 @@ class _NoSuchColumn(DataError, AttributeError):
 
 def _by_type(items: Items) -> dict[Any, ItemSet]:
     return items._sets if isinstance(items, ItemSetDict) else {None: items}
+
+
+def _count_nan(column: Tensor) -> int:
+    return int(column.isnan().count_nonzero()) if column.is_floating_point() else 0
 
 
 def _named(items: Items, columns: Columns) -> Any:

@@ -47,8 +47,19 @@ class ItemClassifier(BaseModel):
 
     def forward(self, features: Tensor) -> Tensor:
         """[B, num_classes] logits for `features` [B, ...]."""
-        logits: Tensor = self.layers(features.reshape(len(features), -1).to(self.dtype))
+        if (width := features.shape[1:].numel()) != self.hparams["num_features"]:
+            raise DataError(
+                f"The model has num_features={self.hparams['num_features']}, but these items have "
+                f"{width}. Give all splits features of that size."
+            )
+        logits: Tensor = self.layers(features.reshape(len(features), width).to(self.dtype))
         return logits
+
+    def setup(self, stage: str) -> None:
+        own = self.hparams["num_classes"]
+        needed = getattr(self.trainer.datamodule, "num_classes", own)  # type: ignore[attr-defined]
+        if needed > own:
+            raise DataError(f"The labels need num_classes={needed}, but the model has {own}.")
 
     def training_step(self, batch: Any, batch_idx: int) -> Tensor:
         features, labels = _columns(batch)

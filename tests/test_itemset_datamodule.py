@@ -8,6 +8,7 @@ from helpers import quiet_trainer, run_cli
 from lightning.pytorch.callbacks import ModelCheckpoint
 
 from freshbatch import DataError, ItemSet, ItemSetDataModule, ItemSetDict
+from freshbatch.models.item_classifier import ItemClassifier
 
 NAMES = ("seeds", "labels")
 
@@ -206,3 +207,28 @@ def test_the_config_reads_a_file(tmp_path):
     assert metrics["test/accuracy"] > 0.85
     with pytest.raises(SystemExit, match="'features' and 'labels'"):
         run_cli(tmp_path / "b", *options, f"datamodule.source={tmp_path}/b.npz")
+
+
+def test_unread_files_and_nan_are_reported(tmp_path):
+    for name in ("train", "eval"):
+        np.savez(tmp_path / name, features=[0.5, np.nan, np.nan])
+    summary = ItemSetDataModule(tmp_path).summary()
+    assert "not read: 1 (eval.npz)" in summary
+    assert "NaN in train, kept as they are: 2" in summary
+
+
+@pytest.mark.parametrize("val", [ItemSet((3, 3)), ItemSetDict({"user": 3})])
+def test_splits_have_one_form(val):
+    with pytest.raises(DataError, match="same form"):
+        ItemSetDataModule({"train": ItemSet(5), "val": val}).setup()
+
+
+def test_a_field_of_a_record_array_is_a_column():
+    records = np.array([(7, 1), (8, 0)], "i4,i1")
+    assert ItemSet(records["f0"])[:].tolist() == [7, 8]
+
+
+@pytest.mark.parametrize(("sizes", "message"), [((3, 4), "have 8"), ((8, 2), "num_classes=4")])
+def test_the_classifier_refuses_other_sizes(sizes, message):
+    with pytest.raises(DataError, match=message):
+        quiet_trainer(max_epochs=1).fit(ItemClassifier(*sizes), ItemSetDataModule(split="random"))

@@ -30,14 +30,33 @@ def read_itemsets(source: Any, holdout: Holdout, notes: list[str]) -> tuple[str,
     if isinstance(source, Mapping):
         parts = parts_of_mapping(source)
     elif is_path and is_container(path := existing_path(source)):
-        parts = parts_of_files(list_files(path), origin)
+        parts = parts_of_files(files := list_files(path), origin)
+        note_unread(files, parts, origin, notes)
     else:
         return origin, _split(_read(source), holdout, notes)
     splits = {name: _read(part) for name, part in parts.items()}
     names = {name: items.names for name, items in splits.items()}
     if len(set(names.values())) > 1:
         raise DataError(f"All splits must have the same names, not {names}.")
+    _check_alike(splits)
     return origin, splits
+
+
+def note_unread(files: list[File], parts: dict[str, File], origin: str, notes: list[str]) -> None:
+    if unread := [str(file.name) for file in files if file not in parts.values()]:
+        listed = ", ".join(unread[:5]) + (", ..." if len(unread) > 5 else "")
+        notes.append(f"Files in {origin} that were not read: {len(unread):,} ({listed}).")
+
+
+def _check_alike(splits: dict[str, Items]) -> None:
+    """Batches must have one form in all splits. The shapes may differ, as padding does."""
+    forms = {
+        name: "typed" if isinstance(items, ItemSetDict) else f"{len(items._columns)} column(s)"
+        for name, items in splits.items()
+        if items._length != 0
+    }
+    if len(set(forms.values())) > 1:
+        raise DataError(f"All splits must have the same form, not {forms}.")
 
 
 def _read(source: Any) -> Items:

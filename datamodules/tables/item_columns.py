@@ -187,7 +187,8 @@ def _convert(values: Any) -> Tensor:
         if np.ma.is_masked(values):
             raise ValueError("the array has masked cells")
         array = np.asarray(values)
-        if not (array.flags.writeable and array.dtype.isnative) or min((0, *array.strides)) < 0:
+        has_odd_steps = any(step < 0 or step % max(array.itemsize, 1) for step in array.strides)
+        if has_odd_steps or not (array.flags.writeable and array.dtype.isnative):
             array = array.astype(array.dtype.newbyteorder("="), order="C")
         return torch.from_numpy(array)
     if isinstance(values, Sequence) and not isinstance(values, str | bytes):

@@ -40,10 +40,11 @@ def test_evaluation_is_fixed_by_split_seed_alone():
     assert held_out() != held_out(split_seed=1)
 
 
-def test_a_relation_and_its_mirror_are_split_together():
+@pytest.mark.parametrize(("end", "undirected"), [("item", None), ("item", False), ("user", True)])
+def test_a_relation_and_its_mirror_are_split_together(end, undirected):
     likes = pairs(9, 14, 40)
-    sets = {"user:like:item": ItemSet(likes), "item:rev_like:user": ItemSet(likes[:, ::-1])}
-    datamodule = LinkDataModule(ItemSetDict(sets), reciprocal=True)
+    sets = {f"user:like:{end}": ItemSet(likes), f"{end}:rev_like:user": ItemSet(likes[:, ::-1])}
+    datamodule = LinkDataModule(ItemSetDict(sets), reciprocal=True, undirected=undirected)
     known = training_triples(datamodule)
     assert (datamodule.num_relations, len(known)) == (2, 64)
     for h, _, t in part(datamodule, "val") + part(datamodule, "test"):
@@ -58,6 +59,12 @@ def test_pairs_in_memory_are_undirected_if_they_come_both_ways():
     assert " 6 directed edges" in LinkDataModule(both_ways, undirected=False).summary()
     with pytest.raises(DataError, match="bipartite"):
         LinkDataModule(one_way, bipartite=True, undirected=True).setup()
+
+
+def test_held_out_edges_whose_reverse_is_in_training_are_counted():
+    source = {"train": [[0, 1], [1, 2], [3, 4]], "val": [[1, 0], [0, 3]], "test": [[4, 3]]}
+    assert "reverse is in training: 2 of 3" in LinkDataModule(source).summary()
+    assert "reverse is in training" not in LinkDataModule(source, undirected=True).summary()
 
 
 def test_a_dense_graph_offers_the_negatives_that_it_has():

@@ -74,6 +74,7 @@ def split_edges(log: EdgeLog, settings: LinkSplitOptions, notes: list[str]) -> L
     graph = LinkGraph(schema, {name: schema.triples(keys[name]) for name in PARTS}, inverse)
     graph = _with_negatives(graph, settings, notes)
     _note_unseen(graph, notes)
+    _note_reversed(graph, notes)
     return _with_reciprocals(graph) if settings.reciprocal else graph
 
 
@@ -95,20 +96,19 @@ def _find_inverses(log: EdgeLog, train: Triples, undirected: bool | None) -> NDA
         )
     if undirected is None and log.is_from_files:
         undirected = not schema.is_knowledge_graph
-    inverse = np.where(schema.is_within_type() & bool(undirected), relations, NO_INVERSE)
-    if undirected is False or log.is_from_files or schema.is_knowledge_graph:
-        return inverse
-
-    count = len(schema.entity_ids)
-    edges = [train[train[:, RELATION] == relation] for relation in relations]
-    forward = [sorted_distinct(own[:, HEAD] * count + own[:, TAIL]) for own in edges]
-    for relation, own in enumerate(forward):
-        backward = np.sort(own % count * count + own // count)
-        for other in relations[relation:]:
-            is_free = inverse[relation] == inverse[other] == NO_INVERSE
-            if is_free and len(own) and np.array_equal(backward, forward[other]):
-                inverse[relation], inverse[other] = other, relation
-    return inverse
+    inverse = np.full_like(relations, NO_INVERSE)
+    if not log.is_from_files and not schema.is_knowledge_graph:
+        count = len(schema.entity_ids)
+        edges = [train[train[:, RELATION] == relation] for relation in relations]
+        forward = [sorted_distinct(own[:, HEAD] * count + own[:, TAIL]) for own in edges]
+        for relation, own in enumerate(forward):
+            backward = np.sort(own % count * count + own // count)
+            for other in relations[relation + (undirected is False) :]:
+                is_free = inverse[relation] == inverse[other] == NO_INVERSE
+                if is_free and len(own) and np.array_equal(backward, forward[other]):
+                    inverse[relation], inverse[other] = other, relation
+    is_own_inverse = schema.is_within_type() & bool(undirected) & (inverse == NO_INVERSE)
+    return np.where(is_own_inverse, relations, inverse)
 
 
 def _one_way_keys(
@@ -210,6 +210,22 @@ def _note_unseen(graph: LinkGraph, notes: list[str]) -> None:
         )
     if len(relations := np.setdiff1d(held_out[:, RELATION], graph.parts["train"][:, RELATION])):
         notes.append(f"Relations unseen in training, evaluated all the same: {len(relations):,}.")
+
+
+def _note_reversed(graph: LinkGraph, notes: list[str]) -> None:
+    """One missing row makes a graph directed, and then training gives most answers away."""
+    held_out = np.concatenate([graph.parts[name] for name in _HELD_OUT])
+    held_out = held_out[graph.inverse[held_out[:, RELATION]] == NO_INVERSE]
+    if graph.schema.is_knowledge_graph or len(held_out) == 0:
+        return
+    train, count = graph.both_ways("train"), len(graph.schema.entity_ids)
+    known = np.sort(train[:, HEAD] * count + train[:, TAIL])
+    if found := np.count_nonzero(_is_among(held_out[:, TAIL] * count + held_out[:, HEAD], known)):
+        notes.append(
+            f"Directed validation and test edges whose reverse is in training: {found:,} of "
+            f"{len(held_out):,}. If direction means nothing here, that is a leak: set "
+            "undirected=True, or leave out the reversed relation."
+        )
 
 
 def _with_reciprocals(graph: LinkGraph) -> LinkGraph:

@@ -72,6 +72,7 @@ class GCNAutoEncoder(LinkPredictor):
             self._graph["features"] = features
 
     def setup(self, stage: str) -> None:
+        super().setup(stage)
         datamodule = self.trainer.datamodule  # type: ignore[attr-defined]
         if isinstance(datamodule, LinkDataModule):
             self.set_graph(datamodule.message_graph()[0], datamodule.features)

@@ -11,6 +11,7 @@ from torch.nn import functional
 
 from freshbatch import options
 from freshbatch.errors import DataError
+from freshbatch.link import LinkDataModule
 from freshbatch.link_batches import FlatLinkBatch, LinkBatch, LinkEvalBatch
 from freshbatch.models.base import BaseModel
 from freshbatch.models.link_metrics import LinkPairMetrics, LinkRankMetrics
@@ -61,11 +62,25 @@ class LinkPredictor(BaseModel, ABC):
         """[B, num_entities]. After reciprocal training, ask `score_tails` with the inverse."""
         return self._score_all(self.embed(), tail, relation, for_head=True)
 
-    def training_step(self, batch: LinkBatch | FlatLinkBatch, batch_idx: int) -> Tensor:
-        if not isinstance(batch, LinkBatch | FlatLinkBatch):
+    def setup(self, stage: str) -> None:
+        datamodule = self.trainer.datamodule  # type: ignore[attr-defined]
+        if not isinstance(datamodule, LinkDataModule):
+            return
+        for name in ("num_entities", "num_relations"):
+            needed = getattr(datamodule, name)
+            if (own := self.hparams.get(name, needed)) != needed:
+                raise DataError(
+                    f"The model has {name}={own}, but the data has {needed}. Build it with "
+                    f"datamodule.{name}, or use the source and `reciprocal` that it was made for."
+                )
+        if stage == "fit" and datamodule._layout == "flat" and datamodule.num_negatives == 0:
             raise DataError(
-                f"{type(self).__name__} trains on edges. Use LinkDataModule (datamodule=link)."
+                f"With layout='flat' and no negatives, {type(self).__name__} has nothing to learn "
+                "from. Raise num_negatives, or set layout='grouped' to score all entities."
             )
+
+    def training_step(self, batch: LinkBatch | FlatLinkBatch, batch_idx: int) -> Tensor:
+        self._require_edges(batch)
         loss = self._flat_loss(batch) if isinstance(batch, FlatLinkBatch) else self._loss(batch)
         self._log_loss(loss, len(batch.head))
         return loss
@@ -84,6 +99,12 @@ class LinkPredictor(BaseModel, ABC):
 
     def configure_optimizers(self) -> OptimizerLRScheduler:
         return self._adam(self.parameters(), self.lr, self.lr_decay)
+
+    def _require_edges(self, batch: Any) -> None:
+        if not isinstance(batch, LinkBatch | FlatLinkBatch | LinkEvalBatch):
+            raise DataError(
+                f"{type(self).__name__} trains on edges. Use LinkDataModule (datamodule=link)."
+            )
 
     def _score(self, vectors: Tensor, head: Tensor, relation: Tensor, tail: Tensor) -> Tensor:
         query = self._query(functional.embedding(head, vectors), relation, for_head=False)
@@ -118,6 +139,7 @@ class LinkPredictor(BaseModel, ABC):
     def _evaluate(
         self, ranks: LinkRankMetrics, pairs: LinkPairMetrics, batch: LinkEvalBatch, batch_idx: int
     ) -> None:
+        self._require_edges(batch)
         if batch_idx == 0 or self._evaluated_vectors is None:
             self._evaluated_vectors = self.embed().detach()
         vectors, (head, relation, tail) = self._evaluated_vectors, batch[:3]

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from lightning.pytorch.callbacks import ModelCheckpoint
 from test_link_epochs import pairs, typed_graph
 
-from freshbatch import DataError, LinkDataModule
+from freshbatch import DataError, ItemSetDataModule, LinkDataModule
 from freshbatch.models import ComplEx, DistMult, GCNAutoEncoder, LinkPairMetrics, LinkRankMetrics
 
 NAN = float("nan")
@@ -83,6 +83,35 @@ def test_resuming_mid_epoch_gives_the_same_weights(tmp_path):
     saver = ModelCheckpoint(tmp_path, "{step}", save_top_k=-1, every_n_train_steps=4)
     whole = fit(enable_checkpointing=True, callbacks=[saver])
     assert torch.equal(fit(tmp_path / "step=4.ckpt"), whole)
+
+
+@pytest.mark.parametrize("model_class", [ComplEx, GCNAutoEncoder])
+def test_validating_before_fitting_changes_nothing_in_mixed_precision(model_class):
+    def fit(validates):
+        torch.manual_seed(0)
+        datamodule = LinkDataModule(pairs(30, 30, 90), num_nodes=30)
+        model = ComplEx(30, 1, dim=4) if model_class is ComplEx else GCNAutoEncoder(30)
+        trainer = quiet_trainer(max_epochs=2, precision="bf16-mixed")
+        if validates:
+            trainer.validate(model, datamodule, verbose=False)
+        trainer.fit(model, datamodule)
+        return model.embed()
+
+    assert torch.equal(fit(validates=True), fit(validates=False))
+
+
+@pytest.mark.parametrize(
+    ("sizes", "datamodule", "message"),
+    [
+        ((10, 6), LinkDataModule(), "num_entities=10, but the data has 400"),
+        ((400, 6), LinkDataModule(reciprocal=True), "num_relations=6, but the data has 12"),
+        ((400, 6), LinkDataModule(layout="flat", num_negatives=0), "nothing to learn"),
+        ((400, 6), ItemSetDataModule(split="random"), "trains on edges"),
+    ],
+)
+def test_a_model_refuses_data_that_it_cannot_learn(sizes, datamodule, message):
+    with pytest.raises(DataError, match=message):
+        quiet_trainer(max_epochs=1, num_sanity_val_steps=1).fit(ComplEx(*sizes), datamodule)
 
 
 def test_the_auto_encoder_sees_training_edges_only_and_keeps_them(tmp_path):

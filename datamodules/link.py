@@ -14,7 +14,7 @@ from freshbatch.errors import DataError
 from freshbatch.link_batches import BATCH_TYPES, Corrupt, LinkBatch, LinkEvalBatch, tail_columns
 from freshbatch.loader import FixedLoader
 from freshbatch.sources.link_blocks import checked_sizes
-from freshbatch.sources.link_files import EdgeColumns
+from freshbatch.sources.link_columns import EdgeColumns
 from freshbatch.sources.links import read_edges
 from freshbatch.tables.holdout import HoldoutMethod
 from freshbatch.tables.interactions import SPLIT_NAMES

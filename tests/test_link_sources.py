@@ -42,6 +42,11 @@ def read(folder, text, **settings):
         ("ann\tknows\tbob\nbob\tlikes\tcy\n", {}, FACTS),
         ("head,tail,relation\nann,bob,knows\nbob,cy,likes\n", {}, FACTS),
         ("ann bob knows\nbob cy likes\n", {"relation_column": 2}, FACTS),
+        ("%%MatrixMarket matrix coordinate\n% note\n9 9 2\n1 2\n2 007\n", {}, NUMBERS),
+        ("a,b,weight\n1,2,1\n2,007,2\n", {}, NUMBERS),
+        ("a,b,label\n1,2,1\n1,007,0\n2,007,True\n", {}, NUMBERS),
+        ("src,dst,label\n1,2,0\n2,007,3\n", {}, NUMBERS),
+        ("ann #bob\nann cy\n", {"header": False}, {("ann", "link", t) for t in ("#bob", "cy")}),
     ],
 )
 def test_files(tmp_path, text, settings, expected):
@@ -59,6 +64,9 @@ def test_files(tmp_path, text, settings, expected):
         ("1 2 0.5\n2 3 0.1\n", {}, "relation_column='none'"),
         ("ann bob knows\nbob cy likes\n", {}, "relation_column=2"),
         ("u1,i1,5\nu2,i2,5\n", {}, "relation_column"),
+        ("1 11 1\n2 12 2\n3 13 1\n", {}, "relation_column='none'"),
+        ("1 11 1700000000\n2 11 1700000001\n", {}, "relation_column='none'"),
+        ("1 2\n2 3\n# more\n3 4\n", {}, "line 3: a comment"),
         ("1 2 3 4\n", {}, "4 columns"),
         ("who,whom\nann,bob\n", {}, "header=True"),
         ("who,whom,\nann,bob,\n", {}, "header=True"),
@@ -111,6 +119,37 @@ def test_a_folder_with_negatives(folder):
         LinkDataModule(folder).setup()
 
 
+def write(folder, **texts):
+    for name, text in texts.items():
+        (folder / f"{name}.txt").write_text(text)
+    return LinkDataModule(folder, num_negatives=0)
+
+
+def test_what_is_not_read_is_listed(tmp_path):
+    datamodule = write(tmp_path, train="1 2\n2 3\n", valid="", eval="1 3\n", negatives="3 1\n")
+    assert "not read: 2 (eval.txt, negatives.txt)" in datamodule.summary()
+    assert "valid.txt is empty" in datamodule.summary()
+    assert "not read: [1]" in read(tmp_path, "a r b\n", head_column=0, tail_column=2).summary()
+    np.save(tmp_path / "edges.npy", pairs(5, 5, 5))
+    with pytest.raises(DataError, match="no text file"):
+        LinkDataModule(tmp_path / "edges.npy").setup()
+
+
+def test_held_out_files_follow_the_training_header(tmp_path):
+    datamodule = write(tmp_path, train="head,tail,relation\na,b,r\nb,c,r\n", valid="a,c,r\n")
+    assert named(datamodule, "val") == {("a", "r", "c")}
+    with pytest.raises(DataError, match="same header"):
+        write(tmp_path, valid="s,o,p\na,c,r\n").setup()
+    with pytest.raises(DataError, match="same header"):
+        write(tmp_path, train="1 2\n2 3\n", valid="a b\n1 3\n").setup()
+
+
+def test_rows_of_a_file_with_label_0_are_negatives(tmp_path):
+    datamodule = write(tmp_path, train="1,2\n2,3\n3,4\n", valid="src,dst,label\n1,3,1\n1,4,0\n")
+    assert named(datamodule, "val") == {("1", "link", "3")}
+    assert named(datamodule, "val_negatives") == {("1", "link", "4")}
+
+
 def test_a_name_is_downloaded_once(folder, tmp_path, monkeypatch):
     shutil.make_archive(tmp_path / "WN18RR", "gztar", folder)
     with serve(tmp_path) as (address, requests):
@@ -140,6 +179,24 @@ def test_item_sets():
     assert named(datamodule, "val_negatives") == {(1, "link", 3)}
 
 
+def test_columns_in_memory_are_found_as_in_files():
+    def triples(source, **settings):
+        return LinkDataModule(source, split="none", num_negatives=0, **settings).triples().tolist()
+
+    head, tail, other = [0, 1], [1, 2], [5, 5]
+    expected = [[0, 0, 1], [1, 0, 2]]
+    assert triples(ItemSet((tail, head, other), ("dst", "src", "weight"))) == expected
+    assert triples(ItemSet((head, tail, other), ("a", "b", "time"))) == expected
+    assert triples(ItemSet(([[0, 1], [1, 2]], other), ("seeds", "indexes"))) == expected
+    array = torch.tensor([head, tail, other], dtype=torch.bfloat16).T
+    assert triples(array, relation_column="none") == expected
+    assert triples(array, relation_column=2) == [[0, 5, 1], [1, 5, 2]]
+    two_types = [[0, 0, 3], [1, 0, 4]]
+    assert triples(ItemSet((head, tail), ("user", "item"))) == two_types
+    sold = ItemSet((head, tail), ("item_id", "user_id"))
+    assert triples(ItemSetDict({"item:sold_to:user": sold})) == two_types
+
+
 def test_node_types_are_numbered_in_turn():
     sets = {"user:like:item": ItemSet([[0, 1], [2, 0]]), "item:in:shop": ItemSet([])}
     datamodule = LinkDataModule(ItemSetDict(sets), num_nodes={"item": 4}, split="none")
@@ -163,6 +220,7 @@ def test_node_types_are_numbered_in_turn():
         (ItemSetDict({"a:b:c": ItemSet([[0, 0, 1]])}), {}, "not triples"),
         ({"a:b:c": [[0, 1]]}, {}, "ItemSetDict"),
         ({"train": [], "val": [[0, 1]]}, {}, "no edges to train on"),
+        (ItemSet(([0], [1]), ("head", "relation")), {}, "too few columns"),
         (3.5, {}, "float"),
     ],
 )
@@ -188,6 +246,38 @@ def test_a_pyg_graph_keeps_its_nodes_features_and_own_split(pyg):
     assert set(rows(*datamodule.message_graph()[0])) == set(rows(*train.edge_index))
     expected = test.edge_label_index[:, test.edge_label == 1].sort(0).values
     assert named(datamodule, "test") == {(h, "link", t) for h, t in rows(*expected)}
+
+
+@pytest.mark.parametrize(
+    "settings", [{}, {"split_labels": True}, {"key": "y"}, {"disjoint_train_ratio": 0.3}]
+)
+def test_every_form_of_random_link_split(pyg, settings):
+    def edges(index):
+        return {(min(pair), "link", max(pair)) for pair in rows(*index)}
+
+    index = pyg.utils.remove_self_loops(pyg.utils.to_undirected(torch.tensor(pairs(20, 20, 60).T)))
+    graph = pyg.data.Data(edge_index=index[0], num_nodes=20)
+    train, val, test = pyg.transforms.RandomLinkSplit(is_undirected=True, **settings)(graph)
+    datamodule = LinkDataModule({"train": train, "val": val, "test": test})
+    assert "undirected" in datamodule.summary()
+    assert named(datamodule) == edges(val.edge_index)
+    assert named(datamodule, "val") == edges(test.edge_index) - edges(val.edge_index)
+    assert named(datamodule, "test") == edges(graph.edge_index) - edges(test.edge_index)
+
+
+def test_pyg_masks_split_edges_but_not_where_they_mark_nodes(pyg):
+    ring, is_test = np.array([[0, 1, 2], [1, 2, 0]]), torch.tensor([False, False, True])
+    graph = pyg.data.Data(np.ones((4, 2)), ring, train_mask=~is_test, test_mask=is_test)
+    datamodule = LinkDataModule(graph)
+    assert [len(datamodule.triples(name)) for name in ("train", "val")] == [2, 0]
+    assert datamodule.triples("test").tolist() == [[2, 0, 0]]
+    graph.x = torch.ones(3, 2)
+    assert len(LinkDataModule(graph).triples("val")) == 1
+    with pytest.raises(DataError, match="HeteroData"):
+        LinkDataModule(graph, bipartite=True).setup()
+    graph.edge_type = torch.tensor([0, 1])
+    with pytest.raises(DataError, match="one entry for each edge"):
+        LinkDataModule(graph).setup()
 
 
 def test_pyg_graphs_with_types(pyg):

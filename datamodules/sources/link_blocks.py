@@ -1,8 +1,8 @@
 """What every reader of edges returns, and the numbering of entities and relations across them."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from freshbatch import ops, options
 from freshbatch.errors import DataError
 from freshbatch.tables.ids import Ids
+from freshbatch.tables.interactions import SPLIT_NAMES
 from freshbatch.tables.links import Schema, Triples
 
 EdgeType = tuple[str, str, str]  # head type, relation, tail type
@@ -40,6 +41,32 @@ class Block:
     @property
     def has_ids(self) -> bool:
         return not isinstance(self.head, np.ndarray)
+
+    def select(self, mask: NDArray[np.bool_], part: str) -> Self:
+        """The rows that `mask` marks, as edges of `part`."""
+        head, tail, relation = (
+            None if column is None else column.filter(mask) if self.has_ids else column[mask]
+            for column in (self.head, self.tail, self.relation)
+        )
+        return replace(self, part=part, head=head, tail=tail, relation=relation)
+
+
+def split_by_label(block: Block, label: NDArray[Any] | None, notes: list[str]) -> list[Block]:
+    """The edges, and where `label` is 0 the split's negatives."""
+    if label is None or block.part not in SPLIT_NAMES:
+        return [block]
+    if label.shape != (len(block),) or not np.isin(label, (0, 1)).all():
+        raise DataError(
+            f"The labels of {block.origin} must be 1 for each edge and 0 for each negative."
+        )
+    edges = block.select(label == 1, block.part)
+    if block.part != "train":
+        return [edges, block.select(label == 0, f"{block.part}_negatives")]
+    if zeros := len(block) - len(edges):
+        notes.append(
+            f"Rows of {block.origin} with label 0, left out for fresh negatives: {zeros:,}."
+        )
+    return [edges]
 
 
 def checked_sizes(num_nodes: Any) -> dict[str, int]:

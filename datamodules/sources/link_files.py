@@ -1,77 +1,25 @@
 """Edges from delimited text: two columns of nodes, or head, relation and tail."""
 
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
-from freshbatch import options
 from freshbatch.errors import DataError
 from freshbatch.sources.archives import File
 from freshbatch.sources.cells import first_row
-from freshbatch.sources.columns import USUAL_NAMES
 from freshbatch.sources.delimited import DelimitedText
 from freshbatch.sources.headers import fold_name, is_number, starts_with_header
-from freshbatch.sources.link_blocks import BIPARTITE, PLAIN, Block
+from freshbatch.sources.link_blocks import BIPARTITE, PLAIN, Block, split_by_label
+from freshbatch.sources.link_columns import LABEL_NAMES, EdgeColumns
 from freshbatch.sources.text import read_text
 
-# Most telling first. Single letters are left out: they are as likely to be nodes.
-_USERS, _ITEMS = ([n for n in USUAL_NAMES[role] if len(n) > 1] for role in ("user", "item"))
-_NAMES = {
-    "head": ("head", "source", "src", "from", "subject", "start", "node1", "id1", *_USERS),
-    "relation": ("relation", "rel", "predicate", "relationship", "relationtype", "edgetype"),
-    "tail": (
-        "tail",
-        "target",
-        "dst",
-        "destination",
-        "to",
-        "object",
-        "end",
-        "node2",
-        "id2",
-        *_ITEMS,
-    ),
-}
-_ENDINGS = ("", "id", "node", "nodeid", "entity", "entityid", "name")
-_PERCENT_COMMENTS = re.compile(rb"(%([ %].*)?\n)+")  # as KONECT and Matrix Market write them
-
-
-@dataclass(frozen=True)
-class EdgeColumns:
-    head_column: str | int | None
-    relation_column: str | int | None
-    tail_column: str | int | None
-    header: bool | None
-    bipartite: bool | None
-
-    def __post_init__(self) -> None:
-        for role in _NAMES:
-            if not isinstance(self.choice(role), str):
-                options.optional_whole_number(f"{role}_column, if no name,", self.choice(role), 0)
-        for name in ("header", "bipartite"):
-            if getattr(self, name) is not None:
-                options.flag(name, getattr(self, name))
-
-    def choice(self, role: str) -> str | int | None:
-        choice: str | int | None = getattr(self, f"{role}_column")
-        return choice
-
-    def named(self, role: str, cells: Sequence[str]) -> int | None:
-        """Where `cells`, taken as a header, have the role's column."""
-        choice, folded = self.choice(role), [fold_name(cell) for cell in cells]
-        if isinstance(choice, str) and choice in cells:
-            return cells.index(choice)
-        usual = [name + ending for name in _NAMES[role] for ending in _ENDINGS]
-        wanted = [fold_name(choice)] if isinstance(choice, str) else usual
-        return next((folded.index(name) for name in wanted if name in folded), None)
-
-    def is_header(self, cells: Sequence[str]) -> bool:
-        if self.header is False or not cells or cells[0].startswith("#"):
-            return False
-        return all(self.named(role, cells) is not None for role in ("head", "tail"))
+# As KONECT and Matrix Market write them. The latter's first row holds the sizes, and is no edge.
+_PERCENT_COMMENTS = re.compile(rb"(?i)%%MatrixMarket.*\n(%.*\n|\s*\n)*.*\n|(%([ %].*)?\n)+")
+_NOT_TEXT = (".npy", ".npz", ".pt", ".pkl", ".parquet", ".xlsx")
+_LABELS = {"0": 0, "0.0": 0, "false": 0, "1": 1, "1.0": 1, "true": 1}
 
 
 class EdgeFileReader:
@@ -82,92 +30,79 @@ class EdgeFileReader:
         self._is_first = True
         self._header: list[str] | None = None
         self._is_bipartite = bool(settings.bipartite)
+        self._positions: dict[str, int] = {}
+        self._training: list[pa.ChunkedArray] = []
 
     def read(self, file: File, part: str) -> list[Block]:
+        if file.name.suffix.lower() in _NOT_TEXT:
+            raise DataError(
+                f"{file.origin} is no text file. Load it and pass the array or graph, or save the "
+                "edges as CSV."
+            )
         data, name = read_text(file), file.origin
         if comments := _PERCENT_COMMENTS.match(data):
-            data = re.sub(rb"(?m)^%", b"#", comments[0]) + data[comments.end() :]
+            data = re.sub(rb"(?m)^(?=.)", b"#", comments[0]) + data[comments.end() :]
         text = DelimitedText(data, name, self._settings.is_header)
         if not text.sample:
+            self._notes.append(f"{name} is empty.")
             return []
         if text.title_lines:
             self._notes.append(
                 f"Lines above the table in {name}, skipped as a title: {text.title_lines}."
             )
-        first = text.sample[0]
         has_header = self._has_header(text)
         # A separator at the end of each line makes no column.
         width = 1 + max(at for row in text.sample for at, cell in enumerate(row) if cell)
-        positions = self._positions(first[:width], has_header, name)
+        first = text.sample[0][:width]
+        header = first if has_header else None
+        if not has_header and self._header and len(self._header) == width:
+            header, positions = self._header, self._positions
+        else:
+            positions = self._settings.positions(first, has_header, name)
         columns = dict(zip(positions, text.read([*positions.values()], has_header), strict=True))
-        for role, column in columns.items():
-            if (row := first_row(pc.equal(column, ""))) is not None:
-                raise DataError(
-                    f"{text.locate(row)}: the {role} is empty. Mend or remove the line."
-                )
+        _check_cells(text, columns)
         if has_header:
-            self._check_header(text, positions, columns)
+            _check_header(text, positions, columns)
         if self._is_first:
-            self._learn_from_first(first if has_header else None, positions, columns, name)
+            self._learn_from_first(header, positions, columns, name)
+
+        unread = [at for at in range(width) if at not in positions.values()]
+        label = None
+        for at in unread:
+            if header and label is None and fold_name(header[at]) in LABEL_NAMES:
+                label = _as_labels(text.read([at], has_header)[0])
+                unread = [other for other in unread if other != at or label is None]
+        if unread:
+            names = [header[at] for at in unread] if header else unread
+            self._notes.append(f"Columns of {name} that are not read: {names}.")
         edge_type = BIPARTITE if self._is_bipartite else PLAIN
-        head, tail, relation = columns["head"], columns["tail"], columns.get("relation")
-        return [Block(name, part, edge_type, head, tail, relation)]
+        return split_by_label(Block(name, part, edge_type, **columns), label, self._notes)
 
     def _has_header(self, text: DelimitedText) -> bool:
         first, *rows = text.sample
         if self._settings.header is not None:
             return self._settings.header
-        if self._settings.is_header(first) or first == self._header:
+        named = [cell for cell in first if cell]
+        if self._settings.is_header(first) or named == [c for c in self._header or () if c]:
             return True
-        if not self._is_first or not rows or any(map(is_number, first)):
+        if not rows or any(map(is_number, first)):
+            return False
+        if not self._is_first:
+            self._refuse_other_header(named, text.name)
             return False
         if any(isinstance(self._settings.choice(role), str) for role in ("head", "tail")):
             return True  # so that the error lists the names that it does have
         return starts_with_header(text, (0, -1))
 
-    def _positions(self, first: list[str], has_header: bool, name: str) -> dict[str, int]:
-        settings, found = self._settings, {}
-        is_plain = settings.relation_column == "none"
-        for role in ("head", "tail") if is_plain else _NAMES:
-            choice = settings.choice(role)
-            at = settings.named(role, first) if has_header else None
-            if isinstance(choice, str) and at is None:
-                raise DataError(
-                    f"{name} has no column {choice!r}; its first row is {first}. Set {role}_column "
-                    "to a name in the header, or to a position from 0."
-                )
-            if (at := choice if isinstance(choice, int) else at) is not None:
-                found[role] = at
-        free = [at for at in range(len(first)) if at not in found.values()]
-        missing = [role for role in ("head", "tail") if role not in found]
-        if missing and not is_plain and "relation" not in found and len(free) > len(missing):
-            if len(first) > 3:
-                raise DataError(
-                    f"{name} has {len(first)} columns, starting {first}. Set head_column and "
-                    "tail_column, and relation_column if there is one."
-                )
-            missing = [role for role in _NAMES if role not in found]
-        found |= dict(zip(missing, free, strict=False))
-        if len(free) < len(missing) or max(found.values()) >= len(first):
+    def _refuse_other_header(self, first: list[str], name: str) -> None:
+        """A row of words that training never saw is suspect where a header is to be expected."""
+        if any(pc.any(pc.is_in(column, pa.array(first))).as_py() for column in self._training):
+            return
+        if self._header or all(_are_numbers(column[:100]) for column in self._training):
             raise DataError(
-                f"{name} has too few columns for a head and a tail where they are expected: "
-                f"{first}. Columns are separated by commas, semicolons, tabs or spaces, and count "
-                "from 0."
+                f"{name}: the first row {first} may be a header or data. Give all files the same "
+                "header, or remove all headers and set header=False."
             )
-        if len(set(found.values())) < len(found):
-            raise DataError(f"{name}: one column has two roles, in {found}. Name each column.")
-        return found
-
-    def _check_header(
-        self, text: DelimitedText, positions: dict[str, int], columns: dict[str, pa.ChunkedArray]
-    ) -> None:
-        header = text.sample[0]
-        repeats = (pc.equal(columns[role], header[positions[role]]) for role in ("head", "tail"))
-        if (row := first_row(pc.and_(*repeats))) is not None:
-            raise DataError(f"{text.locate(row)}: the header stands here again. Remove the line.")
-        unread = [cell for at, cell in enumerate(header) if cell and at not in positions.values()]
-        if unread and self._is_first:
-            self._notes.append(f"Columns of {text.name} that are not read: {unread}.")
 
     def _learn_from_first(
         self,
@@ -178,9 +113,8 @@ class EdgeFileReader:
     ) -> None:
         settings = self._settings
         self._is_first, self._header = False, header
-        if header and settings.bipartite is None:  # user 7 is not item 7
-            head, tail = (fold_name(header[positions[role]]) for role in ("head", "tail"))
-            self._is_bipartite = head.startswith(tuple(_USERS)) and tail.startswith(tuple(_ITEMS))
+        self._positions, self._training = positions, [*columns.values()]
+        self._is_bipartite = settings.is_bipartite(header, positions)
         is_said = settings.relation_column is not None or (
             header and settings.named("relation", header) is not None
         )
@@ -192,12 +126,42 @@ class EdgeFileReader:
             )
 
 
+def _check_cells(text: DelimitedText, columns: dict[str, pa.ChunkedArray]) -> None:
+    for role, column in columns.items():
+        if (row := first_row(pc.equal(column, ""))) is not None:
+            raise DataError(f"{text.locate(row)}: the {role} is empty. Mend or remove the line.")
+    # Among words, "#" may start a hashtag.
+    for column in columns.values():
+        is_marked = pc.starts_with(column, "#")
+        if (row := first_row(is_marked)) and _are_numbers(column.filter(pc.invert(is_marked))):
+            raise DataError(f"{text.locate(row)}: a comment stands among the edges. Remove it.")
+
+
+def _check_header(
+    text: DelimitedText, positions: dict[str, int], columns: dict[str, pa.ChunkedArray]
+) -> None:
+    header = text.sample[0]
+    repeats = (pc.equal(columns[role], header[positions[role]]) for role in ("head", "tail"))
+    if (row := first_row(pc.and_(*repeats))) is not None:
+        raise DataError(f"{text.locate(row)}: the header stands here again. Remove the line.")
+
+
+def _are_numbers(column: pa.ChunkedArray) -> bool:
+    return all(map(is_number, pc.unique(column).to_pylist()))
+
+
+def _as_labels(column: pa.ChunkedArray) -> NDArray[np.int8] | None:
+    """None unless all cells are 0 or 1: other labels name kinds of edge."""
+    found = pc.index_in(pc.utf8_lower(column), pa.array(list(_LABELS)))
+    return None if found.null_count else np.array([*_LABELS.values()], np.int8)[found.to_numpy()]
+
+
 def _are_triples(head: pa.ChunkedArray, relation: pa.ChunkedArray, tail: pa.ChunkedArray) -> bool:
     """Heads have more in common with tails than with relations, in their values and their looks."""
     heads, relations, tails = (set(pc.unique(c).to_pylist()) for c in (head, relation, tail))
     if not heads:
         return True
     with_relations, with_tails = (len(heads & o) / len(heads | o) for o in (relations, tails))
-    if with_relations or with_tails:
-        return with_tails >= with_relations
-    return not all(map(is_number, tails)) or len(relations) <= len(tails)
+    if all(map(is_number, tails)) and (not with_tails or len(tails) < len(relations)):
+        return False  # times, or a few ratings that happen to be ids too
+    return with_tails >= with_relations

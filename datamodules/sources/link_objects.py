@@ -1,6 +1,7 @@
 """Edges from item sets, arrays and PyG graphs, whose indices are kept as they are."""
 
 import sys
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -10,11 +11,13 @@ from torch import Tensor
 
 from freshbatch.errors import DataError
 from freshbatch.sources.arrays import as_indices
-from freshbatch.sources.link_blocks import BIPARTITE, PLAIN, Block, EdgeType
+from freshbatch.sources.headers import fold_name
+from freshbatch.sources.link_blocks import BIPARTITE, PLAIN, Block, EdgeType, split_by_label
+from freshbatch.sources.link_columns import LABEL_NAMES, EdgeColumns
 from freshbatch.tables.interactions import SPLIT_NAMES
+from freshbatch.tables.item_columns import as_tensor
 from freshbatch.tables.itemset import ItemSet, ItemSetDict
 
-_LABEL_NAMES = ("label", "labels")
 _ROLES = ("head", "relation", "tail")
 
 
@@ -24,14 +27,18 @@ def is_pyg_graph(source: Any) -> bool:
     return module is not None and isinstance(source, module.Data | module.HeteroData)
 
 
-def read_object(source: Any, part: str, bipartite: bool, notes: list[str]) -> list[Block]:
+def read_object(source: Any, part: str, settings: EdgeColumns, notes: list[str]) -> list[Block]:
     if is_pyg_graph(source):
+        if settings.bipartite and not hasattr(source, "edge_types"):
+            raise DataError("A PyG Data has one node type. For bipartite=True, use a HeteroData.")
         return _read_pyg(source, part, notes)
     if isinstance(source, ItemSetDict):
         return [
             block
             for key, items in source._sets.items()
-            for block in _read_items(items, f"the {part} set {key!r}", part, _edge_type(key), notes)
+            for block in _read_items(
+                items, f"the {part} set {key!r}", part, _edge_type(key), settings, notes
+            )
         ]
     if not isinstance(source, ItemSet | Tensor | np.ndarray | list):
         raise DataError(
@@ -39,7 +46,7 @@ def read_object(source: Any, part: str, bipartite: bool, notes: list[str]) -> li
             "name, an array, an ItemSet, an ItemSetDict or a PyG graph."
         )
     items = source if isinstance(source, ItemSet) else ItemSet(source)
-    return _read_items(items, f"the {part} set", part, BIPARTITE if bipartite else PLAIN, notes)
+    return _read_items(items, f"the {part} set", part, None, settings, notes)
 
 
 def pyg_nodes(graph: Any, notes: list[str]) -> tuple[dict[str, int], Tensor | None]:
@@ -47,6 +54,7 @@ def pyg_nodes(graph: Any, notes: list[str]) -> tuple[dict[str, int], Tensor | No
     if not hasattr(graph, "node_types"):
         x = graph.x
         if x is not None:
+            x = torch.as_tensor(x)
             x = (x if x.layout == torch.strided else x.to_dense()).detach().float()
             x = x.reshape(len(x), -1)
         return _size_of(graph, PLAIN[0]), x
@@ -68,71 +76,133 @@ def _size_of(store: Any, kind: str) -> dict[str, int]:
 def _read_pyg(graph: Any, part: str, notes: list[str]) -> list[Block]:
     stores = dict(graph.edge_items()) if hasattr(graph, "edge_types") else {PLAIN: graph}
     # RandomLinkSplit leaves a held-out graph the training edges, and its own beside them.
-    is_held_out = part != "train" and any("edge_label_index" in s for s in stores.values())
+    is_held_out = part != "train" and any(map(_labelled_keys, stores.values()))
     blocks = []
     for edge_type, store in stores.items():
         name = f"the {part} graph" + ("" if edge_type == PLAIN else f"'s {edge_type}")
-        if "edge_label_index" in store:
-            edges = _ends(store.edge_label_index, name)
-            label = store.edge_label.numpy(force=True) if "edge_label" in store else None
-            if not is_held_out:  # it repeats training edges, or holds some back from messages
-                edges = edges if label is None else [end[label != 0] for end in edges]
-                blocks += _blocks(edges, None, name, part, edge_type, notes)
-            else:
-                blocks += _blocks(edges, label, name, part, edge_type, notes)
         if is_held_out:
+            for edges, label in _labelled_edges(store, name):
+                blocks += _blocks(list(edges), label, name, part, edge_type, notes)
             continue
         if "edge_index" not in store:
-            raise DataError(f"{name.capitalize()} has no edge_index.")
-        columns = _ends(store.edge_index, name)
-        masks: dict[str, Any] = {part: slice(None)}
+            raise DataError(f"There is no edge_index in {name}.")
+        messages = _ends(store.edge_index, name)
+        # These repeat training edges, or were held back from the messages in one direction only.
+        for edges, label in _labelled_edges(store, name):
+            own = edges if label is None else edges[:, label != 0]
+            if edge_type[0] == edge_type[2] and _is_symmetric(messages):
+                own = np.concatenate([own, own[::-1]], axis=1)
+            blocks += _blocks(list(_beyond(own, messages)), None, name, part, edge_type, notes)
+        columns = list(messages)
         if "edge_type" in store:
-            columns.insert(1, store.edge_type.numpy(force=True))
-            masks = _edge_masks(store, len(columns[0]), notes) or masks
-        for own, mask in masks.items():
-            blocks += _blocks([c[mask] for c in columns], None, name, own, edge_type, notes)
+            columns.insert(1, _array(store.edge_type))
+            if columns[1].shape != columns[0].shape:
+                raise DataError(f"The edge_type of {name} must have one entry for each edge.")
+        masks: dict[str, Any] = _edge_masks(store, len(columns[0]), notes) or {part: slice(None)}
+        for split, mask in masks.items():
+            blocks += _blocks([c[mask] for c in columns], None, name, split, edge_type, notes)
     return blocks
 
 
+def _labelled_keys(store: Any) -> list[str]:
+    """Where RandomLinkSplit put a part's own edges, whatever its `key` and `split_labels`."""
+    stems = [key.removesuffix("_index") for key in store.to_dict() if key.endswith("_index")]
+    return [
+        stem
+        for stem in stems
+        if stem.endswith("edge_label")
+        or (stem in store and np.shape(store[f"{stem}_index"]) == (2, *np.shape(store[stem])))
+    ]
+
+
+def _labelled_edges(store: Any, name: str) -> Iterator[tuple[NDArray[Any], NDArray[Any] | None]]:
+    for key in _labelled_keys(store):
+        edges = _ends(store[f"{key}_index"], name)
+        if key.startswith(("pos_", "neg_")):
+            yield edges, np.full(edges.shape[1], key.startswith("pos_"))
+        else:
+            yield edges, _array(store[key]) if key in store else None
+
+
+def _beyond(edges: NDArray[Any], known: NDArray[Any]) -> NDArray[Any]:
+    """Those of `edges` [2, n] that are not in `known` [2, m]."""
+    width = 1 + max(int(ends.max(initial=0)) for ends in (edges, known))
+    own, taken = (ends[0].astype(np.int64) * width + ends[1] for ends in (edges, known))
+    return edges[:, ~np.isin(own, taken)]
+
+
+def _is_symmetric(edges: NDArray[Any]) -> bool:
+    forward, backward = (ends[:, np.lexsort(ends)] for ends in (edges, edges[::-1]))
+    return edges.size > 0 and np.array_equal(forward, backward)
+
+
 def _edge_masks(store: Any, edges: int, notes: list[str]) -> dict[str, NDArray[np.bool_]]:
-    """PyG's knowledge graphs mark their splits with one mask over the edges for each."""
-    given: dict[str, Tensor] = {
-        name: store[f"{name}_mask"] for name in SPLIT_NAMES if f"{name}_mask" in store
+    """PyG marks splits with one mask for each, over the edges or over the nodes."""
+    if "edge_type" not in store and edges in _size_of(store, "").values():
+        return {}
+    given = {name: _array(store[f"{name}_mask"]) for name in SPLIT_NAMES if f"{name}_mask" in store}
+    masks: dict[str, NDArray[np.bool_]] = {
+        name: mask.astype(bool) for name, mask in given.items() if mask.shape == (edges,)
     }
-    masks = {n: m.bool().numpy(force=True) for n, m in given.items() if m.shape == (edges,)}
     if masks and (outside := edges - np.logical_or.reduce([*masks.values()]).sum()):
         notes.append(f"Edges that no split's mask marks, left out: {outside:,}.")
     return masks
 
 
-def _ends(edge_index: Tensor, name: str) -> list[NDArray[Any]]:
-    if edge_index.ndim != 2 or len(edge_index) != 2:
-        raise DataError(f"The edges of {name} must be [2, n], not {list(edge_index.shape)}.")
-    return list(edge_index.numpy(force=True))
+def _array(values: Any) -> NDArray[Any]:
+    tensor = as_tensor(values)
+    return (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy(force=True)
+
+
+def _ends(edge_index: Any, name: str) -> NDArray[Any]:
+    edges = _array(edge_index)
+    if edges.ndim != 2 or len(edges) != 2:
+        raise DataError(f"The edges of {name} must be [2, n], not {list(edges.shape)}.")
+    return edges
 
 
 def _read_items(
-    items: ItemSet, name: str, part: str, edge_type: EdgeType, notes: list[str]
+    items: ItemSet,
+    name: str,
+    part: str,
+    edge_type: EdgeType | None,
+    settings: EdgeColumns,
+    notes: list[str],
 ) -> list[Block]:
     if items._length is None:
         raise DataError(f"Edges cannot be a stream, as {name} is. Collect them in a tensor.")
-    if len(items) == 0:
+    if len(items) == 0:  # the relation of a typed set exists all the same
         nothing = np.empty(0, np.int32)
-        is_typed = edge_type not in (PLAIN, BIPARTITE)  # its relation exists all the same
-        return [Block(name, part, edge_type, nothing, nothing)] if is_typed else []
-    arrays = [column.numpy(force=True) for column in items._take(range(len(items)))]
+        return [Block(name, part, edge_type, nothing, nothing)] if edge_type else []
+    arrays = [_array(column) for column in items._take(range(len(items)))]
     named = dict(zip(items.names or map(str, range(len(arrays))), arrays, strict=True))
-    label = next((named.pop(key) for key in _LABEL_NAMES if key in named), None)
-    columns = [named[r] for r in _ROLES if r in named] if set(named) <= set(_ROLES) else []
-    columns = columns or list(named.values())
+    chosen = [settings.choice(role) for role in _ROLES]
+    label = next((named.pop(k) for k in LABEL_NAMES if k in named and k not in chosen), None)
+    named.pop("indexes", None)  # GraphBolt's tie of a negative to its edge, which is no node
+    columns, has_names = list(named.values()), items.names is not None
     if len(columns) == 1 and columns[0].ndim == 2:
-        columns = list(columns[0].T)
-    if len(columns) not in (2, 3) or any(c.ndim != 1 or c.dtype.kind not in "iuf" for c in columns):
+        columns, has_names = list(columns[0].T), False
+    is_wide = len(columns) > 3 and not has_names and None in (chosen[0], chosen[2])
+    if (
+        len(columns) < 2
+        or is_wide
+        or any(c.ndim != 1 or c.dtype.kind not in "iuf" for c in columns)
+    ):
         raise DataError(
             f"Edges must be [n, 2] pairs, [n, 3] triples of head, relation and tail, or those as "
             f"columns, with perhaps a column 'labels'. But {name} is {items!r}. "
             "Transpose an edge_index."
         )
+    names = list(named) if has_names else [str(at) for at in range(len(columns))]
+    if edge_type and edge_type[0] != edge_type[2]:  # in "item:rev_like:user", the user is the tail
+        roles = {fold_name(edge_type[0]): "head", fold_name(edge_type[2]): "tail"}
+        names = [roles.get(fold_name(own).removesuffix("id"), own) for own in names]
+    positions = settings.positions(names, has_names, f"T{name[1:]}")
+    if unread := [own for at, own in enumerate(names) if at not in positions.values()]:
+        notes.append(f"Columns of {name} that are not read: {unread}.")
+    if edge_type is None:
+        edge_type = BIPARTITE if settings.is_bipartite(names, positions) else PLAIN
+    columns = [columns[positions[role]] for role in _ROLES if role in positions]
     return _blocks(columns, label, name, part, edge_type, notes)
 
 
@@ -144,24 +214,11 @@ def _blocks(
     edge_type: EdgeType,
     notes: list[str],
 ) -> list[Block]:
-    """The edges, and where `label` is 0 the split's negatives."""
     if len(columns) == 3 and edge_type not in (PLAIN, BIPARTITE):
         raise DataError(f"The type of {name} names its relation, so it takes pairs, not triples.")
     roles = _ROLES if len(columns) == 3 else ("head", "tail")
-    indices = {r: as_indices(c, r, f"In {name}") for r, c in zip(roles, columns, strict=True)}
-    if label is None or part not in SPLIT_NAMES:
-        return [Block(name, part, edge_type, **indices)]
-    if label.shape != columns[0].shape or not np.isin(label, (0, 1)).all():
-        raise DataError(f"The labels of {name} must be 1 for each edge and 0 for each negative.")
-    rows: dict[str, Any] = {part: label == 1}
-    if part != "train":
-        rows[f"{part}_negatives"] = label == 0
-    elif zeros := np.count_nonzero(label == 0):
-        notes.append(f"Rows of {name} with label 0, left out for fresh negatives: {zeros:,}.")
-    return [
-        Block(name, own, edge_type, **{role: index[mask] for role, index in indices.items()})
-        for own, mask in rows.items()
-    ]
+    indices = {r: as_indices(c, r, f"T{name[1:]}") for r, c in zip(roles, columns, strict=True)}
+    return split_by_label(Block(name, part, edge_type, **indices), label, notes)
 
 
 def _edge_type(key: Any) -> EdgeType:

@@ -11,8 +11,10 @@ import numpy as np
 from freshbatch.errors import DataError
 from freshbatch.sources.archives import File, is_container, list_files
 from freshbatch.sources.download import Download
+from freshbatch.sources.itemsets import note_unread
 from freshbatch.sources.link_blocks import PLAIN, Block, number_blocks
-from freshbatch.sources.link_files import EdgeColumns, EdgeFileReader
+from freshbatch.sources.link_columns import EdgeColumns
+from freshbatch.sources.link_files import EdgeFileReader
 from freshbatch.sources.link_objects import is_pyg_graph, pyg_nodes, read_object
 from freshbatch.sources.parts import existing_path, parts_of_files, parts_of_mapping
 from freshbatch.tables.links import PARTS, EdgeLog
@@ -44,7 +46,7 @@ def read_edges(
         if isinstance(part, File):
             blocks += reader.read(part, name)
         else:
-            blocks += read_object(part, name, bool(columns.bipartite), notes)
+            blocks += read_object(part, name, columns, notes)
         origins.append(
             part.origin if isinstance(part, File) else f"{type(part).__name__} in memory"
         )
@@ -93,7 +95,10 @@ def _find_parts(source: Any, notes: list[str]) -> tuple[dict[str, Any], bool]:
     for file in [file for file in listed if "train" in file.name.name.lower()]:
         notes.append(f"{file.origin} is not read: training negatives are drawn afresh.")
         listed.remove(file)
-    return _with_negatives(parts, parts_of_files([parts["train"], *listed], str(path))), True
+        files.remove(file)
+    parts = _with_negatives(parts, parts_of_files([parts["train"], *listed], str(path)))
+    note_unread(files, parts, str(path), notes)
+    return parts, True
 
 
 def _with_negatives(parts: dict[str, Any], negatives: dict[str, Any]) -> dict[str, Any]:

@@ -144,8 +144,16 @@ def test_held_out_files_follow_the_training_header(tmp_path):
         write(tmp_path, train="1 2\n2 3\n", valid="a b\n1 3\n").setup()
 
 
-def test_rows_of_a_file_with_label_0_are_negatives(tmp_path):
-    datamodule = write(tmp_path, train="1,2\n2,3\n3,4\n", valid="src,dst,label\n1,3,1\n1,4,0\n")
+def test_header_true_costs_a_held_out_file_with_none_no_row(tmp_path):
+    write(tmp_path, train="a,b\n1,2\n2,3\n3,4\n", valid="1,3\n1,4\n", test="x,y\n2,4\n")
+    datamodule = LinkDataModule(tmp_path, header=True, num_negatives=0)
+    assert named(datamodule, "val") == {("1", "link", "3"), ("1", "link", "4")}
+    assert named(datamodule, "test") == {("2", "link", "4")}
+
+
+@pytest.mark.parametrize("no", ["0", "-1", "False"])
+def test_rows_of_a_file_with_label_0_are_negatives(tmp_path, no):
+    datamodule = write(tmp_path, train="1,2\n2,3\n3,4\n", valid=f"src,dst,label\n1,3,1\n1,4,{no}\n")
     assert named(datamodule, "val") == {("1", "link", "3")}
     assert named(datamodule, "val_negatives") == {("1", "link", "4")}
 

@@ -19,7 +19,7 @@ from freshbatch.sources.text import read_text
 # As KONECT and Matrix Market write them. The latter's first row holds the sizes, and is no edge.
 _PERCENT_COMMENTS = re.compile(rb"(?i)%%MatrixMarket.*\n(%.*\n|\s*\n)*.*\n|(%([ %].*)?\n)+")
 _NOT_TEXT = (".npy", ".npz", ".pt", ".pkl", ".parquet", ".xlsx")
-_LABELS = {"0": 0, "0.0": 0, "false": 0, "1": 1, "1.0": 1, "true": 1}
+_LABELS = {"-1": 0, "0": 0, "0.0": 0, "false": 0, "1": 1, "1.0": 1, "true": 1}
 
 
 class EdgeFileReader:
@@ -80,11 +80,13 @@ class EdgeFileReader:
 
     def _has_header(self, text: DelimitedText) -> bool:
         first, *rows = text.sample
-        if self._settings.header is not None:
-            return self._settings.header
+        if self._settings.header is False:
+            return False
         named = [cell for cell in first if cell]
         if self._settings.is_header(first) or named == [c for c in self._header or () if c]:
             return True
+        if self._settings.header:  # which a held-out file may lack all the same
+            return not self._has_training_id(named)
         if not rows or any(map(is_number, first)):
             return False
         if not self._is_first:
@@ -94,9 +96,12 @@ class EdgeFileReader:
             return True  # so that the error lists the names that it does have
         return starts_with_header(text, (0, -1))
 
+    def _has_training_id(self, cells: list[str]) -> bool:
+        return any(pc.any(pc.is_in(column, pa.array(cells))).as_py() for column in self._training)
+
     def _refuse_other_header(self, first: list[str], name: str) -> None:
         """A row of words that training never saw is suspect where a header is to be expected."""
-        if any(pc.any(pc.is_in(column, pa.array(first))).as_py() for column in self._training):
+        if self._has_training_id(first):
             return
         if self._header or all(_are_numbers(column[:100]) for column in self._training):
             raise DataError(
@@ -151,7 +156,7 @@ def _are_numbers(column: pa.ChunkedArray) -> bool:
 
 
 def _as_labels(column: pa.ChunkedArray) -> NDArray[np.int8] | None:
-    """None unless all cells are 0 or 1: other labels name kinds of edge."""
+    """None unless all cells say yes or no: other labels name kinds of edge."""
     found = pc.index_in(pc.utf8_lower(column), pa.array(list(_LABELS)))
     return None if found.null_count else np.array([*_LABELS.values()], np.int8)[found.to_numpy()]
 

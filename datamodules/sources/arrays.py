@@ -66,6 +66,6 @@ def as_indices(column: NDArray[Any], role: str, name: str) -> NDArray[np.int32]:
     if largest >= min(MAX_IDS, max(_ALWAYS_FINE_INDEX, _INDICES_PER_ROW * len(column))):
         raise DataError(
             f"{name} has the {role} index {largest:,}, which looks like an id. Number the ids with "
-            "np.unique(..., return_inverse=True), or pass a sparse matrix to keep the indices."
+            "np.unique(..., return_inverse=True), or save them as CSV, where ids can be anything."
         )
     return column.astype(np.int32)

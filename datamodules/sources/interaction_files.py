@@ -19,7 +19,7 @@ from freshbatch.sources.csv_records import read_csv_records
 from freshbatch.sources.download import Download
 from freshbatch.sources.frames import read_columns, read_json_lines, read_parquet
 from freshbatch.sources.item_lists import holds_item_lists, read_item_lists
-from freshbatch.sources.parts import existing_path, parts_of_files, split_words
+from freshbatch.sources.parts import existing_path, note_unread, parts_of_files, split_words
 from freshbatch.sources.records import Records
 from freshbatch.sources.text import text_of
 
@@ -60,10 +60,7 @@ def locate_files(source: str | os.PathLike[str], notes: list[str]) -> Located:
         located = Located(logs[0], negatives=negatives)
     else:
         located = Located(parts=parts_of_files(files, str(path)), negatives=negatives)
-    unread = [str(f.name) for f in files if f not in (located.whole, *located.parts.values())]
-    if unread:
-        listed = ", ".join(unread[:5]) + (", ..." if len(unread) > 5 else "")
-        notes.append(f"Files in {path} that were not read: {len(unread):,} ({listed}).")
+    note_unread(files, [located.whole, *located.parts.values()], str(path), notes)
     return located
 
 

@@ -10,7 +10,7 @@ import torch
 
 from freshbatch.errors import DataError
 from freshbatch.sources.archives import File, is_container, list_files, reporting_damage
-from freshbatch.sources.parts import existing_path, parts_of_files, parts_of_mapping
+from freshbatch.sources.parts import existing_path, note_unread, parts_of_files, parts_of_mapping
 from freshbatch.tables.holdout import Holdout
 from freshbatch.tables.interactions import SPLIT_NAMES
 from freshbatch.tables.itemset import ItemSet, ItemSetDict
@@ -31,7 +31,7 @@ def read_itemsets(source: Any, holdout: Holdout, notes: list[str]) -> tuple[str,
         parts = parts_of_mapping(source)
     elif is_path and is_container(path := existing_path(source)):
         parts = parts_of_files(files := list_files(path), origin)
-        note_unread(files, parts, origin, notes)
+        note_unread(files, parts.values(), origin, notes)
     else:
         return origin, _split(_read(source), holdout, notes)
     splits = {name: _read(part) for name, part in parts.items()}
@@ -40,12 +40,6 @@ def read_itemsets(source: Any, holdout: Holdout, notes: list[str]) -> tuple[str,
         raise DataError(f"All splits must have the same names, not {names}.")
     _check_alike(splits)
     return origin, splits
-
-
-def note_unread(files: list[File], parts: dict[str, File], origin: str, notes: list[str]) -> None:
-    if unread := [str(file.name) for file in files if file not in parts.values()]:
-        listed = ", ".join(unread[:5]) + (", ..." if len(unread) > 5 else "")
-        notes.append(f"Files in {origin} that were not read: {len(unread):,} ({listed}).")
 
 
 def _check_alike(splits: dict[str, Items]) -> None:

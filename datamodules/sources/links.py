@@ -11,12 +11,11 @@ import numpy as np
 from freshbatch.errors import DataError
 from freshbatch.sources.archives import File, is_container, list_files
 from freshbatch.sources.download import Download
-from freshbatch.sources.itemsets import note_unread
 from freshbatch.sources.link_blocks import PLAIN, Block, number_blocks
 from freshbatch.sources.link_columns import EdgeColumns
 from freshbatch.sources.link_files import EdgeFileReader
 from freshbatch.sources.link_objects import is_pyg_graph, pyg_nodes, read_object
-from freshbatch.sources.parts import existing_path, parts_of_files, parts_of_mapping
+from freshbatch.sources.parts import existing_path, note_unread, parts_of_files, parts_of_mapping
 from freshbatch.tables.links import PARTS, EdgeLog
 
 _CONVE = "https://github.com/TimDettmers/ConvE/raw/master"
@@ -97,7 +96,7 @@ def _find_parts(source: Any, notes: list[str]) -> tuple[dict[str, Any], bool]:
         listed.remove(file)
         files.remove(file)
     parts = _with_negatives(parts, parts_of_files([parts["train"], *listed], str(path)))
-    note_unread(files, parts, str(path), notes)
+    note_unread(files, parts.values(), str(path), notes)
     return parts, True
 
 

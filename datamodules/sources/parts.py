@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -64,6 +64,12 @@ def parts_of_files(files: list[File], origin: str) -> dict[str, File]:
         or re.match(rf"{word}[ _-]\d+\.", file.name.name.lower())
     ]
     return _one_per_split([(word, str(file.name), file) for word, file in found], origin)
+
+
+def note_unread(files: list[File], read: Collection[File], origin: str, notes: list[str]) -> None:
+    if unread := [str(file.name) for file in files if file not in read]:
+        listed = ", ".join(unread[:5]) + (", ..." if len(unread) > 5 else "")
+        notes.append(f"Files in {origin} that were not read: {len(unread):,} ({listed}).")
 
 
 def _one_per_split(found: list[tuple[str, str, Any]], origin: str) -> dict[str, Any]:

@@ -117,3 +117,15 @@ def test_a_remembered_digest_notices_an_edit_that_keeps_size_and_date(tmp_path, 
     path.write_text("aaab")
     os.utime(path, ns=(stat.st_atime_ns, stat.st_mtime_ns))
     assert Cache().digest(path) != before
+
+
+@pytest.mark.parametrize(
+    ("intact", "damaged"), [(b"(5000,)", b"(1000,)"), (b"<i8", b"<i4"), (b"(5000,)", b"(5000,(")]
+)
+def test_a_damaged_array_header_is_noticed(intact, damaged):
+    build = Builder()
+    Cache().fetch(Entry, key_of("a"), build)
+    (path,) = stored()
+    path.write_bytes(path.read_bytes().replace(intact, damaged, 1))
+    assert np.array_equal(Cache().fetch(Entry, key_of("a"), build).numbers, np.arange(5000))
+    assert build.calls == 2

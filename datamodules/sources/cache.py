@@ -29,7 +29,6 @@ CACHE_FORMAT = 1
 
 _Entry = TypeVar("_Entry")
 _HEADER = "header.json"
-_UNREADABLE = (OSError, EOFError, LookupError, TypeError, ValueError, RuntimeError)
 # Smaller files are hashed every time. So are files so new that a second write could share the
 # first one's time stamp.
 _REMEMBERED_BYTES = 1 << 22
@@ -103,11 +102,9 @@ class Cache:
 
 
 def _read(path: Path, kind: type[_Entry], key: str) -> _Entry | None:
-    with (
-        suppress(*_UNREADABLE, zipfile.BadZipFile),
-        path.open("rb") as stream,
-        np.load(stream, allow_pickle=False) as stored,
-    ):
+    # Damage shows as almost any error: NumPy parses an array's header as Python source.
+    with suppress(Exception), zipfile.ZipFile(path) as archive:
+        stored = {name.removesuffix(".npy"): _array(archive, name) for name in archive.namelist()}
         header = json.loads(stored[_HEADER].tobytes())
         if (header["format"], header["key"]) == (CACHE_FORMAT, key):
             fields = header["values"] | {name: stored[name] for name in header["arrays"]}
@@ -118,6 +115,15 @@ def _read(path: Path, kind: type[_Entry], key: str) -> _Entry | None:
                 )
             return kind(**fields)
     return None
+
+
+def _array(archive: zipfile.ZipFile, name: str) -> Any:
+    with archive.open(name) as member:
+        array = np.lib.format.read_array(member, allow_pickle=False)
+        # The CRC is checked only at the end, which a damaged shape or type stops short of.
+        if member.read(1):
+            raise ValueError(f"{name} is longer than its header says.")
+    return array
 
 
 def _write(path: Path, entry: Any, key: str) -> None:

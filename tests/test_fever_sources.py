@@ -1,9 +1,12 @@
+import csv
 import gzip
 import hashlib
 import json
+import pickle
 import unicodedata
 import zipfile
 
+import pandas as pd
 import pytest
 from fever_helpers import claim, first, jsonl, module, numbered_pages, page, slots, write_folder
 from helpers import serve
@@ -164,6 +167,105 @@ def test_candidate_lists(tmp_path):
     assert listed(sentences) == [[("P2", 1), ("P5", 0), ("P5", 1)]]
 
 
+def write_beir(folder, rows, ids=()):
+    documents = [{"_id": name, "title": name} for name in (*ids, *(f"d{n}" for n in range(12)))]
+    (folder / "corpus.jsonl").write_text(jsonl(documents))
+    (folder / "queries.jsonl").write_text(jsonl({"_id": q, "text": "d1"} for q in "ab"))
+    (folder / "qrels").mkdir()
+    with (folder / "qrels/test.tsv").open("w", newline="") as file:
+        csv.writer(file, delimiter="\t").writerows(rows)
+    return folder
+
+
+def test_qrels_keep_the_quotation_marks_of_an_id(tmp_path):
+    ids = ['"Heroes"', "Heroes", '"Heroes"_(album)', 'Say_"Hi"']
+    write_beir(tmp_path, [("a", ids[0], 1), ("a", ids[2], 1)], ids)
+    with (tmp_path / "qrels/test.tsv").open("a") as file:
+        file.write(f'"b"\t{ids[3]}\t"1"\n')
+    batch = first(FeverDataModule(tmp_path, strict=True).test_dataloader())
+    assert batch.gold_index.tolist() == [[0, 2], [3, -1]]
+
+
+@pytest.mark.parametrize("grade", ["1,0", "nan"])
+def test_a_bad_first_judgement_is_not_taken_for_a_header(tmp_path, grade):
+    with pytest.raises(DataError, match=r"test\.tsv, line 1: expected"):
+        FeverDataModule(write_beir(tmp_path, [("a", "d1", grade), ("b", "d1", 1)])).setup()
+
+
+def test_a_second_file_of_queries_is_refused(tmp_path):
+    (write_beir(tmp_path, [("a", "d1", 1)]) / "queries.2.jsonl").write_text("")
+    with pytest.raises(DataError, match=r"queries\.2\.jsonl.*Keep one"):
+        FeverDataModule(tmp_path).setup()
+
+
+@pytest.mark.parametrize("name", ["wiki-002.gz", "more.gz", "wiki_02", "x/part.jsonl"])
+def test_every_shard_is_read(tmp_path, name):
+    pages = write_folder(tmp_path, numbered_pages()[:20], train=CLAIMS) / "wiki-pages"
+    (pages / name).parent.mkdir(exist_ok=True)
+    (pages / name).write_bytes(gzip.compress(jsonl(numbered_pages()[20:]).encode()))
+    (pages / "license.html").write_text("<html>")
+    for source in (tmp_path, *({"train": CLAIMS, "pages": p} for p in (pages, [pages]))):
+        assert FeverDataModule(source).num_evidence == 30
+
+
+def test_no_file_of_claims_is_passed_over(tmp_path):
+    dev, blind = [claim(3, "a", ["P1"])], [{"id": 5, "claim": "c"}]
+    splits = {"train": CLAIMS, "paper_dev": dev, "shared_task_dev": dev, "shared_task_test": blind}
+    datamodule = FeverDataModule(write_folder(tmp_path / "a", numbered_pages(), **splits))
+    assert datamodule.claim_ids.tolist() == [1, 2, 3, 5]
+    for other in ("test", "claims.2"):
+        folder = write_folder(tmp_path / other, numbered_pages(), claims=CLAIMS, **{other: dev})
+        with pytest.raises(DataError, match=f"{other}.jsonl.*Keep either"):
+            FeverDataModule(folder).setup()
+    assert (
+        FeverDataModule(write_folder(tmp_path / "b", numbered_pages(), claims=dev)).num_claims == 1
+    )
+
+
+def test_claims_to_evaluate_need_no_train(tmp_path):
+    write_folder(tmp_path, numbered_pages(), paper_test=CLAIMS)
+    for source in (tmp_path, {"test": CLAIMS, "pages": numbered_pages()}):
+        datamodule = FeverDataModule(source)
+        assert first(datamodule.test_dataloader()).gold_index[:, 0].tolist() == [1, 2]
+        with pytest.raises(DataError, match="no training claim"):
+            datamodule.train_dataloader()
+
+
+def test_an_empty_folder_of_candidates_is_refused(tmp_path):
+    with pytest.raises(DataError, match="no files of candidates"):
+        module(CLAIMS, candidates=tmp_path).setup()
+
+
+def test_addresses_find_ids_with_no_escapes():
+    titles = ["A_(b)", "Café:_C", "P2", "D_(e)"]
+    addresses = [f"https://en.wikipedia.org/wiki/{n}" for n in ("A_(b)", "Caf%C3%A9:_C", "P2#Life")]
+    lists = [{"id": 3, "candidates": [*addresses, "D_-LRB-e-RRB-"]}]
+    pages, test = list(map(page, titles)), [claim(3, "x", ["P2"])]
+    assert listed(module([], pages, test=test, candidates=lists, strict=True)) == [titles]
+
+
+def test_an_empty_list_hides_no_other_and_a_line_is_kept():
+    test = [claim(3, "x", ["P1"]), claim(4, "y", ["P1"])]
+    lists = [
+        {"id": 3, "predicted_evidence": [], "predicted_pages": ["P2"]},
+        {"id": 4, "candidates": [{"title": "P5", "line": 1}]},
+    ]
+    datamodule = module(CLAIMS, test=test, candidates=lists, evidence="sentence")
+    assert listed(datamodule) == [[("P2", 0), ("P2", 1)], [("P5", 1)]]
+    # As a strategy that spawns processes does.
+    assert listed(pickle.loads(pickle.dumps(datamodule))) == listed(datamodule)
+
+
+def test_a_doubtful_trec_run_is_reported(tmp_path):
+    run = tmp_path / "run"
+    run.write_text("3 Q0 P1 1 0.1 t\n3 Q0 P2 2 0.5 t\n3 Q0 P2 3 0.6 t\n4 \tQ0\t P7\t1\t1\tt\n")
+    test = [claim(3, "x", ["P1"]), claim(4, "y", ["P1"])]
+    datamodule = module(CLAIMS, test=test, candidates=run)
+    assert listed(datamodule) == [["P2", "P1"], ["P7"]]
+    assert "disagree, put highest score first: 1." in datamodule.summary()
+    assert "repeated in a list, kept once: 1." in datamodule.summary()
+
+
 def test_what_the_corpus_lacks_is_counted_and_never_replaced():
     train = [claim(1, "a", ["Gone"]), claim(2, "b", ["Gone", "P2"])]
     lists = [{"id": 2, "candidates": ["Lost", "P5"]}, {"id": 99, "candidates": []}]
@@ -221,6 +323,8 @@ def test_a_bad_line_is_named(tmp_path, name, line, message):
         (__file__, {}, "claims need pages"),
         (7, {}, "source must be"),
         ({"train": CLAIMS}, {}, "no pages"),
+        ({"pages": numbered_pages()}, {}, "no claims"),
+        ({"train": pd.DataFrame(CLAIMS), "pages": numbered_pages()}, {}, "not DataFrame"),
         ({"train": CLAIMS, "pages": []}, {}, "no pages"),
         ({"train": [], "pages": numbered_pages()}, {}, "no claims"),
         ({"train": CLAIMS, "wiki": []}, {}, r"not \['wiki'\]"),

@@ -2,9 +2,9 @@
 
 import math
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
-from itertools import chain
+from itertools import chain, pairwise
 from typing import Any
 from urllib.parse import unquote
 
@@ -14,18 +14,27 @@ from freshbatch.errors import DataError
 from freshbatch.sources.archives import File
 from freshbatch.sources.fever import jsonl
 from freshbatch.sources.fever.claims import Reference
-from freshbatch.sources.fever.pages import ESCAPES, find_pages
+from freshbatch.sources.fever.pages import ESCAPES, find_pages, unescaped
 from freshbatch.tables.claims import NO_EVIDENCE, Claims, Corpus, Rankings
 
 _LIST_KEYS = ("candidates", "predicted_evidence", "predicted_pages", "pages", "titles", "evidence")
 _ADDRESS = re.compile(r"^https?://([\w-]+\.)*wikipedia\.org/wiki/")
 _TO_ID = str.maketrans({" ": "_"} | {character: escape for escape, character in ESCAPES.items()})
 
-# Tried in turn. A title may hold a real percent sign, so decoding comes last.
+
+def _title(name: str) -> str:
+    """An address without its host and its #section, which no title holds. Other names as given."""
+    return _ADDRESS.sub("", name).partition("#")[0] if _ADDRESS.match(name) else name
+
+
+# Tried in turn: FEVER's ids have escapes, and BEIR's do not. A title may hold a real percent sign,
+# so decoding comes last.
 _SPELLINGS: tuple[Callable[[str], str], ...] = (
     lambda name: name,
-    lambda name: _ADDRESS.sub("", name).translate(_TO_ID),
-    lambda name: unquote(_ADDRESS.sub("", name)).translate(_TO_ID),
+    lambda name: _title(name).translate(_TO_ID),
+    lambda name: unescaped(_title(name)).replace(" ", "_"),
+    lambda name: unquote(_title(name)).translate(_TO_ID),
+    lambda name: unquote(_title(name)).replace(" ", "_"),
 )
 
 
@@ -33,7 +42,8 @@ def read_candidates(files: list[File], claims: Claims, corpus: Corpus, depth: in
     row_of = {claim_id: row for row, claim_id in enumerate(claims.ids.to_pylist())}
     named: dict[str, list[Reference]] = {}
     places: dict[str, str] = {}
-    for place, claim_id, references in chain.from_iterable(map(_lists, files)):
+    counts: Counter[str] = Counter()
+    for place, claim_id, references in chain.from_iterable(_lists(f, counts) for f in files):
         if claim_id in named:
             raise DataError(
                 f"{place}: claim {claim_id} already has a list, at {places[claim_id]}. Keep one."
@@ -61,10 +71,9 @@ def read_candidates(files: list[File], claims: Claims, corpus: Corpus, depth: in
         lists[row_of[claim_id], : len(units)] = list(units)[:depth]
         is_listed[row_of[claim_id]] = True
         cut += len(units) > depth
-    counts = {
-        "Candidate lists left out because no claim has their id": len(named) - len(known),
-        f"Candidate lists cut to their first {depth:,} (see candidate_depth)": cut,
-    }
+        counts["Candidates repeated in a list, kept once"] += len(references) - len(set(references))
+    counts["Candidate lists left out because no claim has their id"] = len(named) - len(known)
+    counts[f"Candidate lists cut to their first {depth:,} (see candidate_depth)"] = cut
     missing = f"Candidates missing from the corpus: {absent:,} (the first is {first_absent})."
     notes = [f"{what}: {count:,}." for what, count in counts.items() if count]
     return Rankings(lists, is_listed, [missing] if absent else [], notes)
@@ -79,26 +88,30 @@ def _find(names: set[str], corpus: Corpus) -> dict[str, int]:
     return page_of
 
 
-def _lists(file: File) -> Iterator[tuple[str, str, list[Reference]]]:
+def _lists(file: File, counts: Counter[str]) -> Iterator[tuple[str, str, list[Reference]]]:
     """Each claim's place in the file, its id and its list."""
     lines = jsonl.numbered_lines(file)
     if (first := next(lines, None)) is None:
         return
     if not first[1].startswith(("{", "[")):
-        yield from _trec_lists(chain([first], lines))
+        yield from _trec_lists(chain([first], lines), counts)
         return
     for place, line in chain([first], lines):
         record = jsonl.parse_record(place, line)
-        key = next((key for key in _LIST_KEYS if isinstance(record.get(key), list)), None)
-        if key is None:
+        keys = [key for key in _LIST_KEYS if isinstance(record.get(key), list)]
+        if not keys:
             raise DataError(f"{place}: expected a list under one of {list(_LIST_KEYS)}.")
+        # A page retriever's output may hold an empty predicted_evidence beside its pages.
+        key = next(filter(record.get, keys), keys[0])
         references = [_reference(entry, key, place) for entry in record[key]]
         yield place, str(jsonl.id_field(record, "id", place)), references
 
 
 def _reference(entry: Any, key: str, place: str) -> Reference:
     match entry:
-        case [str(name), int(line)] if key != "predicted_pages":
+        case [str(name), int(line)] | {"title": str(name), "line": int(line)} if (
+            key != "predicted_pages"
+        ):
             return jsonl.checked_text(name, place), line
         case str(name) | [str(name), float() | int()] | {"title": str(name)} | {"url": str(name)}:
             return jsonl.checked_text(name, place), None
@@ -108,15 +121,18 @@ def _reference(entry: Any, key: str, place: str) -> Reference:
     )
 
 
-def _trec_lists(lines: Iterator[tuple[str, str]]) -> Iterator[tuple[str, str, list[Reference]]]:
+def _trec_lists(
+    lines: Iterator[tuple[str, str]], counts: Counter[str]
+) -> Iterator[tuple[str, str, list[Reference]]]:
     """As in trec_eval the score orders a list, whatever the order of the lines."""
     runs: defaultdict[str, list[tuple[float, float, str]]] = defaultdict(list)
     places: dict[str, str] = {}
     for place, line in lines:
         try:
-            claim_id, _, name, rank, score, _ = line.split("\t" if line.count("\t") == 5 else None)
+            cells = line.split("\t" if line.count("\t") == 5 else None)
+            claim_id, _, name, rank, score, _ = map(str.strip, cells)
             entry = -float(score), float(rank), name
-            if math.isnan(entry[0]):
+            if math.isnan(entry[0]) or math.isnan(entry[1]):
                 raise ValueError(score)
         except ValueError as error:
             raise DataError(
@@ -126,4 +142,7 @@ def _trec_lists(lines: Iterator[tuple[str, str]]) -> Iterator[tuple[str, str, li
         runs[claim_id].append(entry)
         places.setdefault(claim_id, place)
     for claim_id, place in places.items():
-        yield place, claim_id, [(name, None) for *_, name in sorted(runs.pop(claim_id))]
+        run = sorted(runs.pop(claim_id))
+        disagrees = any(one[1] > following[1] for one, following in pairwise(run))
+        counts["TREC lists whose ranks and scores disagree, put highest score first"] += disagrees
+        yield place, claim_id, [(name, None) for *_, name in run]

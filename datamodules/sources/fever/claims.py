@@ -1,7 +1,9 @@
 """FEVER claims and BEIR queries, with their evidence sets resolved against the corpus."""
 
+import math
+import re
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -25,6 +27,8 @@ from freshbatch.tables.claims import (
 
 ClaimSplit = Literal["random", "none"]
 Reference = tuple[str, int | None]
+
+_QUOTED = re.compile(r'"((?:[^"]|"")*)"')
 
 
 @dataclass(frozen=True)
@@ -145,7 +149,7 @@ def _beir_claims(file: File, qrels: dict[str, File], notes: list[str]) -> dict[s
     splits = {}
     for split, judged in qrels.items():
         claims: dict[str, _Claim] = {}
-        for place, query_id, document, grade in _judgements(judged):
+        for place, query_id, document, grade in _judgements(judged, queries):
             if query_id not in queries:
                 raise DataError(f"{place}: {file.origin} has no query {query_id!r}. Add it.")
             query = queries[query_id]
@@ -158,20 +162,28 @@ def _beir_claims(file: File, qrels: dict[str, File], notes: list[str]) -> dict[s
     return splits
 
 
-def _judgements(file: File) -> Iterator[tuple[str, str, str, float]]:
+def _judgements(file: File, queries: Container[str]) -> Iterator[tuple[str, str, str, float]]:
     for row, (place, line) in enumerate(jsonl.numbered_lines(file)):
-        cells = [cell.strip().strip('"') for cell in line.split("\t" if "\t" in line else None)]
+        cells = [_unquoted(cell.strip()) for cell in line.split("\t" if "\t" in line else None)]
         if len(cells) == 4:  # TREC's form has a constant second column
             del cells[1]
         try:
             query_id, document, grade = cells
+            if math.isnan(float(grade)):
+                raise ValueError(grade)
             yield place, query_id, document, float(grade)
         except ValueError as error:
-            if row > 0 or len(cells) != 3:  # else it is the header
+            if row > 0 or len(cells) != 3 or cells[0] in queries:  # else it is the header
                 raise DataError(
                     f"{place}: expected query-id, corpus-id and score, parted by tabs, "
                     f"not {line[:60]!r}."
                 ) from error
+
+
+def _unquoted(cell: str) -> str:
+    """BEIR writes qrels with Python's csv, which quotes an id that holds a quotation mark."""
+    quoted = _QUOTED.fullmatch(cell)
+    return quoted[1].replace('""', '"') if quoted else cell
 
 
 def _by_id(claims: list[_Claim]) -> dict[str, _Claim]:

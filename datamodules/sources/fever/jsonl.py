@@ -3,6 +3,7 @@
 import io
 import json
 from collections.abc import Iterable, Iterator
+from functools import partial
 from pathlib import PurePosixPath
 from typing import Any
 
@@ -78,7 +79,7 @@ def records_as_file(records: Iterable[Any], name: str) -> File:
         data = "\n".join(json.dumps(record, default=_plain) for record in records).encode()
     except (TypeError, ValueError) as error:
         raise DataError(f"{name} must be a path, or a list of records: {error}.") from error
-    return File(PurePosixPath("records.jsonl"), f"<{name}>", lambda: data)
+    return File(PurePosixPath("records.jsonl"), f"<{name}>", partial(bytes, data))
 
 
 def _plain(value: Any) -> Any:

@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,13 @@ from freshbatch.sources.archives import File, is_container, list_files
 from freshbatch.sources.download import Download
 from freshbatch.sources.fever.jsonl import records_as_file
 from freshbatch.sources.fever.synthetic import synthetic_source
-from freshbatch.sources.parts import existing_path, parts_of_files, parts_of_mapping
+from freshbatch.sources.parts import (
+    SPLIT_SPELLINGS,
+    existing_path,
+    parts_of_files,
+    parts_of_mapping,
+    split_words,
+)
 
 ADDRESS = "https://fever.ai/download/fever"
 DOWNLOADS = {
@@ -29,6 +35,8 @@ UNSPLIT = "claims"
 _KEYS = ("train", "val", "dev", "valid", "validation", "test", UNSPLIT, "pages", "candidates")
 _JSON_LINES = re.compile(r".*\.(jsonl?|ndjson)(\.(gz|bz2|xz|zst))?", re.IGNORECASE)
 _PAGES = re.compile(r"wiki[-_]?(pages|\d+)(\..*)?|pages(\..*)?", re.IGNORECASE)
+_PAGE_FOLDER = re.compile(r"wiki[-_]?pages", re.IGNORECASE)
+_BARE_SHARD = re.compile(r"[^.]+\.(gz|bz2|xz|zst)|wiki[-_]?\d+", re.IGNORECASE)
 _EXAMPLE = "{train:train.jsonl,val:dev.jsonl,pages:wiki-pages.zip}"
 
 
@@ -92,15 +100,18 @@ def _of_mapping(source: Mapping[Any, Any], origin: str | None) -> Layout:
     pages, candidates = given.pop("pages"), given.pop("candidates", [])
     if UNSPLIT in given and len(given) > 1:
         raise DataError(f"Give either {UNSPLIT}, to be split, or train, val and test; not both.")
+    if not given:
+        raise DataError(f"The source mapping has no claims. Write it like {_EXAMPLE}.")
     claims = {}
-    for split, part in (given if UNSPLIT in given else parts_of_mapping(given)).items():
+    parts = given if UNSPLIT in given else parts_of_mapping({"train": []} | given)
+    for split, part in parts.items():
         files = _files(part, split) or [records_as_file([], split)]
         if len(files) > 1:
             raise DataError(f"{split} must be one file, but {part} holds {len(files)}.")
         claims[split] = files[0]
     page_files, archive = _files(pages, "pages"), None
     if isinstance(pages, str | os.PathLike) and is_container(path := existing_path(pages)):
-        page_files, archive = _json_lines(page_files), None if path.is_dir() else path
+        archive = None if path.is_dir() else path
     origin = origin or ", ".join(file.origin for file in claims.values())
     return Layout(origin, claims, page_files, _files(candidates, "candidates"), None, archive)
 
@@ -108,8 +119,13 @@ def _of_mapping(source: Mapping[Any, Any], origin: str | None) -> Layout:
 def _files(part: Any, name: str) -> list[File]:
     if isinstance(part, str | os.PathLike):
         path = existing_path(part)
-        return list_files(path) if is_container(path) else [File.at(path)]
-    if isinstance(part, Mapping) or not isinstance(part, Iterable):
+        if not is_container(path):
+            return [File.at(path)]
+        if not (files := _shards(list_files(path)) if name == "pages" else list_files(path)):
+            raise DataError(f"{path} holds no files of {name}. Add them, or name another path.")
+        return files
+    # A data frame would iterate over its columns' names.
+    if isinstance(part, Mapping) or not isinstance(part, Iterable) or hasattr(part, "columns"):
         raise DataError(f"{name} must be a path or a list of records, not {type(part).__name__}.")
     items = list(part)
     if all(isinstance(item, str | os.PathLike) for item in items):
@@ -124,22 +140,46 @@ def _of_folder(path: Path) -> Layout:
     records = _json_lines(files)
     if corpus := _named(records, "corpus"):
         return _of_beir(path, files, corpus, candidates)
-    pages, archive = [f for f in records if any(map(_PAGES.fullmatch, f.name.parts[-2:]))], None
+    pages, archive = list(filter(_is_among_pages, _shards(files))), None
     records = [file for file in records if file not in pages]
     packed = [Path(f.origin) for f in files if _PAGES.fullmatch(f.name.name) and path.is_dir()]
     if not pages and (archive := next(filter(is_container, packed), None)):
-        pages = _json_lines(list_files(archive))
+        pages = _shards(list_files(archive))
     if not pages:
         raise DataError(
             f"{path} has no wiki-pages folder or wiki-pages.zip, nor BEIR's corpus.jsonl. "
             f"Name the files in a mapping such as {_EXAMPLE}."
         )
-    if (unsplit := _named(records, UNSPLIT)) and not _named(records, "train"):
-        return Layout(str(path), {UNSPLIT: unsplit[0]}, pages, candidates, None, archive)
+    return Layout(str(path), _claim_files(path, records), pages, candidates, None, archive)
+
+
+def _is_among_pages(file: File) -> bool:
+    parts = file.name.parts
+    return any(map(_PAGES.fullmatch, parts[-2:])) or any(map(_PAGE_FOLDER.fullmatch, parts))
+
+
+def _claim_files(path: Path, records: list[File]) -> dict[str, File]:
     # The official download has both pairs, and shared_task_dev is paper_dev plus paper_test.
     if _named(records, "paper_dev"):
-        records = [f for f in records if not f.name.name.startswith("shared_task")]
-    return Layout(str(path), parts_of_files(records, str(path)), pages, candidates, None, archive)
+        covered = ("shared_task",) if _named(records, "paper_test") else ("shared_task_dev",)
+        records = [f for f in records if not f.name.name.startswith(covered)]
+    split = [file for file in records if split_words(file)]
+    if (unsplit := _named(records, UNSPLIT)) and not _named(records, "train"):
+        if len(found := {str(file.name) for file in unsplit + split}) > 1:
+            raise DataError(
+                f"{path} has {sorted(found)}. Keep either one {UNSPLIT} file, to be split, or "
+                f"train, dev and test; or name the files in a mapping such as {_EXAMPLE}."
+            )
+        return {UNSPLIT: unsplit[0]}
+    if not split:
+        raise DataError(
+            f"{path} has no train.jsonl, dev.jsonl, test.jsonl or {UNSPLIT}.jsonl. "
+            f"Name the files in a mapping such as {_EXAMPLE}."
+        )
+    if all(SPLIT_SPELLINGS[word] != "train" for file in split for word in split_words(file)):
+        beside = min((file.name for file in split), key=lambda name: len(name.parts))
+        split.append(replace(records_as_file([], "train"), name=beside.with_name("train.jsonl")))
+    return parts_of_files(split, str(path))
 
 
 def _of_beir(path: Path, files: list[File], corpus: list[File], candidates: list[File]) -> Layout:
@@ -152,14 +192,21 @@ def _of_beir(path: Path, files: list[File], corpus: list[File], candidates: list
             f"{path} has corpus.jsonl, so it is read as BEIR, which also needs queries.jsonl and "
             "qrels/train.tsv, dev.tsv or test.tsv."
         )
-    if len(corpus) > 1 or any(len(matches) > 1 for matches in found.values()):
-        raise DataError(f"{path} holds several corpora or qrels of a split. Keep one of each.")
+    for matches in (corpus, queries, *found.values()):
+        if len(matches) > 1:
+            raise DataError(f"{path} holds {[str(f.name) for f in matches]}. Keep one of them.")
     claims = {split: matches[0] for split, matches in found.items() if matches}
     return Layout(str(path), claims, corpus, candidates, queries[0])
 
 
 def _json_lines(files: list[File]) -> list[File]:
     return [file for file in files if _JSON_LINES.fullmatch(file.name.name)]
+
+
+def _shards(files: list[File]) -> list[File]:
+    """Those that can hold pages. The official archive has a licence too."""
+    forms = _JSON_LINES, _BARE_SHARD
+    return [file for file in files if any(form.fullmatch(file.name.name) for form in forms)]
 
 
 def _named(files: list[File], *stems: str) -> list[File]:

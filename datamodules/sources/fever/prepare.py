@@ -22,7 +22,7 @@ from freshbatch.sources.fever.words import Words, split_words
 from freshbatch.tables.claims import Claims, Corpus, EvidenceUnit, Rankings
 
 # Raise it whenever a step would give another result for the same files and settings.
-_RECIPE = 1
+_RECIPE = 2
 
 
 class PreparedSource:

@@ -289,7 +289,10 @@ def _read_only(ids: list[Any]) -> NDArray[Any]:
 
 
 def _indices(index: Any, lowest: int, limit: int) -> NDArray[np.int64]:
-    array = np.asarray(index.cpu() if isinstance(index, Tensor) else index)
+    try:
+        array = np.asarray(index.detach().cpu() if isinstance(index, Tensor) else index)
+    except ValueError as error:
+        raise DataError(f"Indices must be in rows of one length, not {index}.") from error
     if array.size and (
         array.dtype.kind not in "iu" or array.min() < lowest or array.max() >= limit
     ):

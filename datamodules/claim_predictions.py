@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from torch import Tensor
 
 from freshbatch.claim_batches import FeverPrediction
 from freshbatch.errors import DataError
@@ -23,11 +24,13 @@ def write_predictions(
 ) -> None:
     """One line for each of the `expected` claims, in their order: the scorer matches by line."""
     records: dict[int, dict[str, Any]] = {}
+    if not isinstance(batches, Iterable):
+        raise DataError(
+            f"Expected the list that trainer.predict returns, not {type(batches).__name__}. "
+            "Leave its return_predictions on."
+        )
     for batch in batches:
-        if not isinstance(batch, FeverPrediction):
-            raise DataError(
-                f"predict_step must return a FeverPrediction, not {type(batch).__name__}."
-            )
+        _check(batch)
         verdicts = [None] * len(batch[0]) if batch.verdict is None else batch.verdict.tolist()
         rows = batch.claim_index.tolist(), batch.evidence_index.cpu().numpy(), verdicts
         for claim, units, verdict in zip(*rows, strict=True):
@@ -45,6 +48,21 @@ def write_predictions(
         path.write_text("".join(lines), encoding="utf-8")
     except OSError as error:
         raise DataError(f"Cannot write {path}: {error.strerror}. Name another file.") from error
+
+
+def _check(batch: Any) -> None:
+    if not isinstance(batch, FeverPrediction):
+        raise DataError(f"predict_step must return a FeverPrediction, not {type(batch).__name__}.")
+    fields = batch[:2] if batch.verdict is None else batch[:]
+    for name, field, axes in zip(batch._fields, fields, (1, 2, 1), strict=False):
+        is_whole = isinstance(field, Tensor) and not field.is_floating_point()
+        if field is None or not is_whole or field.ndim != axes or len(field) != len(batch[0]):
+            shape = "[B, n]" if axes == 2 else "[B]"
+            raise DataError(
+                f"A FeverPrediction's {name} must be an int64 tensor {shape}, "
+                f"not {getattr(field, 'dtype', type(field).__name__)} "
+                f"{list(getattr(field, 'shape', []))}."
+            )
 
 
 def _record(

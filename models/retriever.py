@@ -157,8 +157,9 @@ class LexicalBaseline(Ranker):
         loader = getattr(datamodule, f"{stage.replace('validate', 'val')}_dataloader", None)
         if loader is None:
             raise DataError("The lexical baseline has nothing to train. Set fit=false.")
-        self._claims = torch.cat([batch.claim_index for batch in loader()])
-        self._lists = datamodule.lexical_ranking(self._claims, RANKING_DEPTH)
+        if claims := [batch.claim_index for batch in loader()]:  # blind claims are not scored
+            self._claims = torch.cat(claims)
+            self._lists = datamodule.lexical_ranking(self._claims, RANKING_DEPTH)
 
     def rank(self, batch: FeverEvalBatch) -> tuple[Tensor, Tensor]:
         rows = torch.searchsorted(self._claims, batch.claim_index.to(self._claims.device))

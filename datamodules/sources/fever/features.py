@@ -143,7 +143,7 @@ def matrix_features(given: Mapping[Any, Any], corpus: Corpus, claims: Claims) ->
             )
         for key in ids:
             matrix = by_id[_matrix_key(key)]
-            is_matrix = np.ndim(matrix) == 2 and scipy.sparse.issparse(matrix)
+            is_matrix = getattr(matrix, "ndim", 0) == 2 and scipy.sparse.issparse(matrix)
             if not is_matrix or (matrices and matrix.shape[1] != matrices[0].shape[1]):
                 raise DataError(
                     f"features[{side!r}][{key!r}] must be a SciPy sparse [words, vocabulary] "
@@ -151,7 +151,10 @@ def matrix_features(given: Mapping[Any, Any], corpus: Corpus, claims: Claims) ->
                     f"{list(getattr(matrix, 'shape', []))}."
                 )
             matrices.append(matrix.tocsr())
-    stacked = scipy.sparse.vstack(matrices, format="csr").astype(np.float32)
+    stacked = scipy.sparse.vstack(matrices, format="csr")
+    if np.iscomplexobj(stacked.data):
+        raise DataError("Your own features hold complex numbers. Give real ones.")
+    stacked = stacked.astype(np.float32)
     stacked.sum_duplicates()
     stacked.eliminate_zeros()
     if not np.isfinite(stacked.data).all():

@@ -57,7 +57,7 @@ def test_the_bi_encoder(tmp_path):
     except DataError as error:
         pytest.skip(f"{MINILM} cannot be had: {error}")
     limits = "+trainer.limit_train_batches=2", "datamodule.eval_candidates=5"
-    metrics = run(tmp_path, "model=bi_encoder", "+trainer.enable_checkpointing=false", *limits)
+    metrics = run(tmp_path, "model=bi_encoder", "trainer.enable_checkpointing=false", *limits)
     assert metrics["test/recall@2"] > 0.7
 
 

@@ -113,3 +113,10 @@ def test_an_ambiguous_folder_and_a_mix_of_ids_and_indices_are_refused(folder):
     (folder / "train.tsv").touch()
     with pytest.raises(DataError, match=r"several train parts: \['train.csv', 'train.tsv'\]"):
         BPRDataModule(folder).setup()
+
+
+def test_linked_folders_are_followed_but_not_in_circles(folder, tmp_path_factory):
+    other = tmp_path_factory.mktemp("other")
+    (other / "data").symlink_to(folder)
+    (other / "loop").symlink_to(other)
+    assert read(other) == read(folder)

@@ -55,7 +55,7 @@ def list_files(path: Path) -> list[File]:
     """Every file in a folder or archive, by name, less hidden ones and macOS's resource forks."""
     with reporting_damage(str(path)):
         if path.is_dir():
-            files = [File.at(member, path) for member in path.rglob("*") if member.is_file()]
+            files = [File.at(member, path) for member in _walk(path, frozenset())]
         else:
             is_zip = path.name.lower().endswith(".zip")
             names, read = (_zip_names, _zip_member) if is_zip else (_tar_names, _tar_member)
@@ -65,6 +65,16 @@ def list_files(path: Path) -> list[File]:
             ]
     visible = [f for f in files if not any(p.startswith((".", "__MACOSX")) for p in f.name.parts)]
     return sorted(visible, key=lambda file: file.name)
+
+
+def _walk(folder: Path, above: frozenset[Path]) -> Iterator[Path]:
+    """Unlike rglob it follows linked folders, as large data often is. Loops are left out."""
+    if (real := folder.resolve()) not in above:
+        for member in folder.iterdir():
+            if member.is_file():
+                yield member
+            elif member.is_dir() and not member.name.startswith("."):
+                yield from _walk(member, above | {real})
 
 
 def _zip_names(path: Path) -> list[str]:

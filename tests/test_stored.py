@@ -1,0 +1,28 @@
+"""Checkpoints of every format still open. Add a file for a new format, and never remake one."""
+
+from pathlib import Path
+
+import pyarrow as pa
+import pytest
+from helpers import quiet_trainer
+
+from freshbatch import BPRDataModule
+from freshbatch.models import MatrixFactorization
+
+STORED = Path(__file__).with_name("stored")
+
+
+def datamodule():
+    pairs = [(f"u{user}", f"i{(3 * user + step) % 20}") for user in range(8) for step in range(6)]
+    user, item = zip(*pairs, strict=True)
+    return BPRDataModule(pa.table({"user": user, "item": item}), batch_size=32, negatives="hard")
+
+
+def test_format_1_resumes_mid_epoch_with_its_split_and_mined_negatives():
+    model = MatrixFactorization.load_from_checkpoint(STORED / "format-1.ckpt")
+    trainer = quiet_trainer(max_epochs=2)
+    trainer.fit(model, datamodule=datamodule(), ckpt_path=STORED / "format-1.ckpt")
+    assert trainer.global_step == 8
+    assert model.items.weight[:3].flatten().tolist() == pytest.approx(
+        [0.086268, 0.080167, 0.065849, 0.085667, -0.164836, 0.007806], abs=1e-5
+    )

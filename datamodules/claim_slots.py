@@ -58,13 +58,13 @@ class SlotTables:
         size = self.group_offsets[group + 1, None] - start
         slots = torch.arange(limit, device=claims.device)
         places = ((epoch // turns)[:, None] * limit + slots) % size.clamp(min=1)
-        return self.members[start + places].masked_fill_(slots >= size, NO_EVIDENCE)
+        return self.members.take(start + places).masked_fill_(slots >= size, NO_EVIDENCE)
 
     def shuffled(
         self, lists: Tensor, claims: Tensor, count: int, key: int, backend: ops.Backend
     ) -> Tensor:
         """[n, count]: distinct random entries of `lists` [n, L], which end in -1 as these do."""
-        lengths = (lists >= 0).sum(1, keepdim=True)
+        lengths = torch.count_nonzero(lists >= 0, dim=1)[:, None]
         places = _distinct(self.places, lengths.clamp(min=1), lengths, claims, count, key, backend)
         return lists.gather(1, places.clamp(min=0)).masked_fill_(places < 0, NO_EVIDENCE)
 
@@ -84,9 +84,10 @@ def fill_slots(positives: Tensor, hard: Tensor, uniform: Tensor, hard_fraction: 
     # A table, so that no device's floating point has a say.
     quotas = [int(hard_fraction * (width - taken) + 0.5) for taken in range(width + 1)]
     quota = uniform.new_tensor(quotas)[(positives >= 0).sum(1, keepdim=True)]
+    hard = hard[:, : quotas[0]]
     hard = hard.masked_fill(torch.arange(hard.shape[1], device=hard.device) >= quota, NO_EVIDENCE)
     is_taken = torch.zeros_like(uniform, dtype=torch.bool)
-    for taken in hard.split(1, dim=1):
+    for taken in hard.unsqueeze(2).unbind(1):
         is_taken |= uniform == taken
     uniform = uniform.masked_fill(is_taken, NO_EVIDENCE)
     return close_gaps(torch.cat([positives, hard, uniform], dim=1), width)

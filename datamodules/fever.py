@@ -174,7 +174,9 @@ class FeverDataModule(ClaimCorpusDataModule[FeverBatch | VerdictBatch]):
         """Evidence [n, K] for these training claims, and whether it is gold."""
         claims, slots, width = self._trained[examples], self._slots, self._width
         positives = slots.positives(claims, epoch, self._most_gold)
-        lists = (self._hard if self._mined is None else self._mined)[examples].long()
+        lists = (
+            (self._hard if self._mined is None else self._mined).index_select(0, examples).long()
+        )
         most_hard = max(1, math.ceil(self._hard_fraction * width))
         if self._negatives == "top":
             hard = lists[:, :most_hard]

@@ -1,7 +1,8 @@
 """Tokenised texts, packed in two ragged levels, and their padded form."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -92,12 +93,10 @@ class PackedText:
         fill = self.pad_token or 0
         shape = (*rows.shape, *(widths if self.pad_token is None else widths[:1]))
         if compiled and self.weights is None:
-            from freshbatch.ops.text_kernels import pad_texts
-
             ids, mask = np.empty(shape, np.int64), np.empty(shape, np.bool_)
             words_kept, ids_kept = widths
             flat_rows = rows.numpy().ravel()
-            pad_texts(
+            _pad_kernel()(
                 self._arrays, flat_rows, words_kept, ids_kept, fill, ids.ravel(), mask.ravel()
             )
             return PaddedText(torch.from_numpy(ids), torch.from_numpy(mask))
@@ -107,6 +106,13 @@ class PackedText:
         weight = None if self.weights is None else cells.gather(self.weights)
         padded = cells.gather(self.ids, fill).long()
         return PaddedText(padded.view(shape), cells.mask.view(shape), weight)
+
+
+@cache
+def _pad_kernel() -> Callable[..., None]:
+    from freshbatch.ops.text_kernels import pad_texts  # Numba is slow to import
+
+    return pad_texts
 
 
 def text_extents(

@@ -9,6 +9,8 @@ from freshbatch.ops.numba_kernels import Array, kernel
 # so that a bar to prune with is there early.
 _FIRST_BLOCK = 1 << 10
 _BLOCK = 1 << 15
+# So many ids of a word are copied with no branch, as the CPU cannot predict where a word ends.
+_USUAL_WORD = 8
 
 
 @kernel
@@ -23,19 +25,30 @@ def pad_texts(
 ) -> None:
     """Fill the flat `padded` and `mask`, [rows, max_words, max_ids]."""
     offsets, words, word_offsets, ids = tables
-    for i in range(len(padded)):  # loops vectorise, and Numba's slice assignment does not
-        padded[i] = fill
-    for i in range(len(mask)):
-        mask[i] = False
+    cells = max_words * max_ids
     for at, row in enumerate(rows):
+        # Cleared a text at a time, so that the ids then hit the cache.
+        for cell in range(cells):  # loops vectorise, and Numba's slice assignment does not
+            padded[u64(at * cells + cell)] = fill
+        for cell in range(cells):
+            mask[u64(at * cells + cell)] = False
         if row < 0:
             continue
-        for place in range(min(offsets[row + 1] - offsets[row], max_words)):
-            word = words[offsets[row] + place]
-            source, target = word_offsets[word], (at * max_words + place) * max_ids
-            for i in range(min(word_offsets[word + 1] - source, max_ids)):
-                padded[u64(target + i)] = ids[u64(source + i)]
-                mask[u64(target + i)] = True
+        first = offsets[u64(row)]
+        for place in range(min(offsets[u64(row + 1)] - first, max_words)):
+            word = u64(words[u64(first + place)])
+            source, target = u64(word_offsets[word]), u64(at * cells + place * max_ids)
+            length = min(u64(word_offsets[word + u64(1)]) - source, u64(max_ids))
+            done = u64(0)
+            if max_ids >= _USUAL_WORD and source + u64(_USUAL_WORD) <= len(ids):
+                for i in range(_USUAL_WORD):
+                    is_real = u64(i) < length
+                    padded[target + u64(i)] = fill + is_real * (ids[source + u64(i)] - fill)
+                    mask[target + u64(i)] = is_real
+                done = u64(_USUAL_WORD)
+            while done < length:
+                padded[target + done], mask[target + done] = ids[source + done], True
+                done += u64(1)
 
 
 @kernel

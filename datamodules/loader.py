@@ -97,9 +97,10 @@ class EpochLoader(Generic[Batch]):
             if done >= trainer.num_training_batches:
                 return
         epoch = self._datamodule._begin_epoch(epoch)
-        per_chunk = max(1, self._datamodule._examples_per_chunk() // self._share.batch_size)
-        for first in range(done % len(self), len(self), per_chunk):
-            positions, sizes = self._share.cut(first, min(first + per_chunk, len(self)))
+        share = self._share
+        per_chunk = max(1, self._datamodule._examples_per_chunk() // share.batch_size)
+        for first in range(done % share.num_batches, share.num_batches, per_chunk):
+            positions, sizes = share.cut(first, min(first + per_chunk, share.num_batches))
             yield from self._datamodule._make_batches(epoch, positions, sizes)
 
     def _driving_trainer(self) -> Trainer | None:

@@ -95,15 +95,16 @@ class SampledDataModule(RecommenderDataModule[Batch]):
         super()._load()
         train = self._trained = self._splits["train"]
         self._weights = self._sampling.weights(train, self._item_ids)
+        degrees = train.degrees()
         needed = self._draws_per_pair if self._sampling.distinct else min(self._num_negatives, 1)
         if self._weights is None:
-            available = train.shape[1] - train.degrees()
+            available = train.shape[1] - degrees
         else:
             drawable = self._weights > 0
             available = drawable.sum() - train.select(drawable[train.items]).degrees()
-        is_full = (train.degrees() > 0) & (available < needed)
+        is_full = (degrees > 0) & (available < needed)
         if is_full.any():
-            self._skip(is_full, train.degrees(), needed)
+            self._skip(is_full, degrees, needed)
         if len(self._trained) * (self._draws_per_pair + 1) > ops.MAX_SLOTS:
             raise DataError("An epoch can hold 2**60 draws. Lower num_negatives.")
         order = self._arguments["order"]

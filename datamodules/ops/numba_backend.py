@@ -5,21 +5,23 @@ import torch
 from torch import Tensor
 
 from freshbatch.ops import numba_kernels as kernels
+from freshbatch.ops.draw_kernels import Fields, Table
+from freshbatch.ops.jit import Array
 from freshbatch.ops.ragged import RowSets
-from freshbatch.ops.spec import Draws, Permutation, Recipe, slots_per_pair
+from freshbatch.ops.spec import Divisor, Draws, Permutation, Recipe, slots_per_pair
 from freshbatch.ops.threads import run_in_parts
 
-_LAYOUTS = {"triples": kernels.TRIPLES, "grouped": kernels.GROUPED, "labelled": kernels.LABELLED}
+_SAMPLERS = {"triples": kernels.triples, "grouped": kernels.grouped, "labelled": kernels.labelled}
 _NO_INDICES = np.empty(0, np.uint64)
 _NO_VALUES = np.empty(0, np.float32)
 
 
 def permute(permutation: Permutation, positions: range, device: torch.device) -> Tensor:
     slots = torch.empty(len(positions), dtype=torch.int64, device=device)
-    out = _unsigned(slots)
+    order, out = (_fields(permutation), _NO_INDICES), _unsigned(slots)
 
     def task(part: slice) -> None:
-        kernels.permute(_fields(permutation), positions[part].start, positions.step, out[part])
+        kernels.permute(order, positions[part].start, positions.step, out[part])
 
     run_in_parts(task, len(positions))
     return slots
@@ -39,41 +41,38 @@ def draw(table: RowSets, rows: Tensor, counters: Tensor, draws: Draws) -> Tensor
 def sample(table: RowSets, recipe: Recipe, positions: range) -> tuple[Tensor, Tensor, Tensor]:
     columns = recipe.empty_columns(len(positions), table.device)
     rows, members = _unsigned(columns[0]), _unsigned(columns[1])
-    labelled = recipe.layout == "labelled"
-    drawn = _NO_INDICES if labelled else _unsigned(columns[2])
-    labels = columns[2].numpy() if labelled else _NO_VALUES
+    third = columns[2].numpy() if recipe.layout == "labelled" else _unsigned(columns[2])
+    given = _NO_INDICES if recipe.order is None else _unsigned(recipe.order)
     shared = (
         _table(table),
         _fields(recipe.draws),
-        _fields(recipe.permutation),
-        _NO_INDICES if recipe.order is None else _unsigned(recipe.order),
+        _fields(Divisor.of(slots_per_pair(recipe.layout, recipe.draws.per_pair))),
         _NO_VALUES if recipe.values is None else recipe.values.numpy(),
-        _LAYOUTS[recipe.layout],
-        slots_per_pair(recipe.layout, recipe.draws.per_pair),
+        (_fields(recipe.permutation), given),
     )
 
     def task(part: slice) -> None:
-        outputs = rows[part], members[part], drawn[part].reshape(-1), labels[part]
-        kernels.sample(*shared, positions[part].start, positions.step, *outputs)
+        outputs = rows[part], members[part], third[part].reshape(-1)
+        _SAMPLERS[recipe.layout](*shared, positions[part].start, positions.step, *outputs)
 
     run_in_parts(task, len(positions), columns[2].shape[1:].numel())
     return columns
 
 
-def _unsigned(indices: Tensor) -> kernels.Array:
+def _unsigned(indices: Tensor) -> Array:
     return indices.numpy().view(np.uint64)
 
 
-def _fields(description: Permutation | Draws) -> kernels.Fields:
+def _fields(description: Permutation | Draws | Divisor) -> Fields:
     return tuple(map(int, description))
 
 
-def _table(table: RowSets) -> kernels.Table:
-    pairs, offsets = table.pairs.numpy().view(np.uint32), _unsigned(table.offsets)
-    weights = (_NO_INDICES.reshape(0, 2), _NO_INDICES, _NO_INDICES, 0)
+def _table(table: RowSets) -> Table:
+    pairs, offsets = table.pairs.numpy().view(np.uint32).ravel(), _unsigned(table.offsets)
+    weights = (_NO_INDICES, _NO_INDICES, _NO_INDICES, 0)
     if given := table.weights:
         weights = (
-            _unsigned(given.alias),
+            _unsigned(given.alias).ravel(),
             _unsigned(given.below),
             _unsigned(given.held),
             given.coin_bits,

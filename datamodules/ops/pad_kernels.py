@@ -11,7 +11,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from freshbatch.ops.numba_kernels import kernel
+from freshbatch.ops.jit import kernel
 from freshbatch.ops.pad import as_bits, fill_bits
 
 Indices = NDArray[np.int64]

@@ -59,6 +59,23 @@ class Permutation(NamedTuple):
         return cls(size, key or 0, low_bits, high_radix, rounds)
 
 
+class Divisor(NamedTuple):
+    """For n < 2**61, `n // value` is `(8 * n * multiplier >> 64) >> shift`.
+
+    A 64-bit division takes a CPU tens of cycles and a GPU a subroutine (Granlund and Montgomery
+    1994, "Division by invariant integers using multiplication").
+    """
+
+    value: int
+    multiplier: int
+    shift: int
+
+    @classmethod
+    def of(cls, value: int) -> Self:
+        shift = (value - 1).bit_length()
+        return cls(value, -(-(1 << (61 + shift)) // value), shift)
+
+
 class Draws(NamedTuple):
     """One epoch's negatives. Draw k of pair p has the counter `p * per_pair + k`."""
 

@@ -3,7 +3,7 @@
 import numpy as np
 from numba import uint64 as u64
 
-from freshbatch.ops.numba_kernels import Array, kernel
+from freshbatch.ops.jit import Array, kernel, step
 
 # Documents whose running scores fit in the CPU's second-level cache. The first blocks are smaller,
 # so that a bar to prune with is there early.
@@ -51,14 +51,14 @@ def pad_texts(
                 done += u64(1)
 
 
-@kernel
+@step
 def _seek(documents: Array, start: int, stop: int, wanted: int) -> int:
     """The first place from `start` whose document is at least `wanted`. Quick if it is near."""
-    step = 1
-    while start + step < stop and documents[start + step] < wanted:
-        start += step
-        step *= 2
-    stop = min(start + step, stop)
+    stride = 1
+    while start + stride < stop and documents[start + stride] < wanted:
+        start += stride
+        stride *= 2
+    stop = min(start + stride, stop)
     while start < stop:
         middle = (start + stop) >> 1
         if documents[middle] < wanted:
@@ -68,7 +68,7 @@ def _seek(documents: Array, start: int, stop: int, wanted: int) -> int:
     return start
 
 
-@kernel
+@step
 def _admit(best: Array, scores: Array, document: int, score: int) -> None:
     """Insert into the sorted list, dropping its last. Among equals the earlier document leads."""
     at = len(best) - 1

@@ -31,5 +31,8 @@ def run_in_parts(task: Callable[[slice], None], count: int, work_per_item: int =
     own, *others = (slice(count * i // parts, count * (i + 1) // parts) for i in range(parts))
     futures = [_pool(threads - 1).submit(task, part) for part in others]
     task(own)
-    for future in futures:
-        future.result()
+    for future, part in zip(futures, others, strict=True):
+        if future.cancel():  # on a busy machine, its thread may not have woken yet
+            task(part)
+        else:
+            future.result()

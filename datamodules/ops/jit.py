@@ -1,0 +1,89 @@
+"""How the CPU kernels are compiled and cached, and the instructions that Numba has no word for."""
+
+import hashlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+from llvmlite import ir
+from numba.core import cgutils
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+_OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+_STEP_OPTIONS = _OPTIONS | {"no_cpython_wrapper": True, "_nrt": False}
+
+
+def _source_digest() -> str:
+    """Over all that a kernel can call or take a constant from."""
+    folder = Path(__file__).parent
+    paths = [p for name in ("jit.py", "spec.py", "*_kernels.py") for p in sorted(folder.glob(name))]
+    return hashlib.blake2b(b"".join(map(Path.read_bytes, paths)), digest_size=6).hexdigest()
+
+
+_DIGEST = _source_digest()
+
+
+def kernel(function: _Function) -> _Function:
+    """Compile a function that Python calls, on first use, and keep the result on disk."""
+    # Numba watches a kernel's own file only, but it names the cached files after the function.
+    function.__qualname__ += f"_{_DIGEST}"
+    try:
+        return cast(_Function, numba.njit(cache=True, **_OPTIONS)(function))
+    except RuntimeError:  # no writable cache folder, as in a read-only container
+        return cast(_Function, numba.njit(**_OPTIONS)(function))
+
+
+def step(function: _Function) -> _Function:
+    """Compile a function that only kernels call, and that allocates nothing.
+
+    It needs no wrapper for Python and no reference counts, which saves compile time and atomics.
+    """
+    return cast(_Function, numba.njit(**_STEP_OPTIONS)(function))
+
+
+def inlined(function: _Function) -> _Function:
+    """A step that is taken for each slot, where a call would cost more than the work."""
+    return cast(_Function, numba.njit(forceinline=True, **_STEP_OPTIONS)(function))
+
+
+@numba.extending.intrinsic  # type: ignore[untyped-decorator]
+def high_product(_: Any, left: Any, right: Any) -> Any:
+    """`left * right >> 64` for two uint64."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        wide = ir.IntType(128)
+        product = builder.mul(*(builder.zext(value, wide) for value in arguments))
+        return builder.trunc(builder.lshr(product, wide(64)), ir.IntType(64))
+
+    return numba.uint64(numba.uint64, numba.uint64), emit
+
+
+@numba.extending.intrinsic  # type: ignore[untyped-decorator]
+def only_if(_: Any, condition: Any, value: Any) -> Any:
+    """The uint64 `value` or 0, for a coin toss. LLVM would make a branch of a plain product."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        chosen = builder.select(*arguments, ir.IntType(64)(0))
+        chosen.set_metadata("unpredictable", builder.module.add_metadata([]))
+        return chosen
+
+    return numba.uint64(numba.boolean, numba.uint64), emit
+
+
+@numba.extending.intrinsic  # type: ignore[untyped-decorator]
+def prefetch(_: Any, array: Any, index: Any) -> Any:
+    """Start loading `array.flat[index]`, and go on computing while it arrives."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
+        address = builder.bitcast(builder.gep(data, [arguments[1]]), cgutils.voidptr_t)
+        flags = [cgutils.int32_t(flag) for flag in (0, 3, 1)]  # read, keep in all caches, data
+        kind = ir.FunctionType(ir.VoidType(), [value.type for value in (address, *flags)])
+        function = builder.module.declare_intrinsic("llvm.prefetch", [address.type], kind)
+        builder.call(function, [address, *flags])
+
+    return numba.void(array, index), emit

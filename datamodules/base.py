@@ -3,8 +3,8 @@
 import hashlib
 import logging
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
-from typing import Any, Generic, Literal
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, Generic, Literal, TypeVar
 
 import numpy as np
 import torch
@@ -12,14 +12,15 @@ from lightning.pytorch import Callback, LightningDataModule, LightningModule, Tr
 from numpy.typing import NDArray
 from torch import Tensor
 
-from freshbatch import mining, ops, options
+from freshbatch import mining, ops, options, storage, transfer
 from freshbatch.errors import DataError
 from freshbatch.formats import CHECKPOINT_FORMAT, check_format
-from freshbatch.loader import Batch, EpochLoader, FixedLoader, Share
+from freshbatch.loader import Batch, EpochLoader, FixedLoader, Share, StreamLoader
 
 log = logging.getLogger("freshbatch")
 
 EvalSplit = Literal["val", "test"]
+_Loader = TypeVar("_Loader", FixedLoader[Any], StreamLoader[Any])
 
 # Small enough for a CPU's allocator to reuse, large enough to keep an accelerator busy.
 _CPU_CHUNK = 1 << 18
@@ -49,7 +50,10 @@ class BaseDataModule(LightningDataModule, ABC, Generic[Batch]):
         self._chunk_size = options.optional_whole_number("chunk_size", given["chunk_size"], 1)
         self._backend_name = options.one_of("backend", given["backend"], ops.BackendName)
         self._requested_device = options.optional_device(given["device"])
-        self._device: torch.device | None = None
+        self._storage = options.one_of("storage", given["storage"], storage.Storage)
+        self._batch_device: torch.device | None = None
+        self._table_device = storage.HOST
+        self._storage_line = ""
         self._is_loaded = False
         self._next_epoch = 0
         self._resampled_epoch: int | None = None
@@ -66,7 +70,7 @@ class BaseDataModule(LightningDataModule, ABC, Generic[Batch]):
 
     @abstractmethod
     def _move_to(self, device: torch.device) -> None:
-        """Put the loaded tables on `device`."""
+        """Put the loaded tables on `device`, which then is `_table_device`. Make batches there."""
 
     @abstractmethod
     def _num_examples(self) -> int:
@@ -94,7 +98,7 @@ class BaseDataModule(LightningDataModule, ABC, Generic[Batch]):
 
     @property
     def device(self) -> torch.device:
-        """Where the data is: the `device` argument, else the Trainer's, else the CPU."""
+        """Where the batches are: the `device` argument, else the Trainer's, else the CPU."""
         if self._requested_device is not None:
             return self._requested_device
         if self.trainer is not None:
@@ -113,7 +117,7 @@ class BaseDataModule(LightningDataModule, ABC, Generic[Batch]):
     def summary(self) -> str:
         """The source, its sizes and split counts, and everything left out, with the reason."""
         self._ensure_loaded()
-        return "\n".join([*self._describe(), *self.notes])
+        return "\n".join(filter(None, [*self._describe(), self._storage_line, *self.notes]))
 
     def __str__(self) -> str:
         # Lightning's own assumes DataLoaders.
@@ -125,11 +129,11 @@ class BaseDataModule(LightningDataModule, ABC, Generic[Batch]):
 
     def val_dataloader(self) -> FixedLoader[Any] | list[Any]:
         self._ensure_on_device()
-        return self._eval_loader("val") or []
+        return self._delivering(loader) if (loader := self._eval_loader("val")) else []
 
     def test_dataloader(self) -> FixedLoader[Any] | list[Any]:
         self._ensure_on_device()
-        return self._eval_loader("test") or []
+        return self._delivering(loader) if (loader := self._eval_loader("test")) else []
 
     def on_train_epoch_end(self) -> None:
         """Fires once after each training epoch, with no callback to add, and calls `resample`."""
@@ -155,7 +159,8 @@ class BaseDataModule(LightningDataModule, ABC, Generic[Batch]):
                 score = mining.scoring_method(scorer, self._scoring_signature)
                 self._ensure_on_device()
                 with mining.evaluating(scorer):
-                    self._mined = self._mine(epoch, mining.bridged(score, scorer, self.device))
+                    bridged = mining.bridged(score, scorer, self._table_device)
+                    self._mined = self._mine(epoch, bridged)
                 self._mined_epoch = self._draw_epoch(epoch)
         self._next_epoch = self._resampled_epoch = epoch
 
@@ -176,7 +181,7 @@ class BaseDataModule(LightningDataModule, ABC, Generic[Batch]):
             self._check_same_data()
         self._mined, self._mined_epoch, self._resampled_epoch = None, 0, None
         if state_dict["mined"] is not None and state_dict["mined_with"] == self._mining_settings():
-            self._mined = state_dict["mined"].to(self._device or "cpu")
+            self._mined = state_dict["mined"].to(self._table_device)
             self._mined_epoch = state_dict["mined_epoch"]
 
     def _mining_settings(self) -> list[Any]:
@@ -209,11 +214,22 @@ class BaseDataModule(LightningDataModule, ABC, Generic[Batch]):
 
     @property
     def _backend(self) -> ops.Backend:
-        return ops.get_backend(self._backend_name, self._device or self.device)
+        return ops.get_backend(self._backend_name, self._table_device)
 
     def _examples_per_chunk(self) -> int:
         """Subclasses with wide examples divide this by the width."""
-        return self._chunk_size or (_CPU_CHUNK if self.device.type == "cpu" else _ACCELERATOR_CHUNK)
+        on_host = self._table_device.type == "cpu"
+        return self._chunk_size or (_CPU_CHUNK if on_host else _ACCELERATOR_CHUNK)
+
+    def _deliver(self, batches: Iterable[Any]) -> Iterator[Any]:
+        """Batches that were made beside the tables, on the device."""
+        if self._batch_device in (None, self._table_device):
+            return iter(batches)
+        return transfer.copied_ahead(batches, self._batch_device)
+
+    def _delivering(self, loader: _Loader) -> _Loader:
+        loader.deliver = self._deliver
+        return loader
 
     def _ranks(self) -> tuple[int, int]:
         if self.trainer is not None:
@@ -237,16 +253,34 @@ class BaseDataModule(LightningDataModule, ABC, Generic[Batch]):
 
     def _ensure_on_device(self) -> None:
         self._ensure_loaded()
-        device = self.device
-        if device != self._device:
-            try:
-                torch.empty(0, device=device)
-            except (AssertionError, RuntimeError) as error:  # torch raises either, by device type
-                raise DataError(f"device={str(device)!r} is not available: {error}") from error
-            ops.get_backend(self._backend_name, device)  # refuses a wrong choice before training
-            self._move_to(device)
-            self._mined = None if self._mined is None else self._mined.to(device)
-            self._device = device
+        if (device := self.device) == self._batch_device:
+            return
+        try:
+            torch.empty(0, device=device)
+        except (AssertionError, RuntimeError) as error:  # torch raises either, by device type
+            raise DataError(f"device={str(device)!r} is not available: {error}") from error
+        tables = [value for name, value in vars(self).items() if name != "_arguments"]
+        on_host, reason = storage.choose(self._storage, device, tables)
+        try:
+            self._place_tables(storage.HOST if on_host else device)
+        except torch.OutOfMemoryError as error:
+            if self._storage != "auto":
+                raise DataError(
+                    f"The data does not fit on {device}. Set storage='host'."
+                ) from error
+            self._place_tables(storage.HOST)
+            reason = f"storage='auto': {device} ran out of memory"
+        self._batch_device = device
+        copied = "" if self._table_device == device else f", and batches are copied to {device}"
+        self._storage_line = f"The tables are on {self._table_device}{copied} ({reason})"
+        if self._ranks()[0] == 0:
+            log.info(self._storage_line)
+
+    def _place_tables(self, device: torch.device) -> None:
+        ops.get_backend(self._backend_name, device)  # refuses a wrong choice before training
+        self._batch_device, self._table_device = None, device
+        self._move_to(device)
+        self._mined = None if self._mined is None else self._mined.to(device)
 
     def _data_fingerprint(self) -> str:
         self._ensure_loaded()

@@ -11,6 +11,7 @@ from freshbatch.negatives import NegativesMethod
 from freshbatch.ops import BackendName
 from freshbatch.sampled import SampledDataModule
 from freshbatch.sources.columns import TextFormat
+from freshbatch.storage import Storage
 from freshbatch.tables.prepare import RepeatRule
 from freshbatch.tables.splits import SplitMethod
 
@@ -55,6 +56,7 @@ class BPRDataModule(SampledDataModule[BPRBatch]):
         drop_last: bool = False,
         seed: int = 0,
         device: str | torch.device | None = None,
+        storage: Storage = "auto",
         layout: BPRLayout = "flat",
         num_negatives: int = 4,
         negatives: NegativesMethod = "uniform",

@@ -122,17 +122,13 @@ class ClaimCorpusDataModule(BaseDataModule[Batch]):
         """All the evidence, in order, for models that rank the whole corpus."""
         self._ensure_on_device()
         size = options.optional_whole_number("batch_size", batch_size, 1)
-
-        def make(part: slice) -> CorpusBatch:
-            index = torch.arange(part.start, part.stop, device=self._device)
-            return CorpusBatch(index, self._pad_on_host(index, np.arange(part.start, part.stop)))
-
-        return FixedLoader(len(self._corpus), size or self._texts_per_batch, make)
+        size = size or self._texts_per_batch
+        return self._delivering(FixedLoader(len(self._corpus), size, self._corpus_batch))
 
     def predict_dataloader(self) -> FixedLoader[FeverEvalBatch]:
         """Every claim of the test split, or failing that of val, or of train."""
         self._ensure_on_device()
-        return self._fixed_loader(self._predicted_claims())
+        return self._delivering(self._fixed_loader(self._predicted_claims()))
 
     def write_predictions(self, batches: Iterable[FeverPrediction], path: Any) -> None:
         """Write what `trainer.predict` returned: one line per claim, in the official format."""
@@ -250,7 +246,7 @@ class ClaimCorpusDataModule(BaseDataModule[Batch]):
 
     def _fixed_loader(self, claims: NDArray[np.int64]) -> FixedLoader[FeverEvalBatch]:
         size = self.eval_batch_size or self._claims_per_batch(self._eval_candidates or 0)
-        make = partial(self._eval_batch, claims, torch.from_numpy(claims).to(self.device))
+        make = partial(self._eval_batch, claims, torch.from_numpy(claims).to(self._table_device))
         return FixedLoader(len(claims), size, make)
 
     def _claims_per_batch(self, candidates: int) -> int:
@@ -271,6 +267,10 @@ class ClaimCorpusDataModule(BaseDataModule[Batch]):
             evidence = self._pad_on_host(index, self._host_lists[on_host, :top])
         text = self._claim_features(claims, on_host)
         return FeverEvalBatch(claims, index, label, text, evidence, *gold, self._verdicts[claims])
+
+    def _corpus_batch(self, part: slice) -> CorpusBatch:
+        index = torch.arange(part.start, part.stop, device=self._table_device)
+        return CorpusBatch(index, self._pad_on_host(index, np.arange(part.start, part.stop)))
 
     def _claim_features(self, claims: Tensor, on_host: NDArray[Any]) -> PaddedText:
         return self._pad_on_host(claims + len(self._corpus), on_host + len(self._corpus))

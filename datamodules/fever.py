@@ -18,6 +18,7 @@ from freshbatch.ops import BackendName, torch_backend
 from freshbatch.ops.top_matches import top_matches
 from freshbatch.sources.fever.claims import ClaimSplit
 from freshbatch.sources.fever.lexical import LexicalMethod
+from freshbatch.storage import Storage
 from freshbatch.tables.claims import NO_EVIDENCE, NOT_ENOUGH_INFO, VERDICTS, EvidenceUnit
 
 Negatives = Literal["uniform", "candidates", "top", "mixed", "mined"]
@@ -67,6 +68,7 @@ class FeverDataModule(ClaimCorpusDataModule[FeverBatch | VerdictBatch]):
         drop_last: bool = False,
         seed: int = 0,
         device: str | torch.device | None = None,
+        storage: Storage = "auto",
         task: Task = "retrieve",
         evidence: EvidenceUnit | None = None,
         features: FeatureName | Mapping[str, Any] = "trigrams",

@@ -16,6 +16,7 @@ from freshbatch.base import BaseDataModule, EvalSplit
 from freshbatch.errors import DataError
 from freshbatch.loader import FixedLoader, Share
 from freshbatch.sources.graphs import read_graphs
+from freshbatch.storage import Storage
 from freshbatch.tables.graphs import overview
 from freshbatch.tables.graphs.batch import DenseGraphBatch
 from freshbatch.tables.graphs.buckets import Buckets
@@ -63,6 +64,7 @@ class DenseGraphDataModule(BaseDataModule[DenseGraphBatch]):
         drop_last: bool = False,
         seed: int = 0,
         device: str | torch.device | None = None,
+        storage: Storage = "auto",
         max_nodes: Limit = None,
         max_edges: Limit = None,
         oversize: Oversize = "error",
@@ -220,7 +222,12 @@ class DenseGraphDataModule(BaseDataModule[DenseGraphBatch]):
         if buckets := self._buckets.get(split):
             rows, bounds = rows[buckets.sort(np.arange(len(rows)))], buckets.bounds(size)
         batches, key = self._cut(rows, np.diff(bounds).tolist()), ops.derive_key(self.seed, split)
-        return FixedLoader(len(batches), 1, lambda part: self._batch(key, batches[part.start]))
+        return FixedLoader(len(batches), 1, partial(self._listed_batch, key, batches))
+
+    def _listed_batch(
+        self, key: int, batches: list[tuple[Counts, Tensor]], part: slice
+    ) -> DenseGraphBatch:
+        return self._batch(key, batches[part.start])
 
     def _order(self, epoch: int, size: int, positions: range) -> Counts:
         """On the host, which needs each batch's graphs to know its shape."""
@@ -246,7 +253,7 @@ class DenseGraphDataModule(BaseDataModule[DenseGraphBatch]):
 
     def _cut(self, rows: Counts, sizes: list[int]) -> list[tuple[Counts, Tensor]]:
         """Each batch's graphs on the host and on the device, with one copy for all."""
-        on_device = torch.from_numpy(rows).to(self._device).split_with_sizes(sizes)
+        on_device = torch.from_numpy(rows).to(self._table_device).split_with_sizes(sizes)
         return list(zip(np.split(rows, np.cumsum(sizes)[:-1]), on_device, strict=True))
 
     def _batch(self, key: int, rows: tuple[Counts, Tensor]) -> DenseGraphBatch:

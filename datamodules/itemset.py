@@ -14,6 +14,7 @@ from freshbatch.base import BaseDataModule, EvalSplit
 from freshbatch.errors import DataError
 from freshbatch.loader import FixedLoader, StreamLoader
 from freshbatch.sources.itemsets import Items, read_itemsets
+from freshbatch.storage import Storage
 from freshbatch.tables import item_columns
 from freshbatch.tables.holdout import Holdout, HoldoutMethod
 from freshbatch.tables.itemset import Columns, ItemSet, ItemSetDict
@@ -46,6 +47,7 @@ class ItemSetDataModule(BaseDataModule[Any]):
         drop_last: bool = False,
         seed: int = 0,
         device: str | torch.device | None = None,
+        storage: Storage = "auto",
         split: HoldoutMethod = "none",
         val_size: float = 0.1,
         test_size: float = 0.1,
@@ -76,7 +78,7 @@ class ItemSetDataModule(BaseDataModule[Any]):
         if self._splits["train"]._length is not None:
             return super().train_dataloader()
         batches = partial(_in_order, self._splits["train"], self.batch_size, self.drop_last)
-        return StreamLoader(batches, self)
+        return self._delivering(StreamLoader(batches, self))
 
     def _load(self) -> None:
         source = self._arguments["source"]
@@ -111,7 +113,8 @@ class ItemSetDataModule(BaseDataModule[Any]):
 
     def _make_batches(self, epoch: int, positions: range, sizes: list[int]) -> Iterator[Any]:
         items = self._splits["train"]
-        rows = self._backend.permute(self._permutation(epoch, len(items)), positions, self.device)
+        order = self._permutation(epoch, len(items))
+        rows = self._backend.permute(order, positions, self._table_device)
         if isinstance(items, ItemSetDict):
             return _typed_batches(items, rows, sizes)
         return (_named(items, columns) for columns in _cut(items._take(rows), sizes))

@@ -16,6 +16,7 @@ from freshbatch.loader import FixedLoader
 from freshbatch.sources.link_blocks import checked_sizes
 from freshbatch.sources.link_columns import EdgeColumns
 from freshbatch.sources.links import read_edges
+from freshbatch.storage import Storage
 from freshbatch.tables.holdout import HoldoutMethod
 from freshbatch.tables.interactions import SPLIT_NAMES
 from freshbatch.tables.link_answers import RankingFilter
@@ -62,6 +63,7 @@ class LinkDataModule(BaseDataModule[Any]):
         drop_last: bool = False,
         seed: int = 0,
         device: str | torch.device | None = None,
+        storage: Storage = "auto",
         num_negatives: int = 4,
         corrupt: Corrupt = "tail",
         reciprocal: bool = False,
@@ -150,7 +152,7 @@ class LinkDataModule(BaseDataModule[Any]):
     def features(self) -> Tensor | None:
         """float32 [num_entities, num_features] on the device, from a PyG graph's `x`."""
         self._ensure_on_device()
-        return self._features
+        return None if self._features is None else self._features.to(self.device)
 
     def message_graph(self) -> tuple[Tensor, Tensor]:
         """int64 `edge_index` [2, E] and `edge_type` [E] of the training edges, on the device.
@@ -223,10 +225,12 @@ class LinkDataModule(BaseDataModule[Any]):
         if self._full_ranking and split not in self._filters:
             known = graph.both_ways(*SPLIT_NAMES)
             self._filters[split] = [RankingFilter.of(graph.schema, asked, known, s) for s in _SIDES]
-        filters = [one.to(self.device) for one in self._filters.get(split, [])]
+        device = self._table_device
+        filters = [one.to(device) for one in self._filters.get(split, [])]
         has_inverses = (graph.inverse != NO_INVERSE).all()
-        inverse = torch.tensor(graph.inverse, device=self.device) if has_inverses else None
-        edges, negatives = self.triples(split), self.triples(f"{split}_negatives")
+        inverse = torch.tensor(graph.inverse, device=device) if has_inverses else None
+        edges = torch.tensor(asked, device=device)
+        negatives = torch.tensor(graph.parts[f"{split}_negatives"], device=device)
         fitting = max(1, _EVAL_CELLS // self.num_entities) if filters else self.batch_size
         make = partial(_eval_batch, edges, negatives, filters, inverse)
         return FixedLoader(len(edges), self.eval_batch_size or fitting, make)

@@ -1,8 +1,8 @@
 """The loaders: which batches a rank gets, from where in the epoch, and in what chunks."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import TYPE_CHECKING, Generic, Self, TypeVar
 
 from lightning.pytorch import Trainer
@@ -99,9 +99,13 @@ class EpochLoader(Generic[Batch]):
         epoch = self._datamodule._begin_epoch(epoch)
         share = self._share
         per_chunk = max(1, self._datamodule._examples_per_chunk() // share.batch_size)
-        for first in range(done % share.num_batches, share.num_batches, per_chunk):
-            positions, sizes = share.cut(first, min(first + per_chunk, share.num_batches))
-            yield from self._datamodule._make_batches(epoch, positions, sizes)
+        chunks = (
+            self._datamodule._make_batches(
+                epoch, *share.cut(first, min(first + per_chunk, share.num_batches))
+            )
+            for first in range(done % share.num_batches, share.num_batches, per_chunk)
+        )
+        yield from self._datamodule._deliver(chain.from_iterable(chunks))
 
     def _driving_trainer(self) -> Trainer | None:
         """The Trainer, if it trains on this very loader. A callback may be peeking at another."""
@@ -119,13 +123,15 @@ class FixedLoader(Generic[Batch]):
     def __init__(self, examples: int, batch_size: int, make: Callable[[slice], Batch]) -> None:
         self._starts = range(0, examples, batch_size)
         self._make = make
+        self.deliver: Callable[[Iterable[Batch]], Iterator[Batch]] = iter
 
     def __len__(self) -> int:
         return len(self._starts)
 
     def __iter__(self) -> Iterator[Batch]:
-        for start in self._starts:
-            yield self._make(slice(start, min(start + self._starts.step, self._starts.stop)))
+        starts = self._starts
+        parts = (slice(start, min(start + starts.step, starts.stop)) for start in starts)
+        yield from self.deliver(map(self._make, parts))
 
 
 class StreamLoader(Generic[Batch]):
@@ -149,6 +155,7 @@ class StreamLoader(Generic[Batch]):
             )
         self._batches = batches
         self._datamodule = datamodule
+        self.deliver: Callable[[Iterable[Batch]], Iterator[Batch]] = iter
 
     def set_epoch(self, epoch: int) -> None:
         """Changes nothing: a stream decides its own order."""
@@ -157,18 +164,23 @@ class StreamLoader(Generic[Batch]):
     def __iter__(self) -> Iterator[Batch]:
         # A generator, so that Lightning's spare calls of iter() take nothing from the stream.
         if self._datamodule is None:
-            yield from self._batches()
+            yield from self._delivered()
             return
         self._refuse_mid_epoch(self._datamodule.trainer)
         self._datamodule._begin_epoch(None)
         is_empty = True
-        for batch in self._batches():
+        for batch in self._delivered():
             is_empty = False
             yield batch
         if is_empty:
             raise DataError(
                 "The stream gave no batch: it is empty, or with drop_last shorter than batch_size."
             )
+
+    def _delivered(self) -> Iterator[Batch]:
+        # One at a time: what is read ahead from a stream is lost if the pass ends early.
+        for batch in self._batches():
+            yield from self.deliver([batch])
 
     @staticmethod
     def _refuse_mid_epoch(trainer: Trainer | None) -> None:

@@ -11,6 +11,7 @@ from freshbatch.negatives import NegativesMethod
 from freshbatch.ops import BackendName
 from freshbatch.sampled import SampledDataModule
 from freshbatch.sources.columns import TextFormat
+from freshbatch.storage import Storage
 from freshbatch.tables.prepare import RepeatRule
 from freshbatch.tables.splits import SplitMethod
 
@@ -53,6 +54,7 @@ class ObservationDataModule(SampledDataModule[ObservationBatch]):
         drop_last: bool = False,
         seed: int = 0,
         device: str | torch.device | None = None,
+        storage: Storage = "auto",
         binarize: bool = False,
         num_negatives: int = 4,
         negatives: NegativesMethod = "uniform",

@@ -85,7 +85,7 @@ class RecommenderDataModule(BaseDataModule[Batch]):
 
     def predict_dataloader(self) -> FixedLoader[PredictBatch]:
         self._ensure_on_device()
-        return self._evaluation.everyone(self.eval_batch_size, self.mask_seen)
+        return self._delivering(self._evaluation.everyone(self.eval_batch_size, self.mask_seen))
 
     def write_predictions(
         self, predictions: Iterable[Recommendations], path: str | os.PathLike[str]

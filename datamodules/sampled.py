@@ -59,13 +59,13 @@ class SampledDataModule(RecommenderDataModule[Batch]):
         and then used as it is; `is_training_pair` finds the positives among your candidates.
 
         Args:
-            user: int64 [n], on the device.
+            user: int64 [n], on the device, or with `storage="host"` on the CPU.
             pos: int64 [n], the observed item of the pair that the negative goes with.
             index: int64 [n], `pair number * num_negatives + k`, the same in every epoch and order.
             epoch: Changes whenever negatives should, so it follows `resample_every`.
 
         Returns:
-            int64 [n], on the device. Derive it from `index` and `epoch` to stay reproducible.
+            int64 [n], where `user` is. Derive it from `index` and `epoch` to stay reproducible.
 
         Example:
             >>> from freshbatch import BPRDataModule
@@ -87,9 +87,9 @@ class SampledDataModule(RecommenderDataModule[Batch]):
     def is_training_pair(self, user: Tensor, item: Tensor) -> Tensor:
         """bool: whether each (user, item) is in the training split. The two broadcast."""
         self._ensure_on_device()
-        return torch_backend.holds(
-            self._evaluation.tables["train"], *torch.broadcast_tensors(user, item)
-        )
+        table = self._evaluation.tables["train"]
+        pairs = torch.broadcast_tensors(user.to(table.device), item.to(table.device))
+        return torch_backend.holds(table, *pairs).to(user.device)
 
     def _load(self) -> None:
         super()._load()

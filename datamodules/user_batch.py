@@ -13,6 +13,7 @@ from freshbatch.observation import ObservationBatch
 from freshbatch.ops import BackendName
 from freshbatch.recommender import RecommenderDataModule
 from freshbatch.sources.columns import TextFormat
+from freshbatch.storage import Storage
 from freshbatch.tables.prepare import RepeatRule
 from freshbatch.tables.splits import SplitMethod
 
@@ -61,6 +62,7 @@ class UserBatchDataModule(RecommenderDataModule[UserBatch]):
         drop_last: bool = False,
         seed: int = 0,
         device: str | torch.device | None = None,
+        storage: Storage = "auto",
         layout: UserLayout = "dense",
         binarize: bool = False,
         num_negatives: int = 0,

@@ -21,6 +21,7 @@ datamodule:
   drop_last: false
   seed: ${seed}
   device: null # the Trainer's
+  storage: auto # or device; host for data that is larger than the device
 
   task: retrieve # model=verdict sets verify
   evidence: null # title, text or sentence; null is title, and sentence for verify

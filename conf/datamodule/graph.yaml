@@ -12,6 +12,7 @@ datamodule:
   drop_last: false
   seed: ${seed}
   device: null # the Trainer's
+  storage: auto # or device; host for data that is larger than the device
 
   max_nodes: null # a fixed size; null pads to the batch's largest graph
   max_edges: null

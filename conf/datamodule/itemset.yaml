@@ -11,6 +11,7 @@ datamodule:
   drop_last: false
   seed: ${seed}
   device: null # the Trainer's
+  storage: auto # or device; host for data that is larger than the device
 
   split: random # or none; a source that comes split stays so
   val_size: 0.1

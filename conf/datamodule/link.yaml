@@ -13,6 +13,7 @@ datamodule:
   drop_last: false
   seed: ${seed}
   device: null # the Trainer's
+  storage: auto # or device; host for data that is larger than the device
 
   num_negatives: 64 # with 0, the models here score each edge against every entity
   corrupt: tail # or head, or both

@@ -16,6 +16,7 @@ datamodule:
   drop_last: false
   seed: ${seed}
   device: null # the Trainer's
+  storage: auto # or device; host for data that is larger than the device
 
   # random, time, leave_last_out, global_time, column or none. A source that comes split stays so.
   split: random

@@ -1,0 +1,125 @@
+"""Copies batches that were made on the host to the device, ahead of the step that needs them."""
+
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache
+from typing import Any, Generic, TypeVar
+
+import torch
+from torch import Tensor
+
+Batch = TypeVar("Batch")
+_BlockKey = tuple[int, torch.dtype]
+
+# Large enough to fill the bus, small enough that two groups on the device go unnoticed.
+_GROUP_BYTES = 1 << 24
+
+
+def copied_ahead(batches: Iterable[Batch], device: torch.device) -> Iterator[Batch]:
+    """The same batches on `device`. One group travels while the one before it is handed out.
+
+    What is copied is each block of memory that the batches view, so a chunk costs one copy a
+    column, and broadcast masks stay broadcast.
+    """
+    arrived: Iterable[Batch] = ()
+    for group in _groups(batches):
+        group.send(device)
+        yield from arrived
+        arrived = group.receive(device)
+    yield from arrived
+
+
+def map_tensors(batch: Any, function: Callable[[Tensor], Tensor]) -> Any:
+    """`batch` with `function` applied to each dense tensor, and to the parts of each sparse one."""
+    if isinstance(batch, Tensor):
+        return function(batch) if batch.layout == torch.strided else _map_sparse(batch, function)
+    if isinstance(batch, tuple):
+        fields = [map_tensors(field, function) for field in batch]
+        return getattr(batch, "_make", tuple)(fields)
+    if isinstance(batch, dict):
+        return {key: map_tensors(value, function) for key, value in batch.items()}
+    return batch._map(function) if hasattr(batch, "_map") else batch
+
+
+class _Group(Generic[Batch]):
+    def __init__(self) -> None:
+        self.batches: list[Batch] = []
+        self.blocks: dict[_BlockKey, Tensor] = {}
+        self.size = 0
+        self._sent: torch.cuda.Event | None = None
+
+    def add(self, batch: Batch, blocks: dict[_BlockKey, Tensor]) -> None:
+        self.batches.append(batch)
+        for key in blocks.keys() - self.blocks.keys():
+            whole = blocks[key].untyped_storage().nbytes() // blocks[key].itemsize
+            self.blocks[key] = blocks[key].as_strided((whole,), (1,), 0)
+            self.size += self.blocks[key].nbytes
+
+    def send(self, device: torch.device) -> None:
+        if device.type != "cuda":
+            self.blocks = {key: block.to(device, copy=True) for key, block in self.blocks.items()}
+            return
+        with torch.cuda.stream(stream := _side_stream(device)):
+            # torch keeps each pinned block out of use until its copy has finished.
+            self.blocks = {
+                key: block.pin_memory().to(device, non_blocking=True)
+                for key, block in self.blocks.items()
+            }
+        self._sent = stream.record_event()
+
+    def receive(self, device: torch.device) -> Iterator[Batch]:
+        if self._sent is not None:
+            stream = torch.cuda.current_stream(device)
+            stream.wait_event(self._sent)
+            for block in self.blocks.values():
+                # Else the side stream could reuse a freed block that a queued step still reads.
+                block.record_stream(stream)
+        for batch in self.batches:
+            yield map_tensors(batch, self._view)
+
+    def _view(self, tensor: Tensor) -> Tensor:
+        block = self.blocks[_key(tensor)]
+        return block.as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
+
+
+def _groups(batches: Iterable[Batch]) -> Iterator[_Group[Batch]]:
+    """A full group still takes the batches that view only what it holds."""
+    group: _Group[Batch] = _Group()
+    for batch in batches:
+        blocks = _blocks(batch)
+        if group.size >= _GROUP_BYTES and not blocks.keys() <= group.blocks.keys():
+            yield group
+            group = _Group()
+        group.add(batch, blocks)
+    if group.batches:
+        yield group
+
+
+def _blocks(batch: Any) -> dict[_BlockKey, Tensor]:
+    found: dict[_BlockKey, Tensor] = {}
+
+    def note(tensor: Tensor) -> Tensor:
+        found[_key(tensor)] = tensor
+        return tensor
+
+    map_tensors(batch, note)
+    return found
+
+
+def _key(tensor: Tensor) -> _BlockKey:
+    return tensor.untyped_storage().data_ptr(), tensor.dtype
+
+
+def _map_sparse(tensor: Tensor, function: Callable[[Tensor], Tensor]) -> Tensor:
+    if tensor.layout == torch.sparse_coo:
+        indices, values = function(tensor.indices()), function(tensor.values())
+        return torch.sparse_coo_tensor(
+            indices, values, tensor.shape, is_coalesced=True, check_invariants=False
+        )
+    offsets, columns = function(tensor.crow_indices()), function(tensor.col_indices())
+    values = function(tensor.values())
+    return torch.sparse_csr_tensor(offsets, columns, values, tensor.shape, check_invariants=False)
+
+
+@cache
+def _side_stream(device: torch.device) -> torch.cuda.Stream:
+    return torch.cuda.Stream(device)

@@ -4,18 +4,20 @@ import numpy as np
 import torch
 import triton
 from triton.backends.compiler import GPUTarget
-from triton.compiler import ASTSource
+from triton.compiler import ASTSource, make_backend
+from triton.runtime.jit import create_function_from_signature
 
 from freshbatch import ops
 from freshbatch.ops import triton_backend
 
+TARGET = GPUTarget("cuda", 90, 32)
 POINTERS = {torch.int64: "*i64", torch.int32: "*i32", torch.uint8: "*u8", torch.float32: "*fp32"}
 
 
 def compile_instead(kernel, output, **arguments):
     arguments |= {"count": output.numel(), "BLOCK": triton_backend._BLOCK}
     assert set(arguments) == set(kernel.arg_names)
-    signature, constants = {}, {}
+    signature, constants, scalars = {}, {}, []
     for parameter in kernel.params:
         name, value = parameter.name, arguments[parameter.name]
         if parameter.is_constexpr or value is None:
@@ -23,11 +25,21 @@ def compile_instead(kernel, output, **arguments):
         elif isinstance(value, torch.Tensor):
             signature[name] = POINTERS[value.dtype]
         else:
-            assert parameter.do_not_specialize
-            signature[name] = parameter.annotation_type
+            assert 0 <= value < 2**63
+            signature[name] = "i64"
+            scalars.append(name)
+
+    # What a real launch looks its compiled kernel up by. No key or size may change it.
+    bind = create_function_from_signature(kernel.signature, kernel.params, make_backend(TARGET))
+    for value in (0, 1, 16, 2**31, 2**63 - 1):
+        bound, specialisation, _ = bind(**arguments | dict.fromkeys(scalars, value))
+        assert specialisation == bind(**arguments)[1]
+        assert [kind for kind, _ in specialisation] == [signature[name] for name in bound]
+
     source = ASTSource(kernel, signature, constants)
-    compiled = triton.compile(source, target=GPUTarget("cuda", 90, 32))
+    compiled = triton.compile(source, target=TARGET, options=triton_backend._OPTIONS)
     assert compiled.asm["cubin"]
+    assert "bar.sync" not in compiled.asm["ptx"]
     print(kernel.__name__)
 
 

@@ -2,8 +2,10 @@
 
 import multiprocessing
 import os
+import shutil
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +17,8 @@ from hypothesis import strategies as st
 from torch.utils.data import DataLoader
 
 from freshbatch import BPRDataModule, DataError, ObservationDataModule, ops
+from freshbatch.ops.spec import Divisor
+from freshbatch.ops.threads import _pool, run_in_parts
 
 CPU = torch.device("cpu")
 REFERENCE = ops.get_backend("torch", CPU)
@@ -96,6 +100,54 @@ def test_slots_beyond_2_to_the_32_and_cells_beyond_2_to_the_40(name, layout):
     recipe = ops.Recipe(layout, ops.Permutation.keyed(size, 1), ops.Draws(2, per_pair))
     assert size > 2**32
     assert_same_sample(name, ops.RowSets.from_pairs(pairs, shape), recipe, range(size - 300, size))
+
+
+@given(st.integers(1, 9) | st.integers(1, 2**60), st.integers(0, 2**61 - 1))
+def test_a_divisor_divides_exactly(value, number):
+    _, multiplier, shift = Divisor.of(value)
+    assert multiplier < 2**63
+    for n in (number, number - number % value, max(0, number - number % value - 1), 2**61 - 1):
+        assert 8 * n * multiplier >> 64 >> shift == n // value
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("kind", ["exact", "folded", "weighted", "distinct"])
+def test_cpu_kernels_agree_over_many_blocks_of_uneven_rows(layout, kind):
+    random = np.random.default_rng(0)
+    held = random.random((60, 90)) < random.random((60, 1)) ** 3
+    held[:, -8:], held[-1] = False, False
+    pairs = np.asfortranarray(np.argwhere(held), np.int32)
+    table = ops.RowSets.from_pairs(pairs, held.shape, indexed=kind != "folded")
+    if kind == "weighted":
+        table = table.weighted(random.lognormal(0, 2, 90))
+    size = len(pairs) * ops.slots_per_pair(layout, 7)
+    draws, values = ops.Draws(2, 7, kind == "distinct"), torch.arange(len(pairs)) - 9.5
+    recipe = ops.Recipe(layout, ops.Permutation.keyed(size, 1), draws, values=values)
+    assert size > 2 * 512
+    assert_same_sample("numba", table, recipe, range(size))
+
+
+@pytest.mark.parametrize("changed", ["spec.py", "jit.py", "draw_kernels.py"])
+def test_a_change_to_what_a_kernel_calls_renames_its_cache(changed, tmp_path, monkeypatch):
+    from freshbatch.ops import jit, numba_kernels
+
+    shutil.copytree(Path(jit.__file__).parent, tmp_path, dirs_exist_ok=True)
+    monkeypatch.setattr(jit, "__file__", str(tmp_path / "jit.py"))
+    cached_as = numba_kernels.triples._cache._impl.filename_base
+    assert jit._source_digest() in cached_as
+    with (tmp_path / changed).open("a") as source:
+        source.write("GUESSES = 4\n")
+    assert jit._source_digest() not in cached_as
+
+
+def test_a_part_whose_thread_is_busy_is_done_by_the_caller(threads):
+    threads(2)
+    release, done = threading.Event(), []
+    blocker = _pool(1).submit(release.wait, 30)
+    run_in_parts(done.append, 1 << 20)
+    assert not blocker.done()
+    release.set()
+    assert done == [slice(0, 1 << 19), slice(1 << 19, 1 << 20)]
 
 
 @pytest.mark.parametrize("name", ["torch", *KERNELS])

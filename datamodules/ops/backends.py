@@ -4,7 +4,9 @@ import importlib
 import importlib.util
 import os
 import shutil
+import sysconfig
 from functools import cache
+from pathlib import Path
 from typing import Literal, Protocol, cast
 
 import torch
@@ -55,11 +57,14 @@ def _obstacle(name: BackendName, device: torch.device) -> str | None:
         # Triton dropped the cards before Volta, which torch still serves.
         if device.type == "cuda" and torch.cuda.get_device_capability(device) < (7, 0):
             return "the card is too old for Triton"
-        if device.type == "cuda" and not _has_c_compiler():
-            return "Triton needs a C compiler to build its launcher"
+        if device.type == "cuda" and not _can_build_extensions():
+            return "Triton needs a C compiler and Python's headers to build its launcher"
     return None
 
 
 @cache
-def _has_c_compiler() -> bool:
-    return bool(os.environ.get("CC") or shutil.which("gcc") or shutil.which("clang"))
+def _can_build_extensions() -> bool:
+    compiler = os.environ.get("CC") or shutil.which("gcc") or shutil.which("clang")
+    # Debian's default scheme points at /usr/local, where the headers are not.
+    headers = sysconfig.get_path("include", "posix_prefix" if os.name == "posix" else "nt")
+    return bool(compiler) and Path(headers, "Python.h").is_file()

@@ -7,9 +7,12 @@ from torch import Tensor
 
 from freshbatch.ops import triton_kernels as kernels
 from freshbatch.ops.ragged import RowSets
-from freshbatch.ops.spec import Draws, Permutation, Recipe
+from freshbatch.ops.spec import Divisor, Draws, Permutation, Recipe
 
-_BLOCK = 256
+# Two lanes a thread: with four, registers spill. There is no float arithmetic to fuse, but Triton
+# 3.9 warns unless it is told.
+_BLOCK = 64
+_OPTIONS = {"num_warps": 1, "enable_fp_fusion": False}
 
 
 def permute(permutation: Permutation, positions: range, device: torch.device) -> Tensor:
@@ -27,6 +30,7 @@ def draw(table: RowSets, rows: Tensor, counters: Tensor, draws: Draws) -> Tensor
 
 def sample(table: RowSets, recipe: Recipe, positions: range) -> tuple[Tensor, Tensor, Tensor]:
     rows, members, third = recipe.empty_columns(len(positions), table.device)
+    lanes_per_pair = Divisor.of(recipe.draws.per_pair + (recipe.layout == "labelled"))
     _launch(
         kernels.sample,
         third,
@@ -35,6 +39,8 @@ def sample(table: RowSets, recipe: Recipe, positions: range) -> tuple[Tensor, Te
         third=third,
         order=recipe.order,
         values=recipe.values,
+        multiplier=lanes_per_pair.multiplier,
+        shift=lanes_per_pair.shift,
         LAYOUT=recipe.layout,
         **_order_arguments(recipe.permutation, positions),
         **_draw_arguments(table, recipe.draws),
@@ -47,9 +53,7 @@ def _launch(kernel: Any, output: Tensor, **arguments: Any) -> None:
     if count := output.numel():
         # Triton launches on the current device, wherever the tensors are.
         with torch.cuda.device_of(output):
-            # There is no float arithmetic to fuse, but Triton 3.9 warns unless it is told.
-            launch = kernel[(-(-count // _BLOCK),)]
-            launch(count=count, BLOCK=_BLOCK, enable_fp_fusion=False, **arguments)
+            kernel[(-(-count // _BLOCK),)](count=count, BLOCK=_BLOCK, **_OPTIONS, **arguments)
 
 
 def _order_arguments(permutation: Permutation, positions: range) -> dict[str, Any]:
@@ -76,7 +80,6 @@ def _draw_arguments(table: RowSets, draws: Draws) -> dict[str, Any]:
         "bitmap": table.bitmap,
         "last_bit": 8 * len(table.bitmap) - 1,
         "num_ids": table.num_ids,
-        "search_steps": table.search_steps,
         "draw_key": draws.key,
         "per_pair": draws.per_pair,
         "EXACT_BITMAP": table.bitmap_is_exact,

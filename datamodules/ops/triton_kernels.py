@@ -1,7 +1,8 @@
 """CUDA kernels, one lane per slot. They mirror torch_backend.py function by function.
 
 Scalars are all declared int64 and never specialised, so that a new epoch's key or a short last
-chunk compiles nothing.
+chunk compiles nothing. A program is one warp, so `_any` is a vote that needs no barrier, and what
+none of its lanes needs is skipped.
 """
 
 # mypy: allow-untyped-decorators
@@ -34,6 +35,17 @@ def _entry_point(function: Callable[..., None]) -> Any:
 @triton.jit
 def _any(flags: tl.tensor) -> tl.tensor:
     return tl.max(flags.to(tl.int32), axis=0) > 0
+
+
+@triton.jit
+def _high_product(left: tl.tensor, right: tl.tensor) -> tl.tensor:
+    return tl.umulhi(left.to(tl.uint64), right.to(tl.uint64)).to(tl.int64)
+
+
+@triton.jit
+def _divide(number: tl.tensor, multiplier: tl.tensor, shift: tl.tensor) -> tl.tensor:
+    """By a `spec.Divisor`."""
+    return _high_product(number << 3, tl.zeros_like(number) + multiplier) >> shift.to(tl.int64)
 
 
 @triton.jit
@@ -90,20 +102,29 @@ def _permute(
 
 
 @triton.jit
+def _span(offsets: tl.tensor, row: tl.tensor, live: tl.tensor) -> tuple[tl.tensor, tl.tensor]:
+    """Each row's start and length, and 0 for both in lanes that are not `live`."""
+    start = tl.load(offsets + row, mask=live, other=0)
+    return start, tl.load(offsets + row + 1, mask=live, other=0) - start
+
+
+@triton.jit
 def _count_members(
-    pairs: tl.tensor, start: tl.tensor, length: tl.tensor, limit: tl.tensor, live: tl.tensor,
-    search_steps: tl.tensor, LESS_RANK: tl.constexpr,
+    pairs: tl.tensor, start: tl.tensor, length: tl.tensor, limit: tl.tensor,
+    LESS_RANK: tl.constexpr,
 ) -> tl.tensor:  # fmt: skip
-    count = tl.zeros_like(start)
-    stride = (tl.full((), 1, tl.int64) << search_steps.to(tl.int64)) >> 1
-    stride = tl.where(_any(live), stride, 0)
-    while stride > 0:
-        rank = count + stride - 1
-        inside = live & (rank < length)
-        member = tl.load(pairs + 2 * (start + rank) + 1, mask=inside, other=0)
-        count += tl.where(inside & (member - LESS_RANK * rank <= limit), stride, 0)
-        stride = stride >> 1
-    return count
+    """Within a row everything fits in 32 bits, which halves the instructions."""
+    members, left, bound = pairs + 2 * start + 1, length.to(tl.int32), limit.to(tl.int32)
+    count = tl.zeros_like(left)
+    longest = tl.max(left, axis=0)
+    while longest > 0:
+        half = left >> 1
+        rank = count + half
+        member = tl.load(members + 2 * rank.to(tl.int64), mask=left > 0, other=0)
+        count += tl.where(member - LESS_RANK * rank <= bound, left - half, 0)
+        left = half
+        longest = longest >> 1
+    return count.to(tl.int64)
 
 
 @triton.jit
@@ -121,23 +142,15 @@ def _distinct_rank(
 
 
 @triton.jit
-def _scale(bits: tl.tensor, bound: tl.tensor) -> tl.tensor:
-    high, low = bits >> 32, bits.to(tl.uint32).to(tl.uint64)
-    bound_high, bound_low = (bound >> 32).to(tl.uint64), bound.to(tl.uint32).to(tl.uint64)
-    first = high * bound_low + (low * bound_low >> 32)
-    second = low * bound_high + first.to(tl.uint32).to(tl.uint64)
-    return (high * bound_high + (first >> 32) + (second >> 32)).to(tl.int64)
-
-
-@triton.jit
 def _weighted_absent_id(
     pairs: tl.tensor, below: tl.tensor, held: tl.tensor, num_ids: tl.tensor, start: tl.tensor,
     length: tl.tensor, bits: tl.tensor, live: tl.tensor,
 ) -> tl.tensor:  # fmt: skip
     before = tl.load(held + start)
-    point = _scale(bits, tl.load(below + num_ids) - (tl.load(held + start + length) - before))
+    absent = tl.load(below + num_ids) - (tl.load(held + start + length) - before)
+    point = _high_product(bits, absent)
     entry = start
-    left = tl.where(live, length, 0)
+    left = length
     while _any(left > 0):
         half = left >> 1
         member = tl.load(pairs + 2 * (entry + half) + 1, mask=left > 0, other=0)
@@ -157,18 +170,15 @@ def _weighted_absent_id(
 @triton.jit
 def _draw(
     row: tl.tensor, counter: tl.tensor, live: tl.tensor, pairs: tl.tensor, offsets: tl.tensor,
-    bitmap: tl.tensor, last_bit: tl.tensor, num_ids: tl.tensor, search_steps: tl.tensor,
-    key: tl.tensor, per_pair: tl.tensor, EXACT_BITMAP: tl.constexpr, DISTINCT: tl.constexpr,
+    bitmap: tl.tensor, last_bit: tl.tensor, num_ids: tl.tensor, key: tl.tensor,
+    per_pair: tl.tensor, EXACT_BITMAP: tl.constexpr, DISTINCT: tl.constexpr,
     alias: tl.tensor, below: tl.tensor, held: tl.tensor, coin_bits: tl.tensor,
 ) -> tl.tensor:  # fmt: skip
-    start = tl.load(offsets + row, mask=live, other=0)
-    length = tl.load(offsets + row + 1, mask=live, other=0) - start
-    drawn = tl.zeros_like(start)
+    drawn = tl.zeros_like(row)
     pending = live
-    if DISTINCT:
-        rank = _distinct_rank(num_ids - length, counter, key, per_pair)
-    else:
-        for stream in tl.static_range(GUESSES):
+    if not DISTINCT:
+        stream = tl.zeros((), tl.int64)
+        while (stream < GUESSES) & _any(pending):
             guess = _uniform(key, counter, stream, num_ids)
             if alias is not None:
                 toss = _random(key.to(tl.int64) ^ COIN_KEY, counter * STREAMS + stream)
@@ -178,19 +188,27 @@ def _draw(
                 guess = tl.where(coin < keep, guess, other)
             drawn = tl.where(pending, guess, drawn)
             bit = (row * num_ids + guess) & last_bit
-            byte = tl.load(bitmap + (bit >> 3), mask=pending, other=0).to(tl.int64)
-            pending = pending & ((byte >> (bit & 7)) & 1 != 0)
+            byte = tl.load(bitmap + (bit >> 3), mask=pending, other=0).to(tl.int32)
+            pending = pending & ((byte >> (bit & 7).to(tl.int32)) & 1 != 0)
             if not EXACT_BITMAP:
-                up_to = _count_members(pairs, start, length, guess, pending, search_steps, 0)
-                last = tl.load(pairs + 2 * (start + up_to) - 1, mask=up_to > 0, other=-1)
+                first, degree = _span(offsets, row, pending)
+                up_to = _count_members(pairs, first, degree, guess, 0)
+                last = tl.load(pairs + 2 * (first + up_to) - 1, mask=up_to > 0, other=-1)
                 pending = pending & (last == guess)
-        rank = _uniform(key, counter, GUESSES, num_ids - length)
-    if alias is None:
-        searched = rank + _count_members(pairs, start, length, rank, pending, search_steps, 1)
-    else:
-        bits = _random(key, counter * STREAMS + GUESSES)
-        searched = _weighted_absent_id(pairs, below, held, num_ids, start, length, bits, pending)
-    return tl.where(pending, searched, drawn)
+            stream += 1
+    if _any(pending):
+        start, length = _span(offsets, row, pending)
+        if alias is not None:
+            bits = _random(key, counter * STREAMS + GUESSES)
+            found = _weighted_absent_id(pairs, below, held, num_ids, start, length, bits, pending)
+        else:
+            if DISTINCT:
+                rank = _distinct_rank(num_ids - length, counter, key, per_pair)
+            else:
+                rank = _uniform(key, counter, GUESSES, num_ids - length)
+            found = rank + _count_members(pairs, start, length, rank, 1)
+        drawn = tl.where(pending, found, drawn)
+    return drawn
 
 
 @triton.jit
@@ -214,7 +232,7 @@ def permute(
 def draw(
     rows: tl.tensor, counters: tl.tensor, drawn: tl.tensor, count: tl.int64, pairs: tl.tensor,
     offsets: tl.tensor, bitmap: tl.tensor, last_bit: tl.int64, num_ids: tl.int64,
-    search_steps: tl.int64, draw_key: tl.int64, per_pair: tl.int64, EXACT_BITMAP: tl.constexpr,
+    draw_key: tl.int64, per_pair: tl.int64, EXACT_BITMAP: tl.constexpr,
     DISTINCT: tl.constexpr, BLOCK: tl.constexpr,
     alias: tl.tensor, below: tl.tensor, held: tl.tensor, coin_bits: tl.int64,
 ) -> None:  # fmt: skip
@@ -222,7 +240,7 @@ def draw(
     row = tl.load(rows + lane, mask=live, other=0)
     counter = tl.load(counters + lane, mask=live, other=0)
     ids = _draw(
-        row, counter, live, pairs, offsets, bitmap, last_bit, num_ids, search_steps,
+        row, counter, live, pairs, offsets, bitmap, last_bit, num_ids,
         draw_key, per_pair, EXACT_BITMAP, DISTINCT, alias, below, held, coin_bits,
     )  # fmt: skip
     tl.store(drawn + lane, ids, mask=live)
@@ -233,15 +251,18 @@ def sample(
     rows: tl.tensor, members: tl.tensor, third: tl.tensor, count: tl.int64, first: tl.int64,
     step: tl.int64, size: tl.int64, order_key: tl.int64, low_bits: tl.int64, high_radix: tl.int64,
     rounds: tl.int64, pairs: tl.tensor, offsets: tl.tensor, bitmap: tl.tensor, last_bit: tl.int64,
-    num_ids: tl.int64, search_steps: tl.int64, draw_key: tl.int64, per_pair: tl.int64,
-    EXACT_BITMAP: tl.constexpr, DISTINCT: tl.constexpr, order: tl.tensor, values: tl.tensor,
-    LAYOUT: tl.constexpr, BLOCK: tl.constexpr,
+    num_ids: tl.int64, draw_key: tl.int64, per_pair: tl.int64, multiplier: tl.int64,
+    shift: tl.int64, EXACT_BITMAP: tl.constexpr, DISTINCT: tl.constexpr, order: tl.tensor,
+    values: tl.tensor, LAYOUT: tl.constexpr, BLOCK: tl.constexpr,
     alias: tl.tensor, below: tl.tensor, held: tl.tensor, coin_bits: tl.int64,
 ) -> None:  # fmt: skip
-    """Permute, gather and draw. `count` is the number of elements of the third column."""
+    """Permute, gather and draw. `count` is the number of elements of the third column.
+
+    `multiplier` and `shift` divide by the number of lanes that a pair takes.
+    """
     lane, live = _lanes(count, BLOCK)
     # A grouped slot takes one lane per negative, so that the stores stay coalesced.
-    place = lane // per_pair if LAYOUT == "grouped" else lane
+    place = _divide(lane, multiplier, shift) if LAYOUT == "grouped" else lane
     position = first + place * step
     if order is None:
         slot = _permute(position, live, size, order_key, low_bits, high_radix, rounds)
@@ -251,7 +272,7 @@ def sample(
     writes_pair = live
     needs_draw = live
     if LAYOUT == "triples":
-        pair = slot // per_pair
+        pair = _divide(slot, multiplier, shift)
         counter = slot
     elif LAYOUT == "grouped":
         pair = slot
@@ -259,13 +280,13 @@ def sample(
         counter = slot * per_pair + k
         writes_pair = live & (k == 0)
     else:
-        pair = slot // (per_pair + 1)
+        pair = _divide(slot, multiplier, shift)
         counter = slot - pair - 1
         needs_draw = live & (slot != pair * (per_pair + 1))
     row = tl.load(pairs + 2 * pair, mask=live, other=0).to(tl.int64)
     member = tl.load(pairs + 2 * pair + 1, mask=live, other=0).to(tl.int64)
     drawn = _draw(
-        row, counter, needs_draw, pairs, offsets, bitmap, last_bit, num_ids, search_steps,
+        row, counter, needs_draw, pairs, offsets, bitmap, last_bit, num_ids,
         draw_key, per_pair, EXACT_BITMAP, DISTINCT, alias, below, held, coin_bits,
     )  # fmt: skip
 

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from freshbatch import DataError, pad_arrays
-from freshbatch.ops import Padding, flatten_rows, pad_kernels
+from freshbatch.ops import Padding, flatten_rows, pad_kernels, take_rows
 
 lengths = st.lists(st.integers(0, 6), min_size=1, max_size=6)
 DTYPES = [torch.bool, torch.uint8, torch.uint16, torch.int64, torch.bfloat16, torch.float64]
@@ -42,6 +42,18 @@ def test_the_kernels_give_the_bits_of_the_gather(sizes, dtype, fill):
     assert copied.dtype == dtype
     assert copied.tolist() == padding.gather(values, fill).tolist()
     assert torch.equal(pad_kernels.row_mask(offsets.diff()[rows].numpy(), 7), padding.mask)
+
+
+@pytest.mark.parametrize("dtype", [*DTYPES, torch.complex64, torch.complex128])
+@pytest.mark.parametrize("shape", [(5,), (5, 3), (5, 0), (5, 2, 2)])
+def test_take_rows_is_indexing(dtype, shape):
+    values = torch.arange(np.prod(shape)).view(shape).to(dtype)
+    for rows in ([4, 0, -1, 0], [], [[1, 2]]):
+        index = torch.tensor(rows, dtype=torch.int64)
+        for table in (values, values.conj(), values.repeat_interleave(2, 0)[::2]):
+            taken = take_rows(table, index)
+            assert (taken.dtype, taken.shape) == (dtype, (*index.shape, *shape[1:]))
+            assert taken.tolist() == table[index].tolist()
 
 
 @given(st.integers(0, 3), st.data())

@@ -3,6 +3,7 @@
 from freshbatch.ops.backends import Backend, BackendName, get_backend
 from freshbatch.ops.pad import Padding, flatten_rows
 from freshbatch.ops.ragged import RowSets
+from freshbatch.ops.runs import cut
 from freshbatch.ops.spec import (
     MAX_IDS,
     MAX_SLOTS,
@@ -13,6 +14,7 @@ from freshbatch.ops.spec import (
     derive_key,
     slots_per_pair,
 )
+from freshbatch.ops.take import take_rows
 
 __all__ = [
     "MAX_IDS",
@@ -25,8 +27,10 @@ __all__ = [
     "Permutation",
     "Recipe",
     "RowSets",
+    "cut",
     "derive_key",
     "flatten_rows",
     "get_backend",
     "slots_per_pair",
+    "take_rows",
 ]

@@ -1,6 +1,6 @@
 """Tokenised texts, packed in two ragged levels, and their padded form."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from typing import Any, NamedTuple, Self
@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from freshbatch.errors import DataError
-from freshbatch.ops.pad import Padding
+from freshbatch.ops.runs import INDEX_BYTES, Run
 
 
 class PaddedText(NamedTuple):
@@ -86,26 +86,52 @@ class PackedText:
         return np.maximum.reduceat(extents, starts).clip(min=1).tolist()  # type: ignore[no-any-return]
 
     def pad(self, rows: Tensor, widths: list[int], compiled: bool) -> PaddedText:
-        """The texts at `rows`, of any shape. Row -1 is an empty text.
+        """The texts at `rows` [n, ...]. Row -1 is an empty text.
 
         `compiled` takes the CPU kernel, which gives the same as torch does.
         """
-        fill = self.pad_token or 0
-        shape = (*rows.shape, *(widths if self.pad_token is None else widths[:1]))
         if compiled and self.weights is None:
-            ids, mask = np.empty(shape, np.int64), np.empty(shape, np.bool_)
-            words_kept, ids_kept = widths
-            flat_rows = rows.numpy().ravel()
-            _pad_kernel()(
-                self._arrays, flat_rows, words_kept, ids_kept, fill, ids.ravel(), mask.ravel()
-            )
-            return PaddedText(torch.from_numpy(ids), torch.from_numpy(mask))
-        words = Padding.of(self.offsets, rows.clamp(min=0), widths[0])
-        cells = Padding.of(self.word_offsets, words.gather(self.words).long(), widths[1])
-        cells.mask.logical_and_((words.mask & (rows >= 0)[..., None])[..., None])
-        weight = None if self.weights is None else cells.gather(self.weights)
-        padded = cells.gather(self.ids, fill).long()
-        return PaddedText(padded.view(shape), cells.mask.view(shape), weight)
+            return self._pad_compiled(rows.numpy(), widths)
+        run = Run(np.array([len(rows)]), rows.device)
+        return next(self._pad_run(rows, run, np.array([widths])))
+
+    def pad_batches(
+        self, rows: Tensor, sizes: list[int], compiled: bool, chunk_size: int
+    ) -> Iterator[PaddedText]:
+        """`pad` for each batch of `rows` [n, ...]. Waits for the device, once, for the widths."""
+        widths, whole = self.widths(rows, sizes), Run(np.array(sizes), rows.device)
+        if compiled and self.weights is None:  # one at a time, to be in the cache for its step
+            yield from map(self._pad_compiled, whole.per_batch(rows.numpy()), widths)
+            return
+        table = np.array(widths)
+        costs = whole.sizes * rows.shape[1:].numel() * table.prod(1) * INDEX_BYTES
+        for batches, part, run in whole.parts(costs, chunk_size):
+            yield from self._pad_run(rows[part], run, table[batches])
+
+    def _pad_compiled(self, rows: NDArray[Any], widths: list[int]) -> PaddedText:
+        shape = (*rows.shape, *(widths if self.pad_token is None else widths[:1]))
+        ids, mask = np.empty(shape, np.int64), np.empty(shape, np.bool_)
+        fill = self.pad_token or 0
+        _pad_kernel()(self._arrays, rows.ravel(), *widths, fill, ids.ravel(), mask.ravel())
+        return PaddedText(torch.from_numpy(ids), torch.from_numpy(mask))
+
+    def _pad_run(self, rows: Tensor, run: Run, widths: NDArray[np.int64]) -> Iterator[PaddedText]:
+        texts, flat = run.times(rows.shape[1:].numel()), rows.reshape(-1)
+        words = texts.padding(*_spans(self.offsets, flat.clamp(min=0), flat >= 0), widths[:, :1])
+        spans = _spans(self.word_offsets, words.gather(self.words), words.mask)
+        cells = texts.times(widths[:, 0]).padding(*spans, widths[:, 1:])
+        fields = [cells.gather(self.ids, self.pad_token or 0).long(), cells.mask]
+        if self.weights is not None:
+            fields.append(cells.gather(self.weights))
+        shape = (*rows.shape[1:], *(widths.T if self.pad_token is None else widths.T[:1]))
+        return map(PaddedText, *(run.split(field, *shape) for field in fields))
+
+
+def _spans(offsets: Tensor, rows: Tensor, is_real: Tensor) -> tuple[Tensor, Tensor]:
+    """Where `rows` [n] start, and their lengths [n, 1], which are 0 unless `is_real`."""
+    starts = offsets.index_select(0, rows)
+    stops = offsets.index_select(0, rows + is_real)
+    return starts, stops.sub_(starts).unsqueeze(1)
 
 
 @cache

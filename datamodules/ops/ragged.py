@@ -46,7 +46,7 @@ class RowSets:
         np.cumsum(lengths, out=offsets[1:])
         bits = min(num_rows * num_ids, _BITS_PER_PAIR * len(pairs)) if indexed else 1
         return cls(
-            torch.from_numpy(pairs),
+            torch.from_numpy(np.ascontiguousarray(pairs)),  # kernels assume the strides
             torch.from_numpy(offsets),
             torch.from_numpy(_fold(pairs, num_ids, bits)),
             num_ids,

@@ -1,42 +1,28 @@
-"""From PackedGraphs and graph numbers to a dense batch: one gather per attribute."""
+"""From PackedGraphs and graph numbers to dense batches: one gather per attribute and run."""
 
-from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from itertools import repeat
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from freshbatch.errors import DataError
-from freshbatch.ops.pad import Padding, flatten_rows
+from freshbatch.ops.pad import flatten_rows
+from freshbatch.ops.runs import INDEX_BYTES, Run, upload
 from freshbatch.tables.graphs.axes import names_nodes
 from freshbatch.tables.graphs.batch import Attributes, DenseGraphBatch, Origin
+from freshbatch.tables.graphs.column_padder import ColumnPadder, Selection, broadcast
 from freshbatch.tables.graphs.columns import Column
-from freshbatch.tables.graphs.keys import (
-    FIXED,
-    RAGGED,
-    Axis,
-    Counts,
-    Key,
-    Store,
-    edges_key,
-    ends,
-    nest,
-)
+from freshbatch.tables.graphs.keys import Axis, Counts, Key, Store, edges_key, ends, nest
 from freshbatch.tables.graphs.packed import PackedGraphs, Schema
 from freshbatch.tables.graphs.settings import DenseOptions
 
-# An attribute of a batch: its key, its value and its mask.
-Entry = tuple[Key, Any, Tensor | None]
-
-
-class Selection(NamedTuple):
-    """One batch's graphs. The host's copy gives all sizes, so nothing waits for the device."""
-
-    rows: Counts
-    device_rows: Tensor
-    widths: dict[Axis, int]
-    masks: dict[Axis, Tensor]
-    paddings: dict[Axis, Padding]
+# An attribute in each batch of a run: its key, and its values with their masks.
+Entry = tuple[Key, Iterable[tuple[Any, Tensor | None]]]
+Extra = Callable[[Selection], Iterator[Entry]]
 
 
 class Padder:
@@ -57,17 +43,16 @@ class Padder:
     ) -> None:
         self.graphs, self._settings = graphs.to(device), settings
         self._schema = schema = graphs.schema
-        self._whole = whole or schema
+        self._device = device
         self._lengths = {a: torch.from_numpy(c).to(device) for a, c in schema.counts.items()}
         self._num_nodes = torch.from_numpy(schema.total("node")).to(device)
-        self._true = torch.ones((), dtype=torch.bool, device=device)
         self._kernels: Any = None
         if compiled:
             from freshbatch.ops import pad_kernels  # Numba is slow to import
 
             self._kernels = pad_kernels
         self._pads = {
-            key: self._column_padder(key, column)
+            key: ColumnPadder(key, column, settings, whole or schema, self._kernels)
             for key, column in self.graphs.columns.items()
             if not key.is_among(settings.excluded)
         }
@@ -88,101 +73,96 @@ class Padder:
                 "Rename it, or add it to exclude_keys."
             )
 
-    def batch(
+    def batches(
         self,
         rows: Counts,
-        device_rows: Tensor,
-        extra: Callable[[Selection], Iterator[Entry]] | None = None,
+        sizes: list[int],
+        chunk_size: int,
+        extra: Extra | None = None,
+        extra_cells: int | None = 0,
+    ) -> Iterator[DenseGraphBatch]:
+        """The graphs `rows` in batches of `sizes`, as many at once as `chunk_size` has room for.
+
+        Args:
+            extra: Makes more attributes, which have about `extra_cells` for each graph. None stands
+                for two for each edge.
+        """
+        whole = Run(np.array(sizes), self._device)
+        everything = self._select(rows, upload(rows, self._device), whole)
+        edges = sum(everything.widths[axis] for axis in self._schema.axes_of("edge"))
+        more = INDEX_BYTES * (2 * edges if extra_cells is None else extra_cells)
+        costs = whole.sizes * (self._bytes_per_graph(everything) + more)
+        for batches, part, run in whole.parts(costs, chunk_size):
+            widths = {axis: width[batches] for axis, width in everything.widths.items()}
+            chosen = Selection(rows[part], everything.device_rows[part], run, widths, {}, {})
+            yield from self._pad_run(chosen, extra)
+
+    def batch(
+        self, rows: Counts, device_rows: Tensor, extra: Extra | None = None
     ) -> DenseGraphBatch:
-        chosen = self._select(rows, device_rows)
-        entries: list[Entry] = [(key, *pad(chosen)) for key, pad in self._pads.items()]
-        entries += [
-            (_batch_key(key), *_graph_numbers(mask, self._followed[key]))
-            for key, _, mask in entries
-            if key in self._followed and mask is not None
-        ]
-        entries += [(key, chosen.masks[axis], None) for axis, key in self._mask_keys.items()]
-        entries += [(key, *self._adj(key.store, by, chosen)) for key, by in self._adj_keys.items()]
+        run = Run(np.array([len(rows)]), self._device)
+        return next(self._pad_run(self._select(rows, device_rows, run), extra))
+
+    def _select(self, rows: Counts, device_rows: Tensor, run: Run) -> Selection:
+        widths = {
+            axis: self._settings.width(axis, run.longest(counts[rows]))
+            for axis, counts in self._schema.counts.items()
+        }
+        for axis in self._schema.axes_of("edge"):  # padded edges point at node 0
+            widths |= {end: np.maximum(widths[end], widths[axis] > 0) for end in ends(axis.store)}
+        return Selection(rows, device_rows, run, widths, {}, {})
+
+    def _bytes_per_graph(self, chosen: Selection) -> Counts:
+        """[batches]: about what padding takes, with its temporaries.
+
+        What the kernels make does not count, as they make it when its batch is asked for.
+        """
+        total = sum(chosen.widths.values(), np.zeros_like(chosen.run.sizes))
+        total *= 1 if self._kernels else INDEX_BYTES
+        for key, pad in self._pads.items():
+            if key in self._followed or not pad.is_compiled:
+                total += pad.bytes_per_graph(chosen)
+        for key, features in self._adj_keys.items():
+            height, width = (chosen.widths[end] for end in ends(key.store))
+            if features is not None:
+                total += height * width * features.values[:1].nbytes
+            elif not self._kernels:
+                total += height * width * torch.float32.itemsize
+        return total
+
+    def _pad_run(self, chosen: Selection, extra: Extra | None) -> Iterator[DenseGraphBatch]:
+        chosen.masks.update((axis, self._axis_masks(axis, chosen)) for axis in chosen.widths)
+        all_rows = chosen.run.per_batch(chosen.rows)
+        entries: list[Entry] = [(key, pad(chosen)) for key, pad in self._pads.items()]
+        for place, (key, padded) in enumerate(entries[:]):
+            if key in self._followed:
+                entries[place] = key, (own := list(padded))
+                numbers = [_graph_numbers(m, self._followed[key]) for _, m in own if m is not None]
+                entries.append((_batch_key(key), numbers))
+        entries += [(key, unmasked(chosen.masks[axis])) for axis, key in self._mask_keys.items()]
+        entries += [(key, self._adj(key.store, by, chosen)) for key, by in self._adj_keys.items()]
         for key, values in self.graphs.objects.items():
-            entries.append((key, [values[row] for row in rows.tolist()], None))
+            entries.append((key, unmasked([[values[r] for r in own.tolist()] for own in all_rows])))
         entries += extra(chosen) if extra else ()
-        attributes = nest((key.route, value) for key, value, _ in entries)
-        masks = nest((key.route, mask) for key, _, mask in entries if mask is not None)
-        if self._schema.is_hetero:
-            for store in {key.store for key, _, _ in entries} - {None}:
+
+        routes = [key.route for key, _ in entries]
+        stores = {key.store for key, _ in entries} - {None} if self._schema.is_hetero else ()
+        counts = chosen.run.split(self._num_nodes.index_select(0, chosen.device_rows))
+        for rows, num_nodes, *parts in zip(all_rows, counts, *(e for _, e in entries), strict=True):
+            attributes = nest(zip(routes, [value for value, _ in parts], strict=True))
+            masks = nest((r, m) for r, (_, m) in zip(routes, parts, strict=True) if m is not None)
+            for store in stores:
                 attributes[store] = Attributes(attributes[store])
                 masks[store] = Attributes(masks.get(store, {}))
-        num_nodes = self._num_nodes.index_select(0, device_rows)
-        return DenseGraphBatch(num_nodes, attributes, masks, Origin(self._schema, rows))
+            yield DenseGraphBatch(num_nodes, attributes, masks, Origin(self._schema, rows))
 
-    def _select(self, rows: Counts, device_rows: Tensor) -> Selection:
-        lengths = {axis: counts[rows] for axis, counts in self._schema.counts.items()}
-        widths = {a: self._settings.width(a, int(n.max(initial=0))) for a, n in lengths.items()}
-        for axis in lengths:
-            if axis.kind == "edge" and widths[axis]:  # padded edges point at node 0
-                widths |= {end: max(widths[end], 1) for end in ends(axis.store)}
-        masks = {}
-        for axis, width in widths.items():
-            if self._kernels:
-                masks[axis] = self._kernels.row_mask(lengths[axis], width)
-            else:
-                places = torch.arange(width, device=device_rows.device)
-                masks[axis] = places < self._lengths[axis][device_rows, None]
-        return Selection(rows, device_rows, widths, masks, {})
-
-    def _column_padder(
-        self, key: Key, column: Column
-    ) -> Callable[[Selection], tuple[Tensor, Tensor]]:
-        """All that does not depend on the batch is worked out here, once."""
-        form, values = column.form, column.values
-        span = form.span
-        fill = 0 if key.name in ("adj", "adj_t") else self._settings.fill(values.dtype)
-        axes, outer = form.axes[span], span.start
-
-        def stack(chosen: Selection) -> tuple[Tensor, Tensor]:
-            padded = values.index_select(0, chosen.device_rows)
-            return padded, self._true.expand_as(padded)
-
-        def spread(mask: Tensor, padded: Tensor) -> tuple[Tensor, Tensor]:
-            return padded, _broadcast(mask, outer, padded)
-
-        if not axes:
-            return stack
-        is_shared = len(axes) == 1 and axes[0] != RAGGED
-        if is_shared and self._kernels and values.numel() and values.element_size() <= 8:
-            copier = self._kernels.RowCopier(values, outer, column.offsets, fill)
-            return lambda c: spread(c.masks[axes[0]], copier(c.rows, c.widths[axes[0]]))
-        shapes = torch.from_numpy(form.shapes[:, span].copy()).to(values.device)
-        cells_first = values.movedim(outer, 0).contiguous() if outer else values
-
-        def gather(chosen: Selection) -> tuple[Tensor, Tensor]:
-            rows = chosen.device_rows
-            padding = chosen.paddings.get(axes[0]) if is_shared else None
-            if padding is None:
-                widths = [self._width(key, place, chosen) for place in range(outer, span.stop)]
-                padding = Padding.of_blocks(column.offsets[rows], shapes[rows], widths)
-                if is_shared:
-                    chosen.paddings[axes[0]] = padding
-            padded = padding.gather(cells_first, fill)
-            if outer:
-                moved = tuple(range(1 + len(axes), 1 + span.stop))
-                padded = padded.movedim(moved, tuple(range(1, 1 + outer))).contiguous()
-            return spread(padding.mask, padded)
-
-        return gather
-
-    def _width(self, key: Key, place: int, chosen: Selection) -> int:
-        form = self._schema.forms[key]
-        axis = form.axes[place]
-        if axis in chosen.widths:
-            return chosen.widths[axis]
-        if axis == FIXED:
-            return int(form.shapes[0, place])
-        longest = form.shapes[chosen.rows, place].max(initial=0)
-        whole = self._whole.forms.get(key, form)
-        if self._settings.is_static and len(whole.axes) == len(form.axes):
-            longest = max(longest, whole.shapes[:, place].max())
-        return int(longest)
+    def _axis_masks(self, axis: Axis, chosen: Selection) -> list[Tensor]:
+        widths = chosen.widths[axis]
+        if self._kernels:
+            lengths = chosen.run.per_batch(self._schema.counts[axis][chosen.rows])
+            return list(map(self._kernels.row_mask, lengths, widths.tolist()))
+        on_device = self._lengths[axis].index_select(0, chosen.device_rows)
+        return list(chosen.run.split(chosen.run.mask(on_device, widths), widths))
 
     def _adjacencies(self) -> Iterator[tuple[Key, Column | None]]:
         """Each `adj` to make, with the edge attribute that fills it. A graph's own stays."""
@@ -206,36 +186,48 @@ class Padder:
 
     def _adj(
         self, store: Store, features: Column | None, chosen: Selection
-    ) -> tuple[Tensor, Tensor]:
-        edges, (source, target) = self.graphs.columns[edges_key(store)], ends(store)
-        size, height, width = len(chosen.rows), chosen.widths[source], chosen.widths[target]
+    ) -> Iterator[tuple[Tensor, Tensor]]:
+        edges, sides = self.graphs.columns[edges_key(store)], ends(store)
+        widths = [chosen.widths[end].tolist() for end in sides]
+        values: Iterable[Tensor]
         if self._kernels and features is None:
-            adj = self._kernels.adjacency(edges.values, edges.offsets, chosen.rows, height, width)
+            mark = partial(self._kernels.adjacency, edges.values, edges.offsets)
+            values = map(mark, chosen.run.per_batch(chosen.rows), *widths)
         else:
-            total = int(self._schema.counts[Axis("edge", store)][chosen.rows].sum())
-            owner, entry = flatten_rows(edges.offsets, chosen.device_rows, total)
-            cell = (owner * height + edges.values[0][entry]) * width + edges.values[1][entry]
-            if features is None:
-                adj = cell.new_zeros(size * height * width, dtype=torch.float32)
-                adj.index_fill_(0, cell, 1)
-            else:
-                adj = features.values.new_zeros(size * height * width, *features.values.shape[1:])
-                # Unlike index_add_, this sums repeated edges in one order on CUDA too.
-                adj.index_put_((cell,), features.values[entry], accumulate=True)
-            adj = adj.view(size, height, width, *adj.shape[1:])
+            values = self._scatter_edges(store, features, chosen)
+        masks: Iterable[Tensor]
         if self._kernels:
-            lengths = (self._schema.counts[end][chosen.rows] for end in (source, target))
-            mask = self._kernels.block_mask(*lengths, height, width)
+            lengths = (chosen.run.per_batch(self._schema.counts[end][chosen.rows]) for end in sides)
+            masks = map(self._kernels.block_mask, *lengths, *widths)
+        else:  # a launch a batch, as indices for all of a run's N x N cells would cost more
+            pairs = zip(*(chosen.masks[end] for end in sides), strict=True)
+            masks = (source.unsqueeze(2) & target.unsqueeze(1) for source, target in pairs)
+        for adj, mask in zip(values, masks, strict=True):
+            yield adj, mask if adj.ndim == mask.ndim else broadcast(mask, 0, adj)
+
+    def _scatter_edges(
+        self, store: Store, features: Column | None, chosen: Selection
+    ) -> Iterator[Tensor]:
+        edges, run = self.graphs.columns[edges_key(store)], chosen.run
+        heights, widths = (chosen.widths[end] for end in ends(store))
+        areas = (heights * widths).repeat(run.sizes)
+        layout = np.stack([areas.cumsum() - areas, widths.repeat(run.sizes)])
+        total = int(self._schema.counts[Axis("edge", store)][chosen.rows].sum())
+        owner, entry = flatten_rows(edges.offsets, chosen.device_rows, total)
+        start, width = (own.index_select(0, owner) for own in upload(layout, run.device))
+        source, target = (end.index_select(0, entry) for end in edges.values)
+        cell = (source * width).add_(target).add_(start)
+        if features is None:
+            adj = cell.new_zeros(int(areas.sum()), dtype=torch.float32).index_fill_(0, cell, 1)
         else:
-            mask = chosen.masks[source][:, :, None] & chosen.masks[target][:, None, :]
-        return adj, _broadcast(mask, 0, adj)
+            adj = features.values.new_zeros(int(areas.sum()), *features.values.shape[1:])
+            # Unlike index_add_, this sums repeated edges in one order on CUDA too.
+            adj.index_put_((cell,), features.values[entry], accumulate=True)
+        return run.split(adj, heights, widths)
 
 
-def _broadcast(mask: Tensor, outer: int, padded: Tensor) -> Tensor:
-    """A view of `mask` [B, *span] with the shape of `padded` [B, *outer, *span, *inner]."""
-    rows, *span = mask.stride()
-    inner = padded.ndim - mask.ndim - outer
-    return mask.as_strided(padded.shape, (rows, *[0] * outer, *span, *[0] * inner))
+def unmasked(values: Iterable[Any]) -> Iterator[tuple[Any, None]]:
+    return zip(values, repeat(None))
 
 
 def _batch_key(key: Key) -> Key:

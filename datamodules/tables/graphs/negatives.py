@@ -11,7 +11,9 @@ from torch import Tensor
 from freshbatch import ops
 from freshbatch.errors import DataError
 from freshbatch.ops import torch_backend
-from freshbatch.tables.graphs.dense import Entry, Selection
+from freshbatch.ops.runs import upload
+from freshbatch.tables.graphs.column_padder import Selection, broadcast
+from freshbatch.tables.graphs.dense import Entry, unmasked
 from freshbatch.tables.graphs.keys import Axis, Counts, Key, Store, ends, store_name
 from freshbatch.tables.graphs.packed import PackedGraphs
 
@@ -72,14 +74,24 @@ class NonEdges:
 
     def draw(self, chosen: Selection, count: NegativeCount, key: int, fill: int) -> Iterator[Entry]:
         """`neg_edge_index` [B, 2, K] and its mask. Draws are independent, so pairs can repeat."""
-        width = chosen.widths[Axis("edge", self.store)] if count == "edges" else count
-        rows = chosen.device_rows[:, None]
-        pairs, targets, wanted = self.sizes[:, rows]
-        slot = torch.arange(width, device=rows.device)
-        counters = rows * _DRAWS_PER_GRAPH + slot
+        run = chosen.run
+        widths = np.zeros_like(run.sizes)
+        widths += chosen.widths[Axis("edge", self.store)] if count == "edges" else count
+        owner, slot = run.cells(widths)
+        rows = chosen.device_rows.index_select(0, owner)
+        pairs, targets, wanted = self.sizes.index_select(1, rows)
         key = ops.derive_key(key, store_name(self.store))
-        pair = torch_backend.draw_below(self.taken, rows.expand_as(counters), counters, key, pairs)
+        pair = torch_backend.draw_below(
+            self.taken, rows, rows * _DRAWS_PER_GRAPH + slot, key, pairs
+        )
         mask = slot < wanted
-        edges = torch.stack([pair // targets, pair % targets], 1).masked_fill_(~mask[:, None], fill)
-        yield self.keys[0], edges, mask[:, None].expand_as(edges)
-        yield self.keys[1], mask, None
+        # A graph's sources come first, and then its targets.
+        places = torch.arange(0, 2 * len(slot), 2, device=run.device).sub_(slot)
+        edges = pair.new_empty(2 * len(slot))
+        edges.index_copy_(0, places, (pair // targets).where(mask, fill))
+        places += upload(widths.repeat(run.sizes), run.device).index_select(0, owner)
+        edges.index_copy_(0, places, (pair % targets).where(mask, fill))
+        masks = list(run.split(mask, widths))
+        batches = zip(run.split(edges, 2, widths), masks, strict=True)
+        yield self.keys[0], ((edge, broadcast(own, 1, edge)) for edge, own in batches)
+        yield self.keys[1], unmasked(masks)

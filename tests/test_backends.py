@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import pickle
 import shutil
 import subprocess
 import sys
@@ -112,7 +113,8 @@ def test_a_divisor_divides_exactly(value, number):
 
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize("kind", ["exact", "folded", "weighted", "distinct"])
-def test_cpu_kernels_agree_over_many_blocks_of_uneven_rows(layout, kind):
+@pytest.mark.parametrize("name", ["numba", pytest.param("triton", marks=pytest.mark.gpu)])
+def test_kernels_agree_over_many_blocks_of_uneven_rows(name, layout, kind):
     random = np.random.default_rng(0)
     held = random.random((60, 90)) < random.random((60, 1)) ** 3
     held[:, -8:], held[-1] = False, False
@@ -124,7 +126,35 @@ def test_cpu_kernels_agree_over_many_blocks_of_uneven_rows(layout, kind):
     draws, values = ops.Draws(2, 7, kind == "distinct"), torch.arange(len(pairs)) - 9.5
     recipe = ops.Recipe(layout, ops.Permutation.keyed(size, 1), draws, values=values)
     assert size > 2 * 512
+    assert_same_sample(name, table, recipe, range(size))
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize(
+    ("rows", "ids", "is_packed"),
+    [
+        (2**12 - 1, 2**20, True),
+        (2**12 + 1, 2**20, False),
+        (1, 2**31 - 1, True),
+        (3, 2**31 - 1, False),
+    ],
+)
+def test_pairs_on_either_side_of_32_bits(layout, rows, ids, is_packed):
+    pairs = np.array([[0, 1], [rows - 1, ids - 2], [rows - 1, ids - 1]], np.int32)
+    table, size = ops.RowSets.from_pairs(pairs, (rows, ids)), 3 * ops.slots_per_pair(layout, 2)
+    assert (table.packed_pairs is not None) == is_packed
+    recipe = ops.Recipe(layout, ops.Permutation.keyed(size, 1), ops.Draws(2, 2))
     assert_same_sample("numba", table, recipe, range(size))
+
+
+def test_tables_in_huge_pages_can_be_copied_and_give_the_same_bits():
+    cells = np.arange(600_000) * 29
+    pairs = np.stack(np.divmod(cells, 4000), 1).astype(np.int32)
+    table = ops.RowSets.from_pairs(pairs, (4350, 4000))
+    assert min(table.bitmap.nbytes, table.packed_pairs[0].nbytes) >= 2**21
+    recipe = ops.Recipe("triples", ops.Permutation.keyed(len(pairs), 1), ops.Draws(2, 1))
+    for own in (table, pickle.loads(pickle.dumps(table))):
+        assert_same_sample("numba", own, recipe, range(5000))
 
 
 @pytest.mark.parametrize("changed", ["spec.py", "jit.py", "draw_kernels.py"])

@@ -46,6 +46,7 @@ def sample(table: RowSets, recipe: Recipe, positions: range) -> tuple[Tensor, Te
     shared = (
         _table(table),
         _fields(recipe.draws),
+        _pairs(table),
         _fields(Divisor.of(slots_per_pair(recipe.layout, recipe.draws.per_pair))),
         _NO_VALUES if recipe.values is None else recipe.values.numpy(),
         (_fields(recipe.permutation), given),
@@ -65,6 +66,13 @@ def _unsigned(indices: Tensor) -> Array:
 
 def _fields(description: Permutation | Draws | Divisor) -> Fields:
     return tuple(map(int, description))
+
+
+def _pairs(table: RowSets) -> kernels.Pairs:
+    if table.packed_pairs is None:
+        return table.pairs.numpy().view(np.uint32).ravel(), 1, 0, 2**32 - 1
+    words, bits = table.packed_pairs
+    return words, 0, bits, 2**bits - 1
 
 
 def _table(table: RowSets) -> Table:

@@ -29,6 +29,8 @@ from freshbatch.ops.draw_kernels import (
 from freshbatch.ops.jit import Array, high_product, inlined, kernel, prefetch, step
 
 Order = tuple[Fields, Array]
+# Pair p is `words[p << wide] >> shift` and `words[(p << wide) + wide] & mask`, packed or not.
+Pairs = tuple[Array, int, int, int]
 
 _BLOCK = 512
 
@@ -78,17 +80,19 @@ def _find_slots(order: Order, first: int, stride: int, slots: Array, digits: Arr
 
 
 @inlined
-def _request_pair(pairs: Array, slot: int, slots_per_pair: Fields) -> Any:
+def _request_pair(pairs: Pairs, slot: int, slots_per_pair: Fields) -> Any:
     """The number of the slot's pair, which is on its way to the cache on return."""
     _, multiplier, shift = slots_per_pair
     pair = high_product(slot << u64(3), u64(multiplier)) >> u64(shift)
-    prefetch(pairs, u64(2) * pair)
+    prefetch(pairs[0], pair << u64(pairs[1]))
     return pair
 
 
 @inlined
-def _pair(pairs: Array, number: int) -> tuple[Any, Any]:
-    return u64(pairs[u64(2) * number]), u64(pairs[u64(2) * number + u64(1)])
+def _pair(pairs: Pairs, number: int) -> tuple[Any, Any]:
+    words, wide, shift, mask = pairs
+    at = number << u64(wide)
+    return u64(words[at]) >> u64(shift), u64(words[at + u64(wide)]) & u64(mask)
 
 
 @kernel
@@ -108,13 +112,13 @@ def draw(table: Table, draws: Fields, rows: Array, counters: Array, drawn: Array
 
 @kernel
 def triples(
-    table: Table, draws: Fields, slots_per_pair: Fields, values: Array, order: Order, first: int,
-    stride: int, rows: Array, members: Array, drawn: Array,
+    table: Table, draws: Fields, pairs: Pairs, slots_per_pair: Fields, values: Array, order: Order,
+    first: int, stride: int, rows: Array, members: Array, drawn: Array,
 ) -> None:  # fmt: skip
     digits = np.empty((2, _BLOCK), np.uint32)
     scratch = np.empty((SCRATCH_ROWS + 2, _BLOCK), np.uint64)
     bits, slots, pair = scratch[BITS], scratch[-1], scratch[-2]
-    pairs, key, num_ids = table[0], u64(draws[0]), u64(table[3])
+    key, num_ids = u64(draws[0]), u64(table[3])
     for start in range(0, len(rows), _BLOCK):
         block = slice(start, start + _BLOCK)
         row, member, found = rows[block], members[block], drawn[block]
@@ -133,14 +137,14 @@ def triples(
 
 @kernel
 def grouped(
-    table: Table, draws: Fields, slots_per_pair: Fields, values: Array, order: Order, first: int,
-    stride: int, rows: Array, members: Array, drawn: Array,
+    table: Table, draws: Fields, pairs: Pairs, slots_per_pair: Fields, values: Array, order: Order,
+    first: int, stride: int, rows: Array, members: Array, drawn: Array,
 ) -> None:  # fmt: skip
     """`drawn` is [len(rows), per_pair], flat."""
     digits = np.empty((2, _BLOCK), np.uint32)
     scratch = np.empty((SCRATCH_ROWS + 3, _BLOCK), np.uint64)
     pair, repeated, counters = scratch[-1], scratch[-2], scratch[-3]
-    pairs, per_pair = table[0], draws[1]
+    per_pair = draws[1]
     for start in range(0, len(rows), _BLOCK):
         row, member = rows[start : start + _BLOCK], members[start : start + _BLOCK]
         _find_slots(order, first + start * stride, stride, pair[: len(row)], digits)
@@ -160,14 +164,14 @@ def grouped(
 
 @kernel
 def labelled(
-    table: Table, draws: Fields, slots_per_pair: Fields, values: Array, order: Order, first: int,
-    stride: int, rows: Array, items: Array, labels: Array,
+    table: Table, draws: Fields, pairs: Pairs, slots_per_pair: Fields, values: Array, order: Order,
+    first: int, stride: int, rows: Array, items: Array, labels: Array,
 ) -> None:  # fmt: skip
     """Members make a guess too and then drop it, which costs less than a branch."""
     digits = np.empty((2, _BLOCK), np.uint32)
     scratch = np.empty((SCRATCH_ROWS + 3, _BLOCK), np.uint64)
     bits, slots, pair, is_drawn = scratch[BITS], scratch[-1], scratch[-2], scratch[-3]
-    pairs, key, num_ids = table[0], u64(draws[0]), u64(table[3])
+    key, num_ids = u64(draws[0]), u64(table[3])
     for start in range(0, len(rows), _BLOCK):
         block = slice(start, start + _BLOCK)
         row, item, label = rows[block], items[block], labels[block]

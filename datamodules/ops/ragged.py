@@ -1,6 +1,9 @@
 """The ragged table that draws avoid: for each row, a sorted set of ids."""
 
+import contextlib
+import mmap
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -13,6 +16,8 @@ from freshbatch.ops.weights import Weights
 
 _BITS_PER_PAIR = 32  # at most 3% of the guesses then need a search that finds nothing
 _BITMAP_BLOCK = 1 << 20
+_MOST_PACKED = 1 << 22  # more pairs would miss a CPU's cache even so
+_HUGE_PAGE = 1 << 21
 
 
 @dataclass(frozen=True)
@@ -62,6 +67,16 @@ class RowSets:
         """Whether no two cells share a bit, so that a set bit proves membership too."""
         return (len(self.offsets) - 1) * self.num_ids <= 8 * len(self.bitmap)
 
+    @cached_property
+    def packed_pairs(self) -> tuple[NDArray[np.uint32], int] | None:
+        """On the CPU, `row << bits | id` and `bits`, if that fits: half as much to cache."""
+        bits = (self.num_ids - 1).bit_length()
+        if len(self.pairs) > _MOST_PACKED or (len(self.offsets) - 1) << bits >= 1 << 32:
+            return None
+        rows, ids = self.pairs.numpy().view(np.uint32).T
+        packed = _zero_bytes(4 * len(rows)).view(np.uint32)
+        return np.bitwise_or(rows << bits, ids, out=packed), bits
+
     def to(self, device: torch.device) -> Self:
         return replace(
             self,
@@ -82,9 +97,20 @@ class RowSets:
         mask.view(-1).index_fill_(0, owner * self.num_ids + self.pairs[entry, 1], True)
 
 
+def _zero_bytes(size: int) -> NDArray[np.uint8]:
+    """In huge pages where Linux has them. NumPy may recycle small ones, which miss the TLB."""
+    if size < _HUGE_PAGE or not hasattr(mmap, "MADV_HUGEPAGE"):
+        return np.zeros(size, np.uint8)
+    memory = mmap.mmap(-1, size + 2 * _HUGE_PAGE, flags=mmap.MAP_PRIVATE)
+    with contextlib.suppress(OSError):  # a kernel that is built without them
+        memory.madvise(mmap.MADV_HUGEPAGE)
+    whole = np.frombuffer(memory, np.uint8)
+    return whole[-whole.ctypes.data % _HUGE_PAGE :][:size]
+
+
 def _fold(pairs: NDArray[np.int32], num_ids: int, min_bits: int) -> NDArray[np.uint8]:
     bits = 1 << max(3, (min_bits - 1).bit_length())
-    bitmap = np.zeros(bits // 8, np.uint8)
+    bitmap = _zero_bytes(bits // 8)
     for start in range(0, len(pairs), _BITMAP_BLOCK):
         block = pairs[start : start + _BITMAP_BLOCK].astype(np.int64)
         bit = (block[:, 0] * num_ids + block[:, 1]) & (bits - 1)

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from freshbatch import options
+from freshbatch.limits import MAX_BATCH_BYTES, MAX_LINE_BYTES
 from freshbatch.negatives import NegativesMethod
 from freshbatch.ops import BackendName
 from freshbatch.sampled import SampledDataModule
@@ -29,7 +30,7 @@ class BPRBatch(NamedTuple):
 class BPRDataModule(SampledDataModule[BPRBatch]):
     """Triples whose negative is an item that the user lacks in training, new in every epoch.
 
-    docs/recommenders.md describes every option.
+    docs/bpr.md describes every option.
 
     Args:
         source: A file, folder, table, array, sparse matrix or data set's name, or a mapping of
@@ -91,6 +92,10 @@ class BPRDataModule(SampledDataModule[BPRBatch]):
         eval_negatives: Any = None,
         mask_seen: bool = True,
         eval_batch_size: int | None = None,
+        cache: bool = True,
+        max_line_bytes: int = MAX_LINE_BYTES,
+        max_unpacked_bytes: int | None = None,
+        max_batch_bytes: int = MAX_BATCH_BYTES,
         chunk_size: int | None = None,
         backend: BackendName = "auto",
     ) -> None:

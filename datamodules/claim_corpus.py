@@ -14,9 +14,11 @@ from freshbatch.base import BaseDataModule, EvalSplit
 from freshbatch.claim_batches import CorpusBatch, FeverEvalBatch, FeverPrediction
 from freshbatch.claim_predictions import write_predictions
 from freshbatch.errors import DataError
+from freshbatch.limits import EVAL_CELLS, Limits
 from freshbatch.loader import Batch, FixedLoader
 from freshbatch.ops.packed_text import PaddedText
-from freshbatch.sources.cache import Cache, string_buffers
+from freshbatch.sources.cache import Cache
+from freshbatch.sources.cache_entry import string_buffers
 from freshbatch.sources.fever.claims import ClaimSplitOptions
 from freshbatch.sources.fever.features import Features
 from freshbatch.sources.fever.lexical import LexicalMethod
@@ -26,8 +28,7 @@ from freshbatch.tables.claims import NO_EVIDENCE, NO_VERDICT, EvidenceUnit
 Task = Literal["retrieve", "verify"]
 FeatureName = Literal["trigrams", "hashed", "hf"]
 
-# The ids of one default batch of evaluation, mining or the corpus, were all its texts the longest.
-_CELLS = 1 << 22
+# In place of EVAL_CELLS for a tokenizer's ids, each of which a transformer spends far more on.
 _MOST_TOKENS = 1 << 16
 
 
@@ -58,7 +59,7 @@ class ClaimCorpusDataModule(BaseDataModule[Batch]):
         depth = options.whole_number("candidate_depth", given["candidate_depth"], 1)
         self._depth = max(depth, self._eval_candidates or 0)
         self._strict = options.flag("strict", given["strict"])
-        self._cache = Cache(options.flag("cache", given["cache"]))
+        self._uses_cache, self._limits = options.flag("cache", given["cache"]), Limits.of(given)
         self._split_options = options.pick(ClaimSplitOptions, given)
         self.eval_batch_size = options.optional_whole_number(
             "eval_batch_size", given["eval_batch_size"], 1
@@ -136,9 +137,12 @@ class ClaimCorpusDataModule(BaseDataModule[Batch]):
         write_predictions(batches, path, self._predicted_claims(), self._claims, self._corpus)
 
     def _load(self) -> None:
-        source = PreparedSource(
-            self._arguments["source"], self._unit, self._split_options, self._cache
-        )
+        with self._limits.enforced():
+            self._prepare()
+
+    def _prepare(self) -> None:
+        cache = Cache(self._uses_cache)
+        source = PreparedSource(self._arguments["source"], self._unit, self._split_options, cache)
         self._source, self._corpus, self._claims = source, source.corpus, source.claims
         self.notes += [*self._corpus.notes, *self._claims.notes]
         self._report_missing(self._claims.missing, "They count as misses in evaluation.")
@@ -146,8 +150,8 @@ class ClaimCorpusDataModule(BaseDataModule[Batch]):
         self._features = self._make_features()
         self._host_texts = self._features.packed(self._max_length)
         self._extents = self._host_texts.extents.numpy()
-        words, ids = self._extents.max(0).clip(min=1).tolist()
-        cells = _CELLS if self._features.pad_token is None else _MOST_TOKENS
+        self._widest = words, ids = self._extents.max(0).clip(min=1).tolist()
+        cells = EVAL_CELLS if self._features.pad_token is None else _MOST_TOKENS
         self._texts_per_batch = max(1, cells // (words * ids))
         lengths = np.diff(self._features.offsets)
         cut = self._features.texts_cut + np.count_nonzero(lengths > self._max_length)
@@ -171,6 +175,7 @@ class ClaimCorpusDataModule(BaseDataModule[Batch]):
         """A split that the candidate files never name gets lexical lists, if it needs lists."""
         given = self._source.given_candidates(self._depth)
         lists = np.full((len(self._claims), self._depth), NO_EVIDENCE, np.int32)
+        self._given_lists = None if given is None else given.lists
         if given is not None:
             lists = given.lists
             self.notes += given.notes
@@ -189,7 +194,7 @@ class ClaimCorpusDataModule(BaseDataModule[Batch]):
                 if given is not None:
                     self.notes.append(f"No list is for {split}, so it gets lexical candidates.")
         if unlisted:
-            rows = np.concatenate(unlisted)
+            rows, lists = np.concatenate(unlisted), lists.copy()
             lists[rows] = self._source.lexical(rows, self._lexical, self._depth)
         return lists
 
@@ -230,6 +235,17 @@ class ClaimCorpusDataModule(BaseDataModule[Batch]):
             yield from string_buffers(strings)
         yield from (self._corpus.lines, claims.verdicts[:train], claims.gold_offsets[: train + 1])
         yield claims.gold_index[: claims.gold_offsets[train]]
+
+    def _resume_identity(self) -> Iterator[NDArray[Any] | bytes]:
+        """Beside `_identity`, for a resume: all texts and gold, and given lists and features."""
+        claims, own = self._claims, self._features
+        yield repr(claims.split_sizes).encode()
+        for strings in (self._corpus.texts, claims.ids, claims.texts):
+            yield from string_buffers(strings)
+        yield from (claims.verdicts, claims.gold_offsets, claims.gold_index, claims.gold_set)
+        yield b"" if self._given_lists is None else self._given_lists
+        if isinstance(self._arguments["features"], Mapping):
+            yield from (own.offsets, own.word_offsets, own.ids, own.weights)
 
     def _is_scorable(self, claims: NDArray[np.int64]) -> NDArray[np.bool_]:
         if self._verifies:
@@ -278,7 +294,19 @@ class ClaimCorpusDataModule(BaseDataModule[Batch]):
     def _pad_on_host(self, rows: Tensor, on_host: NDArray[Any]) -> PaddedText:
         """The host's copy of `rows` gives the widths, so nothing waits for the device."""
         widths = self._extents[on_host[on_host >= 0]].max(0, initial=1).tolist()
+        self._check_padding(rows.numel(), widths)
         return self._texts.pad(rows, widths, self._compiled)
+
+    def _padded_bytes(self, texts: int, widths: list[int]) -> int:
+        """Of the ids, the mask and any weights."""
+        return texts * widths[0] * widths[1] * (8 + 1 + 4 * (self._texts.weights is not None))
+
+    def _check_padding(self, texts: int, widths: list[int]) -> None:
+        self._limits.check_batch(
+            self._padded_bytes(texts, widths),
+            f"A batch of {texts:,} texts, padded to {widths[0]:,} words of {widths[1]:,} ids,",
+            "Lower batch_size, eval_batch_size or max_length",
+        )
 
 
 def _read_only(ids: list[Any]) -> NDArray[Any]:

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from freshbatch.claim_batches import FeverPrediction
 from freshbatch.errors import DataError
+from freshbatch.predictions import checked_batches
 from freshbatch.tables.claims import VERDICTS, Claims, Corpus
 
 
@@ -24,12 +25,7 @@ def write_predictions(
 ) -> None:
     """One line for each of the `expected` claims, in their order: the scorer matches by line."""
     records: dict[int, dict[str, Any]] = {}
-    if not isinstance(batches, Iterable):
-        raise DataError(
-            f"Expected the list that trainer.predict returns, not {type(batches).__name__}. "
-            "Leave its return_predictions on."
-        )
-    for batch in batches:
+    for batch in checked_batches(batches):
         _check(batch)
         verdicts = [None] * len(batch[0]) if batch.verdict is None else batch.verdict.tolist()
         rows = batch.claim_index.tolist(), batch.evidence_index.cpu().numpy(), verdicts

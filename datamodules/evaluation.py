@@ -10,11 +10,11 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from freshbatch import ops
+from freshbatch.limits import EVAL_CELLS, Limits
 from freshbatch.loader import Batch, FixedLoader
 from freshbatch.tables.interactions import SPLIT_NAMES, Interactions
 
-# The scores of one default batch. Candidates get fewer, as models gather an embedding for each.
-_RANKED_CELLS = 1 << 22
+# Fewer than EVAL_CELLS, as models gather an embedding for each candidate.
 _CANDIDATE_CELLS = 1 << 16
 
 
@@ -61,6 +61,7 @@ class Evaluation:
         splits: Mapping[str, Interactions],
         negatives: Mapping[str, NDArray[np.int32]],
         device: torch.device,
+        limits: Limits,
     ) -> None:
         self.tables = {
             name: ops.RowSets.from_pairs(split.pairs, split.shape, name == "train").to(device)
@@ -68,12 +69,13 @@ class Evaluation:
         }
         self._degrees = {name: split.degrees() for name, split in splits.items()}
         self._negatives = {name: torch.from_numpy(n).to(device) for name, n in negatives.items()}
-        self._device = device
+        self._device, self._limits = device, limits
         self._num_users, self._num_items = splits["train"].shape
 
     def held_out(self, split: str, batch_size: int | None, mask_seen: bool) -> FixedLoader[Any]:
         if (negatives := self._negatives.get(split)) is not None:
             batch_size = batch_size or max(1, _CANDIDATE_CELLS // negatives.shape[1])
+            self._check(min(batch_size, len(negatives)), 1 + negatives.shape[1], 8 + 4)
             make = partial(_candidate_batch, self.tables[split].pairs, negatives)
             return FixedLoader(len(negatives), batch_size, make)
         earlier = SPLIT_NAMES[: SPLIT_NAMES.index(split)] if mask_seen else ()
@@ -94,9 +96,15 @@ class Evaluation:
         batch_size: int | None,
     ) -> FixedLoader[Batch]:
         """Batches of users with, for each list of splits, a mask of their items in those."""
+        batch_size = batch_size or max(1, EVAL_CELLS // self._num_items)
+        self._check(min(batch_size, len(users)), self._num_items, len(splits_of_masks))
         on_device = torch.from_numpy(users).to(self._device)
         make = partial(self._masks_batch, batch_type, users, on_device, splits_of_masks)
-        return FixedLoader(len(users), batch_size or max(1, _RANKED_CELLS // self._num_items), make)
+        return FixedLoader(len(users), batch_size, make)
+
+    def _check(self, users: int, items: int, cell_bytes: int) -> None:
+        batch = f"An evaluation batch of {users:,} users by {items:,} items"
+        self._limits.check_batch(users * items * cell_bytes, batch, "Lower eval_batch_size")
 
     def _masks_batch(
         self,

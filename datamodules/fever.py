@@ -14,6 +14,7 @@ from freshbatch.claim_batches import FeverBatch, VerdictBatch
 from freshbatch.claim_corpus import ClaimCorpusDataModule, FeatureName, Task
 from freshbatch.claim_slots import SlotTables, close_gaps, fill_slots
 from freshbatch.errors import DataError
+from freshbatch.limits import MAX_BATCH_BYTES, MAX_LINE_BYTES
 from freshbatch.ops import BackendName, torch_backend
 from freshbatch.ops.top_matches import top_matches
 from freshbatch.sources.fever.claims import ClaimSplit
@@ -94,6 +95,9 @@ class FeverDataModule(ClaimCorpusDataModule[FeverBatch | VerdictBatch]):
         split_seed: int = 0,
         strict: bool = False,
         cache: bool = True,
+        max_line_bytes: int = MAX_LINE_BYTES,
+        max_unpacked_bytes: int | None = None,
+        max_batch_bytes: int = MAX_BATCH_BYTES,
         chunk_size: int | None = None,
         backend: BackendName = "auto",
     ) -> None:
@@ -208,6 +212,7 @@ class FeverDataModule(ClaimCorpusDataModule[FeverBatch | VerdictBatch]):
         examples = self._backend.permute(order, positions, self._trained.device)
         claims = self._trained[examples]
         evidence, is_gold = self._draw(epoch, examples)
+        self._check_batches(claims + len(self._corpus), evidence, sizes)
         label = self._verdicts[claims] if self._verifies else is_gold.float()
         if self._one_hot:
             label = functional.one_hot(label.long(), len(VERDICTS) if self._verifies else 2).float()
@@ -232,6 +237,16 @@ class FeverDataModule(ClaimCorpusDataModule[FeverBatch | VerdictBatch]):
                 yield VerdictBatch(claim, index, target, *padded, gold)
             else:
                 yield FeverBatch(claim, index, target, *padded)
+
+    def _check_batches(self, claim_rows: Tensor, evidence: Tensor, sizes: list[int]) -> None:
+        """Waits for the device, but only where the longest texts could pass the limit."""
+        most = self._padded_bytes(max(sizes) * self._width, self._widest)
+        if most <= self._limits.max_batch_bytes:
+            return
+        copies = self._width if self._as_pairs else 1
+        for rows, each in ((claim_rows, copies), (evidence, self._width)):
+            for size, widths in zip(sizes, self._texts.widths(rows, sizes), strict=True):
+                self._check_padding(size * each, widths)
 
     def _mining_settings(self) -> list[Any]:
         return [*super()._mining_settings(), self._pool_size, self._depth, self._verifies]

@@ -1,9 +1,10 @@
 """Dense padded batches of graphs, from a data set that is packed once on the device."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,17 +15,20 @@ from torch import Tensor
 from freshbatch import ops, options
 from freshbatch.base import BaseDataModule, EvalSplit
 from freshbatch.errors import DataError
+from freshbatch.limits import MAX_BATCH_BYTES, MAX_LINE_BYTES, Limits
 from freshbatch.loader import FixedLoader, Share
+from freshbatch.prediction_files import checked_path, write_table
+from freshbatch.predictions import Prediction, predictions_table
+from freshbatch.sources.cache import Cache
 from freshbatch.sources.graphs import read_graphs
 from freshbatch.storage import Storage
-from freshbatch.tables.graphs import overview
+from freshbatch.tables.graphs import footprint, overview
 from freshbatch.tables.graphs.batch import DenseGraphBatch
 from freshbatch.tables.graphs.buckets import Buckets
 from freshbatch.tables.graphs.dense import Entry, Padder, Selection
 from freshbatch.tables.graphs.keys import FIXED, Counts
 from freshbatch.tables.graphs.limits import apply_limits
 from freshbatch.tables.graphs.negatives import NegativeCount, NonEdges
-from freshbatch.tables.graphs.packing import pack
 from freshbatch.tables.graphs.settings import Axes, DenseOptions, Limit, MissingFeatures, Oversize
 from freshbatch.tables.graphs.splits import GraphSplit, GraphSplitOptions, split_graphs
 from freshbatch.tables.graphs.targets import Targets
@@ -88,6 +92,10 @@ class DenseGraphDataModule(BaseDataModule[DenseGraphBatch]):
         num_folds: int = 10,
         split_seed: int = 0,
         eval_batch_size: int | None = None,
+        cache: bool = True,
+        max_line_bytes: int = MAX_LINE_BYTES,
+        max_unpacked_bytes: int | None = None,
+        max_batch_bytes: int = MAX_BATCH_BYTES,
         chunk_size: int | None = None,
         backend: ops.BackendName = "auto",
     ) -> None:
@@ -102,6 +110,7 @@ class DenseGraphDataModule(BaseDataModule[DenseGraphBatch]):
         if num_negatives != "edges":
             name = "num_negatives, unless it is 'edges',"
             self._num_negatives = options.whole_number(name, num_negatives, 0)
+        self._uses_cache, self._limits = options.flag("cache", given["cache"]), Limits.of(given)
         self.eval_batch_size = options.optional_whole_number("eval_batch_size", eval_batch_size, 1)
 
     @property
@@ -151,14 +160,37 @@ class DenseGraphDataModule(BaseDataModule[DenseGraphBatch]):
             batches = np.split(rows, range(self.batch_size, count, self.batch_size))
         return overview.padding_share(self._graphs.schema, self._settings, batches)
 
+    def predict_dataloader(self) -> FixedLoader[DenseGraphBatch]:
+        """The test graphs, or failing that those of val, or of train."""
+        self._ensure_on_device()
+        return self._delivering(self._fixed_loader(self._predicted_split()))
+
+    def write_predictions(
+        self, predictions: Iterable[Prediction | Tensor], path: str | os.PathLike[str]
+    ) -> None:
+        """Save the result of `trainer.predict` as .csv or .parquet: graph, prediction and score.
+
+        `graph` is its number in the source, and a class is given as the source's label.
+        """
+        target = self._predictions_path(path)
+        self._ensure_loaded()
+        rows, _ = self._fixed_batches(self._predicted_split())
+        table = predictions_table(predictions, {"graph": rows}, self._labels)
+        write_table(table.sort_by("graph"), target)
+
+    def _predictions_path(self, path: str | os.PathLike[str]) -> Path:
+        return checked_path(path, self._arguments["source"])
+
+    def _predicted_split(self) -> str:
+        return next(name for name in ("test", "val", "train") if len(self._splits[name]))
+
     def _load(self) -> None:
-        settings, notes = self._settings, self.notes
-        source = read_graphs(self._arguments["source"], self._use_attributes, notes)
-        self._origin, self._labels = source.origin, source.labels
-        graphs = pack(source.graphs, settings, notes)
+        settings, notes, cache = self._settings, self.notes, Cache(self._uses_cache)
+        with self._limits.enforced():
+            given = self._arguments["source"]
+            source = read_graphs(given, self._use_attributes, settings, cache, notes)
+        self._origin, self._labels, graphs = source.origin, source.labels, source.graphs
         overview.check_names(graphs.schema, settings, notes)
-        if not source.is_users_own:
-            graphs = replace(graphs, schema=replace(graphs.schema, graph_type=None))
         self._targets = Targets.of(graphs, notes)
         splits = split_graphs(
             len(graphs), self._targets.strata, source.split, self._split_options, notes
@@ -167,6 +199,8 @@ class DenseGraphDataModule(BaseDataModule[DenseGraphBatch]):
         self._splits = {name: rows[~is_skipped[rows]] for name, rows in splits.items()}
         if len(self._splits["train"]) == 0:
             raise DataError(" ".join(["No graphs are left to train on.", *notes]))
+        kept = np.concatenate([*self._splits.values()])
+        footprint.check_batches(graphs.schema, settings, kept, np.ones_like(kept), self._limits)
         self._graphs = graphs.with_features(settings)
         if made := [str(key) for key in self._graphs.columns if key not in graphs.columns]:
             notes.append(
@@ -197,7 +231,11 @@ class DenseGraphDataModule(BaseDataModule[DenseGraphBatch]):
 
     def _share(self) -> Share:
         if not self._is_bucketed:
-            return super()._share()
+            share, schema, rows = super()._share(), self._graphs.schema, self._splits["train"]
+            if self.shuffle:
+                size = min(share.batch_size, len(share.positions))
+                footprint.check_any_batch(schema, self._settings, rows, size, self._limits)
+            return share
         rank, ranks = self._ranks()
         return Share.of(
             len(self._bounds(ranks, self.drop_last)) - 1, 1, self.drop_last, rank, ranks
@@ -212,17 +250,28 @@ class DenseGraphDataModule(BaseDataModule[DenseGraphBatch]):
             rows, sizes = np.concatenate(mine), [len(batch) for batch in mine]
         else:
             rows = self._splits["train"][self._order(epoch, self._num_examples(), positions)]
+        self._check_batches(rows, sizes)
         return map(partial(self._batch, self._draw_key(epoch)), self._cut(rows, sizes))
 
     def _eval_loader(self, split: EvalSplit) -> FixedLoader[DenseGraphBatch] | None:
+        return self._fixed_loader(split) if len(self._splits[split]) else None
+
+    def _fixed_loader(self, split: str) -> FixedLoader[DenseGraphBatch]:
+        batches, key = self._cut(*self._fixed_batches(split)), ops.derive_key(self.seed, split)
+        return FixedLoader(len(batches), 1, partial(self._listed_batch, key, batches))
+
+    def _fixed_batches(self, split: str) -> tuple[Counts, list[int]]:
+        """The split's graphs in the order of evaluation, and each batch's size."""
         rows, size = self._splits[split], self.eval_batch_size or self.batch_size
-        if len(rows) == 0:
-            return None
         bounds = np.append(np.arange(0, len(rows), size), len(rows))
         if buckets := self._buckets.get(split):
             rows, bounds = rows[buckets.sort(np.arange(len(rows)))], buckets.bounds(size)
-        batches, key = self._cut(rows, np.diff(bounds).tolist()), ops.derive_key(self.seed, split)
-        return FixedLoader(len(batches), 1, partial(self._listed_batch, key, batches))
+        self._check_batches(rows, sizes := np.diff(bounds).tolist())
+        return rows, sizes
+
+    def _check_batches(self, rows: Counts, sizes: list[int]) -> None:
+        schema = self._graphs.schema
+        footprint.check_batches(schema, self._settings, rows, np.array(sizes), self._limits)
 
     def _listed_batch(
         self, key: int, batches: list[tuple[Counts, Tensor]], part: slice
@@ -281,3 +330,8 @@ class DenseGraphDataModule(BaseDataModule[DenseGraphBatch]):
             yield column.form.shapes
             if column.values.numel():
                 yield column.values.cpu().view(-1).view(torch.uint8).numpy()
+
+    def _resume_identity(self) -> Iterator[NDArray[Any] | bytes]:
+        """Beside `_identity`, for a resume: the held-out splits, node counts and class labels."""
+        yield from (self._splits["val"], self._splits["test"], self._graphs.schema.total("node"))
+        yield from self._labels

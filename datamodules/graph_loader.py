@@ -1,9 +1,11 @@
 """Dense padded batches from a stock DataLoader, for graphs that cannot be packed in advance."""
 
 import inspect
+import math
 import re
 import warnings
 from collections.abc import Callable, Mapping, Sequence
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -12,9 +14,10 @@ from torch.utils.data import DataLoader, IterableDataset
 
 from freshbatch import options
 from freshbatch.errors import DataError
+from freshbatch.limits import MAX_BATCH_BYTES, Limits
 from freshbatch.ops.pad import pad_arrays
 from freshbatch.sources.graphs import MultiGet, fetch
-from freshbatch.tables.graphs import overview
+from freshbatch.tables.graphs import footprint, overview
 from freshbatch.tables.graphs.batch import DenseGraphBatch
 from freshbatch.tables.graphs.dense import Padder
 from freshbatch.tables.graphs.keys import Counts, Key
@@ -59,11 +62,13 @@ class DensePaddingCollater:
         adj: bool | str = True,
         axes: Axes = None,
         missing_features: MissingFeatures = "constant",
+        max_batch_bytes: int = MAX_BATCH_BYTES,
     ) -> None:
         given = options.normalize(locals())
         if not isinstance(given["max_size"], Mapping):
             options.optional_whole_number("max_size", max_size, 1)
         self._settings = options.pick(DenseOptions, given | {"max_nodes": given["max_size"]})
+        self._limits = Limits.of(given)
         self._known: dict[Route, Schema] | None = None
 
     def __call__(self, samples: Sequence[Any]) -> Any:
@@ -77,7 +82,8 @@ class DensePaddingCollater:
             limited[route] = apply_limits(packed, self._settings, notes)
 
         try:
-            _walk(samples, (), limit, lambda *_: None)
+            with self._limits.enforced():
+                _walk(samples, (), limit, lambda *_: None)
         except DataError as error:
             raise DataError(f"{error} (Graphs are counted within their batch.)") from None
         # A sample goes whole or not at all, so that its parts stay in line.
@@ -98,6 +104,9 @@ class DensePaddingCollater:
         )
 
     def _pad_graphs(self, limited: Limited, rows: Counts, whole: Schema | None) -> DenseGraphBatch:
+        if len(rows):
+            schema, size = limited.graphs.schema, np.array([len(rows)])
+            footprint.check_batches(schema, self._settings, rows, size, self._limits)
         graphs = limited.graphs.with_features(self._settings)
         padder = Padder(graphs, self._settings, torch.device("cpu"), whole=whole)
         batch = padder.batch(rows, torch.from_numpy(rows))
@@ -106,10 +115,15 @@ class DensePaddingCollater:
         return batch
 
     def _pad_others(self, route: Route, values: list[Any], rows: Counts) -> Any:
-        tensors = to_tensors(Key(None, ("sample", *route)), dict(enumerate(values)))
+        with self._limits.enforced():
+            tensors = to_tensors(Key(None, ("sample", *route)), dict(enumerate(values)))
         if tensors is None:
             return [values[row] for row in rows]
         dtype = next((t for t in tensors.values() if t.numel()), tensors[0]).dtype
+        shapes = zip_longest(*(tensor.shape for tensor in tensors.values()), fillvalue=1)
+        cells = len(tensors) * math.prod(map(max, shapes))
+        batch = f"{_spelt(route)}, padded,"
+        self._limits.check_batch(cells * (dtype.itemsize + 1), batch, "Lower batch_size")
         try:
             padded, _ = pad_arrays([*tensors.values()], value=self._settings.fill(dtype))
         except DataError as error:
@@ -148,7 +162,8 @@ class DensePaddingCollater:
 
         if samples := fetch(dataset, indices):
             try:
-                _walk(samples, (), learn, lambda *_: None)
+                with self._limits.enforced():
+                    _walk(samples, (), learn, lambda *_: None)
             except DataError as error:  # which counts within `samples`
                 message = _NUMBERED.sub(lambda found: str(indices[int(found[0])]), str(error))
                 raise DataError(message) from None
@@ -199,6 +214,7 @@ class DensePaddingDataLoader(DataLoader[Any]):
         adj: bool | str = True,
         axes: Axes = None,
         missing_features: MissingFeatures = "constant",
+        max_batch_bytes: int = MAX_BATCH_BYTES,
         **kwargs: Any,
     ) -> None:
         given = options.normalize(locals())

@@ -1,7 +1,9 @@
 """Shuffled batches of any item set."""
 
-from collections.abc import Iterator
+import os
+from collections.abc import Iterable, Iterator
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,12 +14,17 @@ from torch import Tensor
 from freshbatch import ops, options
 from freshbatch.base import BaseDataModule, EvalSplit
 from freshbatch.errors import DataError
+from freshbatch.limits import Limits
 from freshbatch.loader import FixedLoader, StreamLoader
+from freshbatch.prediction_files import checked_path, write_table
+from freshbatch.predictions import Prediction, predictions_table
 from freshbatch.sources.itemsets import Items, read_itemsets
 from freshbatch.storage import Storage
 from freshbatch.tables import item_columns
 from freshbatch.tables.holdout import Holdout, HoldoutMethod
 from freshbatch.tables.itemset import Columns, ItemSet, ItemSetDict
+
+_SCANNED_AT_ONCE = 1 << 22
 
 
 class ItemSetDataModule(BaseDataModule[Any]):
@@ -53,17 +60,21 @@ class ItemSetDataModule(BaseDataModule[Any]):
         test_size: float = 0.1,
         split_seed: int = 0,
         eval_batch_size: int | None = None,
+        cache: bool = True,
+        max_unpacked_bytes: int | None = None,
         chunk_size: int | None = None,
         backend: ops.BackendName = "auto",
     ) -> None:
         super().__init__(locals())
         self._holdout = options.pick(Holdout, self._arguments)
+        self._uses_cache = options.flag("cache", self._arguments["cache"])
+        self._limits = Limits.of(self._arguments)
         self.eval_batch_size = options.optional_whole_number("eval_batch_size", eval_batch_size, 1)
 
     @property
     def num_features(self) -> int:
         """The numbers in one item of the column named "features"."""
-        return self._named_columns("features")[0].shape[1:].numel()
+        return self._named_columns("features", most=1)[0].shape[1:].numel()
 
     @property
     def num_classes(self) -> int:
@@ -80,9 +91,52 @@ class ItemSetDataModule(BaseDataModule[Any]):
         batches = partial(_in_order, self._splits["train"], self.batch_size, self.drop_last)
         return self._delivering(StreamLoader(batches, self))
 
+    def predict_dataloader(self) -> Any:
+        """The test items, or failing that those of val, or of train, in order."""
+        self._ensure_on_device()
+        return self._delivering(self._in_order_loader(self._splits[self._predicted_split()]))
+
+    def write_predictions(
+        self, predictions: Iterable[Prediction | Tensor], path: str | os.PathLike[str]
+    ) -> None:
+        """Save the result of `trainer.predict` as .csv or .parquet: row, prediction and score.
+
+        `row` is the item's place in the file or set that it came from, after `type` if it has one.
+        """
+        target = self._predictions_path(path)
+        self._ensure_loaded()
+        write_table(predictions_table(predictions, self._predicted_rows()), target)
+
+    def _predictions_path(self, path: str | os.PathLike[str]) -> Path:
+        return checked_path(path, self._arguments["source"])
+
+    def _predicted_split(self) -> str:
+        filled = (name for name, items in self._splits.items() if items._length != 0)
+        return max(filled, key=["train", "val", "test"].index)
+
+    def _predicted_rows(self) -> dict[str, NDArray[Any]] | None:
+        """None for a stream, whose items are numbered as they come."""
+        split = self._predicted_split()
+        items, rows = self._splits[split], {}
+        if items._length is None and isinstance(items, ItemSetDict):
+            raise DataError("Streams by type have no row numbers. Collect the items in tensors.")
+        if items._length is None:
+            return None
+        for key, part in _by_type(items).items():
+            rows[key] = np.arange(len(part))
+            if self._is_dealt:
+                count = sum(len(_by_type(own)[key]) for own in self._splits.values())
+                dealt = self._holdout.deal(count, "items", [])
+                rows[key] = np.flatnonzero(dealt == list(self._splits).index(split))
+        types = np.array([str(key) for key in rows], object).repeat([*map(len, rows.values())])
+        typed = {"type": types} if isinstance(items, ItemSetDict) else {}
+        return typed | {"row": np.concatenate([*rows.values()])}
+
     def _load(self) -> None:
-        source = self._arguments["source"]
-        self._origin, self._splits = read_itemsets(source, self._holdout, self.notes)
+        with self._limits.enforced():
+            self._origin, self._splits, self._is_dealt = read_itemsets(
+                self._arguments["source"], self._holdout, self._uses_cache, self.notes
+            )
         length = self._splits["train"]._length
         if length == 0:
             raise DataError("The source holds no items to train on.")
@@ -120,9 +174,11 @@ class ItemSetDataModule(BaseDataModule[Any]):
         return (_named(items, columns) for columns in _cut(items._take(rows), sizes))
 
     def _eval_loader(self, split: EvalSplit) -> Any:
-        items, batch_size = self._splits.get(split), self.eval_batch_size or self.batch_size
-        if items is None or items._length == 0:
-            return None
+        items = self._splits.get(split)
+        return None if items is None or items._length == 0 else self._in_order_loader(items)
+
+    def _in_order_loader(self, items: Items) -> Any:
+        batch_size = self.eval_batch_size or self.batch_size
         if items._length is None:
             return StreamLoader(partial(_in_order, items, batch_size, drop_last=False))
         return FixedLoader(len(items), batch_size, partial(self._eval_batch, items))
@@ -141,21 +197,26 @@ class ItemSetDataModule(BaseDataModule[Any]):
         return [f"Data: {self._origin}", f"Items: {counts}", repr(self._splits["train"])]
 
     def _identity(self) -> Iterator[NDArray[Any] | bytes]:
-        for key, part in _by_type(self._splits["train"]).items():
-            yield repr((key, part.names, part._length)).encode()
-            for column in part._columns:
-                if isinstance(column, Tensor):  # as bytes, since NumPy lacks some of torch's dtypes
-                    flat = column.detach().cpu().contiguous().view(-1)
-                    yield flat.view(torch.uint8).numpy() if len(flat) else np.empty(0)
+        return _contents(self._splits["train"])
 
-    def _named_columns(self, name: str) -> list[Tensor]:
+    def _resume_identity(self) -> Iterator[NDArray[Any] | bytes]:
+        """Beside `_identity`, for a resume: the held-out items, and all shapes and dtypes."""
+        for name, items in self._splits.items():
+            columns = (column for part in _by_type(items).values() for column in part._columns)
+            forms = [(c.dtype, list(c.shape)) for c in columns if isinstance(c, Tensor)]
+            if items._length != 0:
+                yield repr((name, forms)).encode()
+                yield from _contents(items) if name != "train" else ()
+
+    def _named_columns(self, name: str, most: int | None = None) -> list[Tensor]:
         self._ensure_loaded()
         names = self._splits["train"].names or ()
         parts = [part for items in self._splits.values() for part in _by_type(items).values()]
         if name not in names or any(part._length is None for part in parts):
             raise _NoSuchColumn(f"The item set has no column {name!r} of known length.")
         at = names.index(name)
-        return [item_columns.take(p._sized_columns()[at], range(len(p))) for p in parts if len(p)]
+        columns = (part._sized_columns()[at] for part in parts if len(part))
+        return [item_columns.take(column, range(len(column))[:most]) for column in columns]
 
 
 class _NoSuchColumn(DataError, AttributeError):
@@ -166,8 +227,21 @@ def _by_type(items: Items) -> dict[Any, ItemSet]:
     return items._sets if isinstance(items, ItemSetDict) else {None: items}
 
 
+def _contents(items: Items) -> Iterator[NDArray[Any] | bytes]:
+    for key, part in _by_type(items).items():
+        yield repr((key, part.names, part._length)).encode()
+        for column in part._columns:
+            if isinstance(column, Tensor):  # as bytes, since NumPy lacks some of torch's dtypes
+                flat = column.detach().cpu().contiguous().view(-1)
+                yield flat.view(torch.uint8).numpy() if len(flat) else np.empty(0)
+
+
 def _count_nan(column: Tensor) -> int:
-    return int(column.isnan().count_nonzero()) if column.is_floating_point() else 0
+    """In blocks, as a mapped column may be larger than memory."""
+    if not column.is_floating_point():
+        return 0
+    rows = max(1, _SCANNED_AT_ONCE // max(1, column.shape[1:].numel()))
+    return int(sum(block.isnan().count_nonzero() for block in column.split(rows)))
 
 
 def _named(items: Items, columns: Columns) -> Any:

@@ -1,7 +1,10 @@
 """Edges with fresh negatives, for plain graphs, typed graphs and knowledge graphs."""
 
-from collections.abc import Iterator
+import os
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Any, Literal
 
 import torch
@@ -11,23 +14,33 @@ from torch import Tensor
 from freshbatch import ops, options
 from freshbatch.base import BaseDataModule, EvalSplit
 from freshbatch.errors import DataError
-from freshbatch.link_batches import BATCH_TYPES, Corrupt, LinkBatch, LinkEvalBatch, tail_columns
+from freshbatch.limits import MAX_BATCH_BYTES, MAX_LINE_BYTES, Limits
+from freshbatch.link_batches import (
+    BATCH_TYPES,
+    Corrupt,
+    LinkBatch,
+    LinkEvalBatch,
+    LinkPredictBatch,
+    tail_columns,
+)
+from freshbatch.link_evaluation import LinkEvaluation
 from freshbatch.loader import FixedLoader
+from freshbatch.prediction_files import checked_path, write_table
+from freshbatch.recommendations import LinkPrediction, tails_table
+from freshbatch.sources.cache import Cache, Inputs
 from freshbatch.sources.link_blocks import checked_sizes
 from freshbatch.sources.link_columns import EdgeColumns
-from freshbatch.sources.links import read_edges
+from freshbatch.sources.links import find_edges, read_edges
 from freshbatch.storage import Storage
 from freshbatch.tables.holdout import HoldoutMethod
 from freshbatch.tables.interactions import SPLIT_NAMES
-from freshbatch.tables.link_answers import RankingFilter
 from freshbatch.tables.link_epochs import TrainingEdges
 from freshbatch.tables.link_splits import LinkSplitOptions, is_unseen, split_edges
-from freshbatch.tables.links import HEAD, NO_INVERSE, PARTS, RELATION, TAIL, Schema, Side
+from freshbatch.tables.links import HEAD, PARTS, RELATION, TAIL, LinkGraph, Schema, Side
 
 LinkLayout = Literal["grouped", "flat"]
 
 _SIDES: tuple[Side, Side] = ("head", "tail")
-_EVAL_CELLS = 1 << 22  # of one default evaluation batch: 16 MB of float32 scores
 
 
 class LinkDataModule(BaseDataModule[Any]):
@@ -85,6 +98,10 @@ class LinkDataModule(BaseDataModule[Any]):
         tail_column: str | int | None = None,
         header: bool | None = None,
         eval_batch_size: int | None = None,
+        cache: bool = True,
+        max_line_bytes: int = MAX_LINE_BYTES,
+        max_unpacked_bytes: int | None = None,
+        max_batch_bytes: int = MAX_BATCH_BYTES,
         chunk_size: int | None = None,
         backend: ops.BackendName = "auto",
     ) -> None:
@@ -105,6 +122,7 @@ class LinkDataModule(BaseDataModule[Any]):
         self._sizes = checked_sizes(given["num_nodes"])
         self._columns = options.pick(EdgeColumns, given)
         self._split_options = options.pick(LinkSplitOptions, given)
+        self._uses_cache, self._limits = options.flag("cache", given["cache"]), Limits.of(given)
         self.eval_batch_size = options.optional_whole_number("eval_batch_size", eval_batch_size, 1)
 
     @property
@@ -174,18 +192,40 @@ class LinkDataModule(BaseDataModule[Any]):
         self._ensure_on_device()
         return torch.tensor(self._graph.parts[part], device=self.device)
 
+    def predict_dataloader(self) -> FixedLoader[LinkPredictBatch]:
+        """Each distinct (head, relation) of the test edges, or failing that of val, or of train."""
+        self._ensure_on_device()
+        return self._delivering(self._evaluation.questions(self.eval_batch_size))
+
+    def write_predictions(
+        self, predictions: Iterable[LinkPrediction], path: str | os.PathLike[str]
+    ) -> None:
+        """Save the result of `trainer.predict` as .csv or .parquet, in the source's ids.
+
+        The columns are head_id, relation_id, rank, tail_id and score.
+        """
+        target = self._predictions_path(path)
+        write_table(tails_table(predictions, self._schema), target)
+
+    def _predictions_path(self, path: str | os.PathLike[str]) -> Path:
+        return checked_path(path, self._arguments["source"])
+
     @property
     def _schema(self) -> Schema:
         self._ensure_loaded()
         return self._graph.schema
 
     def _load(self) -> None:
-        log = read_edges(self._arguments["source"], self._columns, self._sizes, self.notes)
-        self._origin, self._features = log.origin, log.features
-        self._graph = graph = split_edges(log, self._split_options, self.notes)
-        edges, width = graph.both_ways("train"), self._num_negatives
-        if len(edges) * width > ops.MAX_SLOTS:
-            raise DataError("An epoch can hold 2**60 negatives. Lower num_negatives.")
+        cache = Cache(self._uses_cache)
+        with self._limits.enforced():
+            self._origin, parts, comes_split = find_edges(self._arguments["source"], self.notes)
+            self._graph, self._features = cache.fetch(
+                "edges",
+                (comes_split, self._columns, self._sizes, self._split_options),
+                partial(self._read, comes_split),
+                Inputs(parts, self._origin, self.notes),
+            )
+        graph, width = self._graph, self._num_negatives
         if not self._full_ranking and any(
             len(graph.parts[name]) and not len(graph.parts[f"{name}_negatives"])
             for name in ("val", "test")
@@ -194,14 +234,29 @@ class LinkDataModule(BaseDataModule[Any]):
         exclude = self._arguments["exclude_known"]
         exclude = not graph.schema.is_knowledge_graph if exclude is None else exclude
         tails = tail_columns(self._corrupt, width)
-        widths: dict[Side, int] = {"tail": tails, "head": width - tails}
-        self._training = TrainingEdges.of(
-            graph.schema, edges, widths, exclude, self._skip_full_nodes, self.notes
+        wanted: dict[Side, int] = {"tail": tails, "head": width - tails}
+        widths = {side: count for side, count in wanted.items() if count}
+        # Prepared for one negative a side, so that all numbers of them share an entry.
+        settings = dict.fromkeys(widths, 1), exclude, self._skip_full_nodes
+        training = cache.fetch(
+            "training-edges",
+            settings,
+            lambda own: TrainingEdges.of(
+                graph.schema, graph.both_ways("train"), *settings, own.notes
+            ),
+            Inputs(notes=self.notes),
         )
-        self._filters: dict[str, list[RankingFilter]] = {}
+        self._training = replace(training, widths=widths)
+        if len(training) * width > ops.MAX_SLOTS:
+            raise DataError("An epoch can hold 2**60 negatives. Lower num_negatives.")
+
+    def _read(self, comes_split: bool, inputs: Inputs) -> tuple[LinkGraph, Tensor | None]:
+        log = read_edges(inputs, comes_split, self._columns, self._sizes)
+        return split_edges(log, self._split_options, inputs.notes), log.features
 
     def _move_to(self, device: torch.device) -> None:
         self._training = self._training.to(device)
+        self._evaluation = LinkEvaluation(self._graph, self._full_ranking, device, self._limits)
         self._features = None if self._features is None else self._features.to(device)
 
     def _num_examples(self) -> int:
@@ -219,21 +274,8 @@ class LinkDataModule(BaseDataModule[Any]):
         return map(LinkBatch.flatten, batches) if self._layout == "flat" else batches
 
     def _eval_loader(self, split: EvalSplit) -> FixedLoader[LinkEvalBatch] | None:
-        graph = self._graph
-        if len(asked := graph.parts[split]) == 0:
-            return None
-        if self._full_ranking and split not in self._filters:
-            known = graph.both_ways(*SPLIT_NAMES)
-            self._filters[split] = [RankingFilter.of(graph.schema, asked, known, s) for s in _SIDES]
-        device = self._table_device
-        filters = [one.to(device) for one in self._filters.get(split, [])]
-        has_inverses = (graph.inverse != NO_INVERSE).all()
-        inverse = torch.tensor(graph.inverse, device=device) if has_inverses else None
-        edges = torch.tensor(asked, device=device)
-        negatives = torch.tensor(graph.parts[f"{split}_negatives"], device=device)
-        fitting = max(1, _EVAL_CELLS // self.num_entities) if filters else self.batch_size
-        make = partial(_eval_batch, edges, negatives, filters, inverse)
-        return FixedLoader(len(edges), self.eval_batch_size or fitting, make)
+        unranked = None if self._full_ranking else self.batch_size
+        return self._evaluation.held_out(split, self.eval_batch_size or unranked)
 
     def _describe(self) -> list[str]:
         graph, schema = self._graph, self._graph.schema
@@ -258,18 +300,9 @@ class LinkDataModule(BaseDataModule[Any]):
         yield self._graph.inverse
         yield self._graph.parts["train"]
 
-
-def _eval_batch(
-    edges: Tensor,
-    negatives: Tensor,
-    filters: list[RankingFilter],
-    inverse: Tensor | None,
-    part: slice,
-) -> LinkEvalBatch:
-    head, relation, tail = (column.clone() for column in edges[part].unbind(1))
-    heads, tails = [one.mask(part, relation) for one in filters] or (None, None)
-    start, stop = (at * len(negatives) // len(edges) for at in (part.start, part.stop))
-    backwards = None if inverse is None else inverse[relation]
-    return LinkEvalBatch(
-        head, relation, tail, heads, tails, backwards, negatives[start:stop].clone()
-    )
+    def _resume_identity(self) -> Iterator[NDArray[Any] | bytes]:
+        """Beside `_identity`, for a resume: the node types and features, and the held-out edges."""
+        graph = self._graph
+        yield repr(graph.schema.node_types).encode()
+        yield from (graph.schema.end_types, graph.parts["val"], graph.parts["test"])
+        yield b"" if self._features is None else self._features.numpy(force=True)

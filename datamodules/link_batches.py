@@ -123,3 +123,16 @@ class LinkEvalBatch(NamedTuple):
     tail_filter: Tensor | None
     inverse: Tensor | None
     neg: Tensor
+
+
+class LinkPredictBatch(NamedTuple):
+    """Questions (`head`, `relation`, ?), each int64 [B].
+
+    Attributes:
+        tail_filter: bool [B, num_entities], true for what is no new answer: the tails that the
+            earlier splits have, and entities that cannot stand there.
+    """
+
+    head: Tensor
+    relation: Tensor
+    tail_filter: Tensor

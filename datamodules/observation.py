@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from freshbatch import options
+from freshbatch.limits import MAX_BATCH_BYTES, MAX_LINE_BYTES
 from freshbatch.negatives import NegativesMethod
 from freshbatch.ops import BackendName
 from freshbatch.sampled import SampledDataModule
@@ -27,7 +28,7 @@ class ObservationBatch(NamedTuple):
 class ObservationDataModule(SampledDataModule[ObservationBatch]):
     """Each observed pair once an epoch, shuffled together with unobserved ones labelled 0.
 
-    docs/recommenders.md describes every option.
+    docs/observation.md describes every option.
 
     Args:
         source: A file, folder, table, array, sparse matrix or data set's name, or a mapping of
@@ -89,6 +90,10 @@ class ObservationDataModule(SampledDataModule[ObservationBatch]):
         eval_negatives: Any = None,
         mask_seen: bool = True,
         eval_batch_size: int | None = None,
+        cache: bool = True,
+        max_line_bytes: int = MAX_LINE_BYTES,
+        max_unpacked_bytes: int | None = None,
+        max_batch_bytes: int = MAX_BATCH_BYTES,
         chunk_size: int | None = None,
         backend: BackendName = "auto",
     ) -> None:

@@ -1,27 +1,16 @@
-"""Top-k lists, and their files."""
+"""Top-k lists of items for users and of tails for links, and their rows in a file."""
 
-import csv
-import os
-import re
 from collections.abc import Iterable
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet
 from numpy.typing import NDArray
 from torch import Tensor
 
 from freshbatch.errors import DataError
-
-_MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
-_PLAIN_NUMBER = re.compile(r"0|[1-9][0-9]{0,10}")
-# What a spreadsheet would run as a formula, or turn into a number, a date, a time or a boolean.
-_CONVERTED = re.compile(
-    rf"[\s=+\-@#'].*|true|false|(?=.*\d)([\W\d]|{_MONTH}|(?<=[\d.])[et](?=[\d+-])|[ap]m| [ap])+",
-    re.IGNORECASE | re.DOTALL,
-)
+from freshbatch.predictions import as_array, checked_batches
+from freshbatch.tables.links import Schema
 
 
 class Recommendations(NamedTuple):
@@ -42,62 +31,73 @@ class Recommendations(NamedTuple):
     item_id: NDArray[Any]
 
 
-def checked_path(path: str | os.PathLike[str], sources: Iterable[Any]) -> Path:
-    target = Path(path).expanduser()
-    if target.suffix.lower() not in (".csv", ".parquet"):
-        raise DataError(f"Recommendations are written as .csv or .parquet, not as {target.name}.")
-    paths = [Path(s).expanduser().resolve() for s in sources if isinstance(s, str | os.PathLike)]
-    if target.resolve() in paths:
-        raise DataError(f"{target} is the source. Write the recommendations to another file.")
-    return target
+class LinkPrediction(NamedTuple):
+    """What a `predict_step` returns for `LinkDataModule.write_predictions`.
+
+    Attributes:
+        head: int64 [B].
+        relation: int64 [B].
+        tail: int64 [B, top_k], best first; -1 where no candidate is left.
+        score: float32 [B, top_k].
+    """
+
+    head: Tensor
+    relation: Tensor
+    tail: Tensor
+    score: Tensor
 
 
-def write_recommendations(
-    batches: Iterable[Recommendations], path: Path, user_ids: NDArray[Any], item_ids: NDArray[Any]
-) -> None:
-    """Rows of user_id, rank, item_id and score. The file appears whole or not at all."""
-    write = _write_csv if path.suffix.lower() == ".csv" else pyarrow.parquet.write_table
-    users, items = pa.array(user_ids), pa.array(item_ids)
-    schema = pa.schema(
-        {"user_id": users.type, "rank": pa.int64(), "item_id": items.type, "score": pa.float32()}
-    )
-    rows = [pa.record_batch(_columns(batch, users, items), schema=schema) for batch in batches]
-    table = pa.Table.from_batches(rows, schema)
-    partial = path.with_name(f".{path.name}.{os.getpid()}")
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            write(table, partial)
-            partial.replace(path)
-        finally:
-            partial.unlink(missing_ok=True)
-    except OSError as error:
-        raise DataError(f"{path} cannot be written: {error.strerror or error}.") from error
+def recommendations_table(
+    batches: Iterable[Recommendations], user_ids: NDArray[Any], item_ids: NDArray[Any]
+) -> pa.Table:
+    sizes = len(user_ids), len(item_ids)
+    user, item, rank, score = _ranked_rows(batches, Recommendations, sizes)
+    users, items = _ids(user_ids).take(user), _ids(item_ids).take(item)
+    return pa.table({"user_id": users, "rank": rank, "item_id": items, "score": score})
 
 
-def _columns(batch: Recommendations, user_ids: pa.Array, item_ids: pa.Array) -> list[Any]:
-    user, item, score = (tensor.numpy(force=True) for tensor in batch[:3])
-    row, at = np.nonzero(item >= 0)
-    return [user_ids.take(user[row]), at + 1, item_ids.take(item[row, at]), score[row, at]]
+def tails_table(batches: Iterable[LinkPrediction], schema: Schema) -> pa.Table:
+    """Ids count within a node type, so with several types each end gets a column for its own."""
+    sizes = len(schema.entity_ids), len(schema.relation_ids), len(schema.entity_ids)
+    head, relation, tail, rank, score = _ranked_rows(batches, LinkPrediction, sizes)
+    entities, types = _ids(schema.entity_ids.to_numpy()), pa.array([*schema.node_types])
+    stops = [nodes.stop for nodes in schema.node_types.values()]
+
+    def end(name: str, entity: NDArray[Any]) -> dict[str, pa.Array]:
+        kind = {f"{name}_type": types.take(np.searchsorted(stops, entity, "right"))}
+        return (kind if len(stops) > 1 else {}) | {f"{name}_id": entities.take(entity)}
+
+    middle = {"relation_id": _ids(schema.relation_ids.to_numpy()).take(relation), "rank": rank}
+    return pa.table(end("head", head) | middle | end("tail", tail) | {"score": score})
 
 
-def _write_csv(table: pa.Table, path: Path) -> None:
-    cells = {
-        id_: _as_cell(str(id_))
-        for name in ("user_id", "item_id")
-        for id_ in table[name].unique().to_pylist()
-    }
-    # Excel takes a file with no byte-order mark for Windows-1252.
-    encoding = "utf-8" if all(cell.isascii() for cell in cells.values()) else "utf-8-sig"
-    with path.open("w", encoding=encoding, newline="") as file:
-        writer = csv.writer(file)
-        writer.writerow(table.column_names)
-        for batch in table.to_batches():
-            columns = zip(*batch.to_pydict().values(), strict=True)
-            writer.writerows((cells[u], rank, cells[i], f"{s:.7g}") for u, rank, i, s in columns)
+def _ranked_rows(batches: Any, kind: Any, sizes: tuple[int, ...]) -> list[NDArray[Any]]:
+    """Flat: the indices that ask, the answer, its rank and its score. `sizes` bound the indices."""
+    count = len(sizes) + 1
+    rows: list[list[Any]] = [[*[np.zeros(0, np.int64)] * count, np.zeros(0, np.float32)]]
+    for batch in checked_batches(batches):
+        fields = batch[:count] if isinstance(batch, tuple | list) else ()
+        if len(fields) < count or not all(isinstance(field, Tensor) for field in fields):
+            raise DataError(
+                f"predict_step must return a {kind.__name__}, not {type(batch).__name__}."
+            )
+        *asked, answer, score = map(as_array, fields)
+        fits = answer.ndim == 2 and score.shape == answer.shape
+        fits &= all(index.shape == answer.shape[:1] and (index >= 0).all() for index in asked)
+        bounded = zip([*asked, answer], sizes, strict=True)
+        if not fits or not all(i.dtype.kind in "iu" and (i < size).all() for i, size in bounded):
+            found = ", ".join(f"{field.dtype} {list(field.shape)}" for field in fields)
+            raise DataError(
+                f"A {kind.__name__} needs indices of this data, [B] and then [B, k], and scores "
+                f"[B, k]. This one has {found}."
+            )
+        row, at = np.nonzero(answer >= 0)
+        own = answer[row, at], at + 1, score[row, at].astype(np.float32)
+        rows.append([*(index[row] for index in asked), *own])
+    return [np.concatenate(column) for column in zip(*rows, strict=True)]
 
 
-def _as_cell(id_: str) -> str:
-    """An apostrophe keeps a cell text. Ids that start with one get another, so it can be undone."""
-    is_changed = _CONVERTED.fullmatch(id_) and not _PLAIN_NUMBER.fullmatch(id_)
-    return f"'{id_}" if is_changed else id_
+def _ids(ids: NDArray[Any]) -> pa.Array:
+    """A column has one type, so numbers among text, like 3 beside "3^-1", become text."""
+    is_mixed = ids.dtype == object and len(set(map(type, ids))) > 1
+    return pa.array([str(one) for one in ids] if is_mixed else ids)

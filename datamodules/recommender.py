@@ -15,13 +15,17 @@ from freshbatch import options
 from freshbatch.base import BaseDataModule, EvalSplit
 from freshbatch.errors import DataError
 from freshbatch.evaluation import Evaluation, PredictBatch
+from freshbatch.limits import Limits
 from freshbatch.loader import Batch, FixedLoader
-from freshbatch.recommendations import Recommendations, checked_path, write_recommendations
+from freshbatch.prediction_files import checked_path, write_table
+from freshbatch.recommendations import Recommendations, recommendations_table
+from freshbatch.sources.cache import Cache, Inputs
 from freshbatch.sources.columns import ReadOptions
-from freshbatch.sources.interactions import read_interactions
+from freshbatch.sources.interactions import find_interactions, read_interactions
 from freshbatch.sources.times import parse_time
-from freshbatch.tables.candidates import draw_negatives, match_negatives
-from freshbatch.tables.interactions import SplitName
+from freshbatch.tables.candidates import Negatives, draw_negatives, match_negatives
+from freshbatch.tables.ids import Ids
+from freshbatch.tables.interactions import Interactions, SplitName
 from freshbatch.tables.prepare import PrepareOptions, prepare
 from freshbatch.tables.splits import SplitOptions, check_source, split_log
 
@@ -51,6 +55,7 @@ class RecommenderDataModule(BaseDataModule[Batch]):
         }
         self._read_options = options.pick(ReadOptions, given | unused)
         self._eval_count, self._eval_paths = _eval_negatives(given["eval_negatives"])
+        self._uses_cache, self._limits = options.flag("cache", given["cache"]), Limits.of(given)
         self.mask_seen = options.flag("mask_seen", given["mask_seen"])
         self.eval_batch_size = options.optional_whole_number(
             "eval_batch_size", given["eval_batch_size"], 1
@@ -94,31 +99,36 @@ class RecommenderDataModule(BaseDataModule[Batch]):
 
         In CSV, an id that a spreadsheet would change or run gets a leading apostrophe.
         """
-        write_recommendations(
-            predictions, self._predictions_path(path), self.user_ids, self.item_ids
-        )
+        target = self._predictions_path(path)
+        write_table(recommendations_table(predictions, self.user_ids, self.item_ids), target)
 
     def _predictions_path(self, path: str | os.PathLike[str]) -> Path:
         """The command line asks before it trains."""
-        source = self._arguments["source"]
-        return checked_path(path, source.values() if isinstance(source, dict) else [source])
+        return checked_path(path, self._arguments["source"])
 
     def _load(self) -> None:
-        notes, split = self.notes, self._split_options
-        log = read_interactions(
-            self._arguments["source"], self._read_options, self._eval_paths, notes
-        )
+        settings = self._read_options, self._prepare_options, self._split_options, self._eval_count
+        with self._limits.enforced():
+            found = find_interactions(self._arguments["source"], self._eval_paths, self.notes)
+            prepared = Cache(self._uses_cache).fetch(
+                "interactions", settings, self._prepare, Inputs(found, notes=self.notes)
+            )
+        self._origin, self._user_ids, self._item_ids, self._splits, self._negatives = prepared
+
+    def _prepare(self, inputs: Inputs) -> tuple[str, Ids, Ids, dict[str, Interactions], Negatives]:
+        notes, split = inputs.notes, self._split_options
+        log = read_interactions(inputs.parts, self._read_options, notes)
         pa.default_memory_pool().release_unused()  # the text is done with; NumPy needs the room
         log = check_source(log, split, notes)
         log = prepare(log, self._prepare_options, notes)
-        self._origin, self._user_ids, self._item_ids = log.origin, log.user_ids, log.item_ids
-        self._splits = split_log(log, split, notes)
-        self._negatives = match_negatives(log, self._splits, notes) if log.negatives else {}
+        splits = split_log(log, split, notes)
+        negatives = match_negatives(log, splits, notes) if log.negatives else {}
         if self._eval_count:
-            self._negatives = draw_negatives(log, self._splits, self._eval_count, split.split_seed)
+            negatives = draw_negatives(log, splits, self._eval_count, split.split_seed)
+        return log.origin, log.user_ids, log.item_ids, splits, negatives
 
     def _move_to(self, device: torch.device) -> None:
-        self._evaluation = Evaluation(self._splits, self._negatives, device)
+        self._evaluation = Evaluation(self._splits, self._negatives, device, self._limits)
 
     def _describe(self) -> list[str]:
         train, val, test = self._splits.values()
@@ -131,11 +141,12 @@ class RecommenderDataModule(BaseDataModule[Batch]):
             f"{len(train):,} train, {len(val):,} val, {len(test):,} test",
         ]
         if len(train) < pairs:
-            held_out = np.concatenate([val.pairs, test.pairs])
-            cold = [
-                len(np.unique(held[~np.isin(held, trained)]))
-                for held, trained in zip(held_out.T, train.pairs.T, strict=True)
-            ]
+            cold = []
+            for column, count in enumerate(train.shape):
+                is_cold = np.zeros(count, bool)
+                is_cold[val.pairs[:, column]] = is_cold[test.pairs[:, column]] = True
+                is_cold[train.pairs[:, column]] = False
+                cold.append(np.count_nonzero(is_cold))
             lines.append(
                 f"Cold, in val or test but not in train: {cold[0]:,} users, {cold[1]:,} items"
             )
@@ -149,6 +160,13 @@ class RecommenderDataModule(BaseDataModule[Batch]):
         yield self._user_ids.to_bytes()
         yield self._item_ids.to_bytes()
         yield self._splits["train"].pairs
+
+    def _resume_identity(self) -> Iterator[NDArray[Any] | bytes]:
+        """Beside `_identity`, for a resume: all values, and the held-out pairs."""
+        for name, split in self._splits.items():
+            if name != "train":
+                yield split.pairs
+            yield b"" if split.values is None or (split.values == 1).all() else split.values
 
     def _eval_loader(self, split: EvalSplit) -> FixedLoader[Any]:
         return self._evaluation.held_out(split, self.eval_batch_size, self.mask_seen)

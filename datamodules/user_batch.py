@@ -9,6 +9,8 @@ from torch import Tensor
 
 from freshbatch import ops, options
 from freshbatch.errors import DataError
+from freshbatch.limits import MAX_BATCH_BYTES, MAX_LINE_BYTES
+from freshbatch.loader import Share
 from freshbatch.observation import ObservationBatch
 from freshbatch.ops import BackendName
 from freshbatch.recommender import RecommenderDataModule
@@ -34,7 +36,7 @@ class UserBatch(NamedTuple):
 class UserBatchDataModule(RecommenderDataModule[UserBatch]):
     """Each user once an epoch, with all their training items and values. No items is an empty row.
 
-    docs/recommenders.md describes every option.
+    docs/user-batch.md describes every option.
 
     Args:
         source: A file, folder, table, array, sparse matrix or data set's name, or a mapping of
@@ -90,6 +92,10 @@ class UserBatchDataModule(RecommenderDataModule[UserBatch]):
         eval_negatives: Any = None,
         mask_seen: bool = True,
         eval_batch_size: int | None = None,
+        cache: bool = True,
+        max_line_bytes: int = MAX_LINE_BYTES,
+        max_unpacked_bytes: int | None = None,
+        max_batch_bytes: int = MAX_BATCH_BYTES,
         chunk_size: int | None = None,
         backend: BackendName = "auto",
     ) -> None:
@@ -112,6 +118,17 @@ class UserBatchDataModule(RecommenderDataModule[UserBatch]):
 
     def _num_examples(self) -> int:
         return self.num_users
+
+    def _share(self) -> Share:
+        share = super()._share()
+        if self._layout == "dense":
+            users = min(share.batch_size, len(share.positions))
+            self._limits.check_batch(
+                4 * users * self.num_items,
+                f"A dense batch of {users:,} users by {self.num_items:,} items",
+                "Lower batch_size, set layout='csr'",
+            )
+        return share
 
     def _examples_per_chunk(self) -> int:
         return super()._examples_per_chunk() // (1 + len(self._splits["train"]) // self.num_users)

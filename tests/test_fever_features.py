@@ -85,7 +85,7 @@ def test_your_own_matrices_come_back_as_they_were(weighted):
             module([claim(1, "x")], PAGES, features=own | {"claims": wrong}).setup()
 
 
-def test_a_hugging_face_tokenizer():
+def test_a_hugging_face_tokenizer(monkeypatch):
     transformers = pytest.importorskip("transformers")
     from tokenizers import Tokenizer, models, pre_tokenizers, processors
 
@@ -97,6 +97,7 @@ def test_a_hugging_face_tokenizer():
         return transformers.PreTrainedTokenizerFast(tokenizer_object=backend, pad_token="pad")
 
     claims = [claim(n, text, ["Cat"]) for n, text in enumerate(["a b a b", "b", " "])]
+    monkeypatch.setattr("freshbatch.sources.cache._SMALLEST_BYTES", 0)
     options = {"features": "hf", "num_candidates": 2, "max_length": 4, "cache": True}
     for backend in ("auto", "torch"):
         datamodule = module(

@@ -344,6 +344,8 @@ def test_bad_sources_and_options(source, options, message):
 
 
 def test_the_cache_follows_content_and_settings(tmp_path, monkeypatch):
+    monkeypatch.setattr("freshbatch.sources.cache._SMALLEST_BYTES", 0)
+
     def seen(folder, **options):
         datamodule = FeverDataModule(folder, **options)
         return slots(datamodule)[1].tolist(), datamodule.summary().splitlines()[1:]

@@ -312,3 +312,30 @@ def test_real_graphs(real_data):
     codex = LinkDataModule(real_data / "codex-s")
     assert (codex.num_entities, codex.num_relations, codex.num_unseen_entities) == (2034, 42, 0)
     assert [len(codex.triples(name)) for name in ("train", "val", "test")] == [32888, 1827, 1828]
+
+
+@pytest.mark.parametrize(
+    ("train", "test", "options"),
+    [
+        ("1 2\n2 3\n3 4\n", "1 3 1\n1 4 -1\n", {}),
+        ("src,dst\n1,2\n2,3\n3,4\n", "1,3,+1\n1,4,0\n", {}),
+        ("1 r 2\n2 r 3\n3 r 4\n", "1 r 3 1\n1 r 4 -1\n", {}),
+        ("1 2 1\n2 3 1\n3 4 1\n", "1 3 1\n1 4 -1\n", {"relation_column": "none"}),
+    ],
+)
+def test_a_label_column_with_no_header_marks_negatives(tmp_path, train, test, options):
+    (tmp_path / "train.txt").write_text(train)
+    (tmp_path / "test.txt").write_text(test)
+    datamodule = LinkDataModule(tmp_path, **options)
+    assert datamodule.triples("test").tolist() == [[0, 0, 2]]
+    assert datamodule.triples("test_negatives").tolist() == [[0, 0, 3]]
+    assert "marks as negatives, not edges: 1." in datamodule.summary()
+
+
+def test_a_column_that_training_has_too_is_a_weight_or_in_doubt(tmp_path):
+    (tmp_path / "test.txt").write_text("1 3 1\n1 4 -1\n")
+    (tmp_path / "train.txt").write_text("1 2 1\n2 3 -1\n3 4 1\n")
+    with pytest.raises(DataError, match="column 2 may mark negatives, or hold weights"):
+        LinkDataModule(tmp_path, relation_column="none").setup()
+    (tmp_path / "train.txt").write_text("1 2 5\n2 3 -1\n3 4 1\n")
+    assert len(LinkDataModule(tmp_path, relation_column="none").triples("test")) == 2

@@ -1,4 +1,4 @@
-# (user, pos, neg) triples. docs/recommenders.md describes every option.
+# (user, pos, neg) triples. docs/bpr.md describes every option.
 defaults:
   - /shared/recommender@_global_
   - /shared/negatives@_here_

@@ -19,5 +19,7 @@ datamodule:
   split_seed: 0
 
   eval_batch_size: null
+  cache: true # docs/cache-and-limits.md describes this and the limits
+  max_unpacked_bytes: null # of a compressed file; null is 100 times its size, and at least 256 MiB
   chunk_size: null
   backend: auto

@@ -40,5 +40,9 @@ datamodule:
   header: null
 
   eval_batch_size: null
+  cache: true # docs/cache-and-limits.md describes this and the limits
+  max_line_bytes: 16777216
+  max_unpacked_bytes: null # of a compressed file; null is 100 times its size, and at least 256 MiB
+  max_batch_bytes: 8589934592
   chunk_size: null
   backend: auto

@@ -1,4 +1,4 @@
-# (user, item, label) rows. docs/recommenders.md describes every option.
+# (user, item, label) rows. docs/observation.md describes every option.
 defaults:
   - /shared/recommender@_global_
   - /shared/negatives@_here_

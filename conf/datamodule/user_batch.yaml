@@ -1,4 +1,4 @@
-# Users with all their items. docs/recommenders.md describes every option.
+# Users with all their items. docs/user-batch.md describes every option.
 defaults:
   - /shared/recommender@_global_
   - _self_

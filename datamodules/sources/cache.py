@@ -1,173 +1,192 @@
-"""Results kept on disk under a key made of the inputs' content and the settings.
+"""Prepared data, kept on disk under a key made of the files' content, the settings and the code.
 
-An entry is one uncompressed .npz file, so every array has a CRC and none is a pickle. It is written
-under a lock and renamed into place: readers see all of it or nothing, and parallel runs build it
-once. Whatever cannot be read back is built again.
+A DataModule finds its files anew in every run, and hands them to `Cache.fetch` with the function
+that reads them. So a file that appears in a folder, or goes, changes the key by itself.
 """
 
-import dataclasses
 import hashlib
 import json
 import logging
-import os
-import time
-import zipfile
+import re
+import tarfile
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
+import scipy
 
-from freshbatch.sources.archives import File, reporting_damage
-from freshbatch.sources.download import cache_folder
+from freshbatch import limits
+from freshbatch.errors import DataError
+from freshbatch.sources.archives import File, Holder, reporting_damage
+from freshbatch.sources.cache_entry import Entry
+from freshbatch.sources.cache_store import Slot, most_bytes
 
 log = logging.getLogger("freshbatch")
 
-CACHE_FORMAT = 1
-
-_Entry = TypeVar("_Entry")
-_HEADER = "header.json"
-# Smaller files are hashed every time. So are files so new that a second write could share the
-# first one's time stamp.
-_REMEMBERED_BYTES = 1 << 22
-_SETTLED_SECONDS = 2
+_Value = TypeVar("_Value")
+# A source below this size is read about as fast as an entry is.
+_SMALLEST_BYTES = 1 << 16
+_ALIAS = re.compile("\0name ([0-9]+)\0")
 
 
 def key_of(*parts: Any) -> str:
-    """A digest of JSON values: digests of content, settings, and the version of the recipe."""
+    """A digest of JSON values."""
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
 
 
-@dataclasses.dataclass(frozen=True)
-class _Digest:
-    sha256: str
+def _code_digest() -> str:
+    package = Path(__file__).parent.parent
+    patterns = "*.py", "sources/**/*.py", "tables/**/*.py", "ops/**/*.py"
+    paths = sorted(path for pattern in patterns for path in package.glob(pattern) if path.is_file())
+    code = hashlib.sha256(b"".join(path.read_bytes() for path in paths)).hexdigest()
+    return key_of(code, np.__version__, pa.__version__, scipy.__version__)
 
 
-@dataclasses.dataclass(frozen=True)
+# No version number to forget. Taken on import, as an upgrade may replace the files during a run.
+_CODE = _code_digest()
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """What one step of preparation works on.
+
+    Attributes:
+        parts: By role, each `File` that the step reads. Any other object turns the cache off.
+        origin: The source in words.
+        notes: Where the step reports. A hit adds the same lines.
+    """
+
+    parts: dict[str, Any] = field(default_factory=dict)
+    origin: str = ""
+    notes: list[str] = field(default_factory=list)
+
+
 class Cache:
-    """With `enabled` false it builds every time and touches no file."""
+    """The steps that prepare one source. With `enabled` false it touches no file.
 
-    enabled: bool = True
+    A step may use the results of the earlier steps that read files: its key covers theirs.
+    """
 
-    def fetch(self, kind: type[_Entry], key: str, build: Callable[[], _Entry]) -> _Entry:
-        """The entry stored under `key`, or else what `build` returns.
+    def __init__(self, enabled: bool) -> None:
+        self._enabled = enabled
+        self._earlier, self._bytes_read = _CODE, 0
+
+    def fetch(
+        self, step: str, settings: Any, build: Callable[[Inputs], _Value], inputs: Inputs
+    ) -> _Value:
+        """What `build(inputs)` returns, from the cache if it can be. Its arrays are then mapped.
 
         Args:
-            kind: A dataclass of NumPy arrays, Arrow `large_string` arrays with no nulls, and JSON
-                values. Tuples come back as lists.
-            key: From `key_of`. It must cover everything that `build` depends on.
+            settings: All else that the result depends on, as values with a faithful `repr`.
+            build: Returns what an `Entry` can hold.
         """
-        if not self.enabled:
-            return build()
-        import filelock
+        self._enabled &= all(isinstance(part, File) for part in inputs.parts.values())
+        if not self._enabled:
+            return build(inputs)
+        before = _Snapshot(inputs.parts)
+        key = key_of(self._earlier, step, repr(settings), before.contents())
+        if inputs.parts:
+            self._earlier, self._bytes_read = key, self._bytes_read + sum(before.sizes)
+        if self._bytes_read < _SMALLEST_BYTES:
+            value = build(inputs)
+            self._check_unchanged(before)
+            return value
 
-        name = f"{kind.__name__.strip('_').lower()}-{key}.npz"
-        path = cache_folder() / f"prepared-{CACHE_FORMAT}" / name
-        if (entry := _read(path, kind, key)) is not None:  # no lock: the folder may be read-only
+        # Entries hold no paths, so that a copy of the files shares them, and still names itself.
+        names = [inputs.origin, *(file.origin for file in inputs.parts.values())]
+
+        def named(text: str) -> str:
+            return _ALIAS.sub(lambda alias: names[int(alias[1])], text) if "\0" in text else text
+
+        try:
+            entry = self._entry(Slot(step, key), key, before, lambda: _with_aliases(build, inputs))
+        except DataError as error:
+            error.args = (named(str(error)),)
+            raise
+        value, notes = entry.value(named)
+        inputs.notes.extend(notes)
+        return value
+
+    def _entry(self, slot: Slot, key: str, before: "_Snapshot", build: Callable[[], Any]) -> Entry:
+        allowed = before.allowances()
+
+        def is_within_limits(entry: Entry) -> bool:
+            return all(a <= b for a, b in zip(entry.facts["passed"], allowed, strict=True))
+
+        if (entry := slot.read()) and is_within_limits(entry):
             return entry
-        with ExitStack() as stack:
+        most_bytes()  # refuses a wrong setting before the work, not after
+        with slot.locked() as is_held:
+            if (entry := slot.read()) and is_within_limits(entry):
+                return entry
+            if entry is None and is_held and slot.path.exists():
+                log.warning("%s is damaged, and is being rebuilt.", slot.path)
+            # Under a limit lower than any that the files have passed, only reading them tells.
+            passed = list(map(min, allowed, entry.facts["passed"])) if entry else allowed
+            entry = Entry.of(build(), {"key": key, "passed": passed})
+            self._check_unchanged(before)
+            if not (is_held and self._enabled):
+                return entry
+            slot.write(entry)
+        return slot.read() or entry
+
+    def _check_unchanged(self, before: "_Snapshot") -> None:
+        """Otherwise neither this step's result nor any that rests on it is what its key says."""
+        if changed := before.changed():
+            log.warning("%s changed while it was being read, and is not cached.", changed)
+            self._enabled = False
+
+
+def _with_aliases(build: Callable[[Inputs], Any], inputs: Inputs) -> tuple[Any, list[str]]:
+    """The result and the new notes, with a number in place of each path."""
+    numbered = enumerate(inputs.parts.items(), 1)
+    parts = {role: replace(file, origin=f"\0name {at}\0") for at, (role, file) in numbered}
+    aliased = Inputs(parts, "\0name 0\0", [*inputs.notes])
+    return build(aliased), aliased.notes[len(inputs.notes) :]
+
+
+def _place(file: File) -> Any:
+    """What, beside the bytes on disk, decides how a file is read."""
+    if isinstance(file.member, tarfile.TarInfo):  # the archive may have changed since its listing
+        return str(file.name), file.member.offset_data, file.member.size
+    return str(file.name) if file.member else file.name.suffix.lower()
+
+
+class _Snapshot:
+    """The content of some files. All of it is hashed: no size or time can vouch for it."""
+
+    def __init__(self, files: dict[str, File]) -> None:
+        self._files = files
+        self._origins = {file.holder: file.origin for file in files.values()}
+        self._states = {holder: self._state(holder) for holder in self._origins}
+        self.sizes = [size for _, size, _ in self._states.values()]
+
+    def contents(self) -> list[Any]:
+        return [
+            (role, self._states[file.holder][0], _place(file)) for role, file in self._files.items()
+        ]
+
+    def allowances(self) -> list[int]:
+        """The limits on reading each file."""
+        active = limits.active()
+        sizes = (self._states[file.holder][1] for file in self._files.values())
+        return [n for size in sizes for n in (active.max_line_bytes, active.most_unpacked(size))]
+
+    def changed(self) -> str | None:
+        for holder, state in self._states.items():
             try:
-                path.parent.mkdir(parents=True, exist_ok=True)
-                stack.enter_context(filelock.FileLock(f"{path}.lock"))
-            except OSError as error:
-                _warn_unwritable(path, error)
-                return build()
-            if (entry := _read(path, kind, key)) is None:
-                if path.exists():
-                    log.warning("%s is damaged or stale, and is being rebuilt.", path)
-                entry = build()
-                _write(path, entry, key)
-            return entry
+                if self._state(holder) != state:
+                    return self._origins[holder]
+            except DataError:
+                return self._origins[holder]
+        return None
 
-    def digest(self, source: Path | File) -> str:
-        """The SHA-256 of a file. A large one is read again only once the system says it changed."""
-        if isinstance(source, File):
-            if not os.path.isfile(source.origin):  # noqa: PTH113 - never raises
-                return hashlib.sha256(source.read_bytes()).hexdigest()
-            source = Path(source.origin)
-
-        def read() -> _Digest:
-            with source.open("rb") as stream:
-                return _Digest(hashlib.file_digest(stream, "sha256").hexdigest())
-
-        with reporting_damage(str(source)):
-            stat = source.stat()
-            age = time.time() - max(stat.st_ctime, stat.st_mtime)
-            if stat.st_size < _REMEMBERED_BYTES or age < _SETTLED_SECONDS:
-                return read().sha256
-            stamp = stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
-            return self.fetch(_Digest, key_of(str(source.resolve()), stamp), read).sha256
-
-
-def _read(path: Path, kind: type[_Entry], key: str) -> _Entry | None:
-    # Damage shows as almost any error: NumPy parses an array's header as Python source.
-    with suppress(Exception), zipfile.ZipFile(path) as archive:
-        stored = {name.removesuffix(".npy"): _array(archive, name) for name in archive.namelist()}
-        header = json.loads(stored[_HEADER].tobytes())
-        if (header["format"], header["key"]) == (CACHE_FORMAT, key):
-            fields = header["values"] | {name: stored[name] for name in header["arrays"]}
-            for name in header["strings"]:
-                offsets, data = stored[f"{name}.offsets"], stored[f"{name}.utf8"]
-                fields[name] = pa.LargeStringArray.from_buffers(
-                    len(offsets) - 1, pa.py_buffer(offsets), pa.py_buffer(data)
-                )
-            return kind(**fields)
-    return None
-
-
-def _array(archive: zipfile.ZipFile, name: str) -> Any:
-    with archive.open(name) as member:
-        array = np.lib.format.read_array(member, allow_pickle=False)
-        # The CRC is checked only at the end, which a damaged shape or type stops short of.
-        if member.read(1):
-            raise ValueError(f"{name} is longer than its header says.")
-    return array
-
-
-def _write(path: Path, entry: Any, key: str) -> None:
-    header: dict[str, Any] = {"format": CACHE_FORMAT, "key": key}
-    header |= {"values": {}, "arrays": [], "strings": []}
-    arrays = {}
-    for field in dataclasses.fields(entry):
-        name, value = field.name, getattr(entry, field.name)
-        if isinstance(value, np.ndarray):
-            header["arrays"].append(name)
-            arrays[name] = value
-        elif isinstance(value, pa.LargeStringArray):
-            header["strings"].append(name)
-            arrays[f"{name}.offsets"], arrays[f"{name}.utf8"] = string_buffers(value)
-        else:
-            header["values"][name] = value
-    arrays[_HEADER] = np.frombuffer(json.dumps(header).encode(), np.uint8)
-    if any(array.dtype.hasobject for array in arrays.values()):
-        raise TypeError(f"{type(entry).__name__} holds Python objects, which need a pickle.")
-    # One name will do under the lock, and it overwrites what a killed run left behind.
-    partial = path.with_suffix(".partial")
-    try:
-        with partial.open("wb") as stream:
-            np.savez(stream, **arrays)  # type: ignore[arg-type]
-        partial.replace(path)
-    except OSError as error:
-        _warn_unwritable(path, error)
-        with suppress(OSError):
-            partial.unlink()
-
-
-def string_buffers(strings: pa.LargeStringArray) -> tuple[Any, Any]:
-    """int64 [n + 1] offsets from 0, and the uint8 text that they cut."""
-    if len(strings) == 0:
-        return np.zeros(1, np.int64), np.zeros(0, np.uint8)
-    _, offset_buffer, data = strings.buffers()
-    offsets = np.frombuffer(offset_buffer, np.int64, len(strings) + 1, 8 * strings.offset)
-    return offsets - offsets[0], np.frombuffer(data or b"", np.uint8)[offsets[0] : offsets[-1]]
-
-
-def _warn_unwritable(path: Path, error: OSError) -> None:
-    log.warning(
-        "Cannot write to %s (%s), so the work will be done again next time. "
-        "Set FRESHBATCH_CACHE to a folder with room.",
-        path.parent,
-        error.strerror,
-    )
+    def _state(self, holder: Holder) -> tuple[str, int, Any]:
+        """The times show a change that was undone before the second look."""
+        with reporting_damage(self._origins[holder]), holder.open() as stream:
+            stat = holder.place.stat() if isinstance(holder.place, Path) else None
+            stamp = stat and (stat.st_ino, stat.st_mtime_ns, stat.st_ctime_ns)
+            return hashlib.file_digest(stream, "sha256").hexdigest(), stream.tell(), stamp

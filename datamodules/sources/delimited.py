@@ -14,11 +14,13 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from freshbatch.errors import DataError
+from freshbatch.sources.text import long_line_at
 
 _DELIMITERS = ("\t", ";", ",", "::", "|", " ")
 _UNIT_SEPARATOR = "\x1f"  # stands in for "::", as parsers take one character
 _SAMPLE_LINES = 200
 _TITLE_LINES = 30
+_SMALLEST_BLOCK, _LARGEST_BLOCK = 1 << 20, 1 << 30
 
 
 class DelimitedText:
@@ -82,7 +84,7 @@ class DelimitedText:
         try:
             table = pyarrow.csv.read_csv(
                 pa.py_buffer(self._data if self._data.endswith(b"\n") else self._data + b"\n"),
-                pyarrow.csv.ReadOptions(column_names=names),
+                pyarrow.csv.ReadOptions(column_names=names, block_size=_block_size(self._data)),
                 pyarrow.csv.ParseOptions(
                     delimiter=self._separator,
                     newlines_in_values=b'"' in self._data,
@@ -135,6 +137,14 @@ class DelimitedText:
 
 
 _PADDING = " \t\n\u00a0\u202f\u3000\u200b\ufeff"
+
+
+def _block_size(data: bytes) -> int:
+    """Arrow fails on a line that is longer than its blocks."""
+    size = _SMALLEST_BLOCK
+    while size < _LARGEST_BLOCK and long_line_at(data, size - 1) is not None:
+        size *= 2
+    return size
 
 
 def _text_of(line: str) -> str:

@@ -2,14 +2,18 @@
 
 import logging
 import os
+import zipfile
 from dataclasses import dataclass
 from pathlib import Path
 
 from freshbatch.errors import DataError
+from freshbatch.sources.archives import File, is_container, list_files
+from freshbatch.sources.compression import BLOCK_BYTES, decompressed
 
 log = logging.getLogger("freshbatch")
 
 _TIMEOUT_SECONDS = 30
+_RECEIVED_AT_ONCE = 1 << 16
 
 
 def cache_folder() -> Path:
@@ -30,10 +34,8 @@ class Download:
     def fetch(self) -> Path:
         """The verified file. It appears whole or not at all, and parallel runs share one copy."""
         import filelock
-        import pooch
 
         path = cache_folder() / "downloads" / self.folder / self.url.rpartition("/")[2]
-        pooch.get_logger().setLevel(logging.WARNING)
         try:
             if self._is_intact(path):  # before locking, as a shared cache may be read-only
                 return path
@@ -41,18 +43,34 @@ class Download:
             with filelock.FileLock(f"{path}.lock"):
                 if not self._is_intact(path):
                     log.info("Downloading %s to %s", self.url, path)
-                    downloader = pooch.HTTPDownloader(progressbar=True, timeout=_TIMEOUT_SECONDS)
-                    pooch.retrieve(
-                        self.url, self.checksum, path.name, path.parent, None, downloader
-                    )
-        except (OSError, ValueError) as error:  # pooch reports a wrong checksum as a ValueError
-            cause = "its checksum is wrong" if type(error) is ValueError else _cause(error)
+                    self._download(path)
+        except (OSError, _WrongContent) as error:
+            cause = str(error) if isinstance(error, _WrongContent) else _cause(error)
             stale = " The file that is there now has another checksum." if path.exists() else ""
             raise DataError(
                 f"Could not download {self.url}: {cause}. Get the file another way and save it "
                 f"as {path}.{stale}"
             ) from error
         return path
+
+    def _download(self, path: Path) -> None:
+        """Under the lock. pooch only receives the file: it is never asked to unpack one."""
+        import pooch
+
+        # One name will do, and so it overwrites what a killed run left behind.
+        partial = path.with_name(f".partial-{path.name}")
+        try:
+            with partial.open("wb") as stream:
+                receive = pooch.HTTPDownloader(True, _RECEIVED_AT_ONCE, timeout=_TIMEOUT_SECONDS)
+                receive(self.url, stream, None)
+                os.fsync(stream.fileno())  # with no checksum, nothing would notice a lost block
+            if not self._is_intact(partial):
+                raise _WrongContent("its checksum is wrong")
+            if self.checksum is None and is_container(partial) and not _is_whole_archive(partial):
+                raise _WrongContent("what arrived is cut short, or no archive")
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
 
     def _is_intact(self, path: Path) -> bool:
         import pooch
@@ -61,6 +79,27 @@ class Download:
             return path.is_file()
         algorithm, _, digest = self.checksum.partition(":")
         return bool(pooch.file_hash(str(path), algorithm) == digest)
+
+
+class _WrongContent(Exception):
+    pass
+
+
+def _is_whole_archive(path: Path) -> bool:
+    """A server that states no length can end a file anywhere, and that looks like success."""
+    if path.name.lower().endswith(".zip"):
+        return zipfile.is_zipfile(path)  # which looks for the directory at its end
+    try:
+        file, size = File.at(path), 0
+        with file.open() as raw:
+            stream = decompressed(raw)
+            while block := stream.read(BLOCK_BYTES):
+                file.count_unpacked(size := size + len(block))
+        return bool(list_files(path))
+    except DataError as error:
+        if error.__cause__ is None:  # a limit, not damage
+            raise
+        return False
 
 
 def _cause(error: Exception) -> str:

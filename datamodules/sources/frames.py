@@ -9,11 +9,12 @@ from typing import Any
 
 import pyarrow as pa
 import pyarrow.json
-import pyarrow.parquet
 
 from freshbatch.errors import DataError
+from freshbatch.sources.archives import File
 from freshbatch.sources.cells import Locate
 from freshbatch.sources.columns import ReadOptions
+from freshbatch.sources.parquet import ParquetColumns
 from freshbatch.sources.records import Records, records_from_columns
 
 
@@ -34,13 +35,12 @@ def read_frame(frame: Any, origin: str, settings: ReadOptions) -> Records:
     return read_columns(table.column_names, table.column, origin, settings)
 
 
-def read_parquet(data: bytes, origin: str, settings: ReadOptions) -> Records:
+def read_parquet(file: File, settings: ReadOptions) -> Records:
     try:
-        file = pyarrow.parquet.ParquetFile(pa.BufferReader(data))
-        names = file.schema_arrow.names
-        return read_columns(names, lambda at: file.read([names[at]])[0], origin, settings)
+        columns = ParquetColumns(file)
+        return read_columns(columns.names, columns.read, file.origin, settings)
     except (pa.ArrowException, OSError) as error:
-        raise DataError(f"{origin} is a damaged Parquet file: {error}") from error
+        raise DataError(f"{file.origin} is a damaged Parquet file: {error}") from error
 
 
 def read_json_lines(data: bytes, origin: str, settings: ReadOptions) -> Records:

@@ -1,9 +1,9 @@
-"""Whatever a user gives as the source of graphs, as one list of them."""
+"""Whatever a user gives as the source of graphs, packed."""
 
 import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,12 +13,16 @@ from torch.utils.data import IterableDataset
 
 from freshbatch.errors import DataError
 from freshbatch.sources.archives import File, is_container
+from freshbatch.sources.cache import Cache, Inputs
 from freshbatch.sources.download import Download
 from freshbatch.sources.parts import existing_path, parts_of_files, parts_of_mapping
 from freshbatch.sources.synthetic_graphs import synthetic_graphs
 from freshbatch.sources.tu import tu_graphs
-from freshbatch.sources.tu_files import TUFiles, find_sets, read_set
+from freshbatch.sources.tu_files import ROLES, find_sets, read_set
+from freshbatch.tables.graphs.packed import PackedGraphs
+from freshbatch.tables.graphs.packing import pack
 from freshbatch.tables.graphs.records import is_graph
+from freshbatch.tables.graphs.settings import DenseOptions
 
 TU_ADDRESS = "https://www.chrsmrrs.com/graphkerneldatasets"
 
@@ -31,10 +35,9 @@ class GraphSource:
     """`split` is the source's own, and `labels` has each class's label in the files."""
 
     origin: str
-    graphs: list[Any]
+    graphs: PackedGraphs
     split: dict[str, NDArray[np.int64]] | None = None
     labels: list[NDArray[np.int64]] = field(default_factory=list)
-    is_users_own: bool = False
 
 
 class MultiGet:
@@ -69,27 +72,58 @@ def fetch(dataset: Any, indices: Sequence[int]) -> list[Any]:
     return [item for block in blocks for item in dataset.__getitems__(list(block))]
 
 
-def read_graphs(source: Any, use_attributes: bool, notes: list[str]) -> GraphSource:
+def read_graphs(
+    source: Any, use_attributes: bool, settings: DenseOptions, cache: Cache, notes: list[str]
+) -> GraphSource:
     if source is None or (isinstance(source, str) and source == "synthetic"):
-        return GraphSource("synthetic graphs", synthetic_graphs())
+        graphs = pack(synthetic_graphs(), settings, notes)
+        return GraphSource("synthetic graphs", _of_no_class(graphs))
     parts = _parts(source)
     on_disk = [part for part in parts.values() if isinstance(part, Path)]
-    if 0 < len(on_disk) < len(parts):
+    if not on_disk:
+        lists = {name: _in_memory(part) for name, part in parts.items()}
+        sizes = {name: len(part) for name, part in lists.items()}
+        inputs = Inputs({}, f"a {type(source).__name__} in memory", notes)
+        return _packed(
+            [graph for part in lists.values() for graph in part], sizes, settings, inputs
+        )
+    if len(on_disk) < len(parts):
         raise DataError("The source mixes files with graphs in memory. Use one kind for all parts.")
-    labels: list[NDArray[np.int64]] = []
-    if on_disk:
-        files = [_read_tu(path) for path in on_disk]
-        graphs, labels = tu_graphs(files, use_attributes, notes)
-        origin, sizes = ", ".join(map(str, on_disk)), [part.num_graphs for part in files]
-    else:
-        lists = [_in_memory(part) for part in parts.values()]
-        graphs = [graph for part in lists for graph in part]
-        origin, sizes = f"a {type(source).__name__} in memory", [len(part) for part in lists]
+
+    def read(inputs: Inputs) -> GraphSource:
+        own = (
+            {r: inputs.parts[k] for r in ROLES if (k := f"{name} {r}") in inputs.parts}
+            for name in parts
+        )
+        sets = [read_set(files) for files in own]
+        graphs, labels = tu_graphs(sets, use_attributes, inputs.notes)
+        sizes = {name: one.num_graphs for name, one in zip(parts, sets, strict=True)}
+        packed = _packed(graphs, sizes, settings, inputs)
+        return replace(packed, graphs=_of_no_class(packed.graphs), labels=labels)
+
+    files = {
+        f"{name} {role}": file
+        for name, path in parts.items()
+        for role, file in _tu_files(path).items()
+        if role in ROLES
+    }
+    inputs = Inputs(files, ", ".join(map(str, on_disk)), notes)
+    return cache.fetch("graphs", (use_attributes, settings.excluded, settings.axes), read, inputs)
+
+
+def _packed(
+    graphs: list[Any], sizes: dict[str, int], settings: DenseOptions, inputs: Inputs
+) -> GraphSource:
     if not graphs:
-        raise DataError(f"The source, {origin}, holds no graphs.")
-    rows = np.split(np.arange(len(graphs)), np.cumsum(sizes)[:-1])
-    split = None if "" in parts else dict(zip(parts, rows, strict=True))
-    return GraphSource(origin, graphs, split, labels, not on_disk)
+        raise DataError(f"The source, {inputs.origin}, holds no graphs.")
+    rows = np.split(np.arange(len(graphs)), np.cumsum([*sizes.values()])[:-1])
+    split = None if "" in sizes else dict(zip(sizes, rows, strict=True))
+    return GraphSource(inputs.origin, pack(graphs, settings, inputs.notes), split)
+
+
+def _of_no_class(graphs: PackedGraphs) -> PackedGraphs:
+    """For graphs that the user did not give as objects."""
+    return replace(graphs, schema=replace(graphs.schema, graph_type=None))
 
 
 def _parts(source: Any) -> dict[str, Any]:
@@ -116,7 +150,7 @@ def _located(source: Any) -> Any:
     return existing_path(source) if isinstance(source, str | os.PathLike) else source
 
 
-def _read_tu(path: Path) -> TUFiles:
+def _tu_files(path: Path) -> dict[str, File]:
     sets = find_sets(path)
     if not sets:
         raise DataError(
@@ -126,7 +160,7 @@ def _read_tu(path: Path) -> TUFiles:
     if len(sets) > 1:
         names = [str(files["a"].name) for files in sets]
         raise DataError(f"{path} holds several TU data sets: {names}. Name one of these files.")
-    return read_set(sets[0])
+    return sets[0]
 
 
 def _in_memory(source: Any) -> list[Any]:

@@ -3,7 +3,6 @@
 import io
 import os
 import re
-import zipfile
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -19,9 +18,10 @@ from freshbatch.sources.csv_records import read_csv_records
 from freshbatch.sources.download import Download
 from freshbatch.sources.frames import read_columns, read_json_lines, read_parquet
 from freshbatch.sources.item_lists import holds_item_lists, read_item_lists
+from freshbatch.sources.numpy_files import read_arrays
 from freshbatch.sources.parts import existing_path, note_unread, parts_of_files, split_words
 from freshbatch.sources.records import Records
-from freshbatch.sources.text import text_of
+from freshbatch.sources.text import read_text
 
 _MOVIELENS = "https://files.grouplens.org/datasets/movielens"
 NAMED = {
@@ -72,12 +72,11 @@ class FileReader:
         self._has_lists = {"lists": True, "table": False}.get(settings.format)
 
     def read(self, file: File) -> Records:
-        data, name = file.read_bytes(), file.origin
-        if data.startswith(b"PAR1"):
-            return read_parquet(data, name, self._settings)
+        if file.read_bytes(4) == b"PAR1":
+            return read_parquet(file, self._settings)
         if file.name.suffix.lower() in (".npz", ".npy"):
-            return self._read_numpy(data, name)
-        data = text_of(data, name)
+            return self._read_numpy(file)
+        data, name = read_text(file), file.origin
         if re.match(rb'\s*(\[\s*)?\{\s*["}]', data):
             return read_json_lines(data, name, self._settings)
         if self._has_lists is None:
@@ -86,14 +85,17 @@ class FileReader:
             return read_item_lists(data, name, self._notes)
         return read_csv_records(data, name, self._settings, self._notes)
 
-    def _read_numpy(self, data: bytes, name: str) -> Records:
+    def _read_numpy(self, file: File) -> Records:
+        name = file.origin
         try:
-            loaded = np.load(io.BytesIO(data), allow_pickle=False)
-            arrays = {"": loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
+            loaded = read_arrays(file)
+            arrays = {"": loaded} if isinstance(loaded, np.ndarray) else loaded
             matrix = None
             if {"format", "shape", "data"} <= set(arrays):
-                matrix = scipy.sparse.load_npz(io.BytesIO(data))
-        except (ValueError, OSError, EOFError, KeyError, zipfile.BadZipFile) as error:
+                matrix = scipy.sparse.load_npz(io.BytesIO(file.read_bytes()))
+        except DataError:
+            raise
+        except (ValueError, KeyError) as error:
             raise DataError(
                 f"{name} is damaged, or holds pickled objects, which are never loaded. Save plain "
                 "arrays with np.savez, or a matrix with scipy.sparse.save_npz."

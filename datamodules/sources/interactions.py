@@ -25,24 +25,36 @@ from freshbatch.sources.text import read_text
 from freshbatch.tables.ids import Ids
 from freshbatch.tables.interactions import SPLIT_NAMES, GivenNegatives, Log
 
+_WHOLE, _NEGATIVES = "whole", "negatives"
 
-def read_interactions(
-    source: Any, settings: ReadOptions, negative_paths: Sequence[Any] | None, notes: list[str]
-) -> Log:
-    """`negative_paths` name files of evaluation negatives. None takes those beside the source."""
+
+def find_interactions(
+    source: Any, negative_paths: Sequence[Any] | None, notes: list[str]
+) -> dict[str, Any]:
+    """The files and objects to read, by role. With no `negative_paths`, those beside the source."""
     if isinstance(source, Mapping) and not scipy.sparse.issparse(source):  # DOK is a dict
         located = Located(parts=parts_of_mapping(source))
     elif isinstance(source, str | os.PathLike):
         located = locate_files(source, notes)
     else:
         located = Located(source)
+    parts = dict(located.parts) or {_WHOLE: located.whole}
+    for name, part in parts.items():
+        if isinstance(part, str | os.PathLike):
+            parts[name] = locate_files(part, notes).whole
+            if parts[name] is None:
+                raise DataError(f"The {name} source holds splits of its own. Name one file.")
+    negatives = located.negatives
+    if negative_paths is not None:
+        negatives = [File.at(existing_path(path)) for path in negative_paths]
+    return parts | {f"{_NEGATIVES} {at}": file for at, file in enumerate(negatives)}
+
+
+def read_interactions(found: dict[str, Any], settings: ReadOptions, notes: list[str]) -> Log:
+    """What `find_interactions` found."""
     files = FileReader(settings, notes)
 
     def read(part: Any, role: str) -> Records:
-        if isinstance(part, str | os.PathLike):
-            part = locate_files(part, notes).whole
-            if part is None:
-                raise DataError(f"{role} holds splits of its own. Name one file.")
         try:
             records = (
                 files.read(part)
@@ -60,16 +72,16 @@ def read_interactions(
             )
         return records if settings.value_column != "none" else replace(records, value=None)
 
-    parts = [read(part, f"The {name} source") for name, part in located.parts.items()]
+    names = [name for name in SPLIT_NAMES if name in found]
+    parts = [read(found[name], f"The {name} source") for name in names]
     if not parts:
-        parts = [synthetic_records() if source is None else read(located.whole, "The source")]
-    negative_files = located.negatives
-    if negative_paths is not None:
-        negative_files = [File.at(existing_path(path)) for path in negative_paths]
-    log = _combine(parts, [read_negatives(read_text(f), f.origin) for f in negative_files])
-    if not located.parts:
+        whole = found[_WHOLE]
+        parts = [synthetic_records() if whole is None else read(whole, "The source")]
+    negatives = [file for role, file in found.items() if role.startswith(_NEGATIVES)]
+    log = _combine(parts, [read_negatives(read_text(f), f.origin) for f in negatives])
+    if not names:
         return log
-    codes = np.array([SPLIT_NAMES.index(name) for name in located.parts], np.int8)
+    codes = np.array([SPLIT_NAMES.index(name) for name in names], np.int8)
     return replace(log, split=codes.repeat([len(part.user) for part in parts]))
 
 

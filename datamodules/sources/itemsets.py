@@ -1,6 +1,5 @@
 """From any `source` of an ItemSetDataModule to an item set for each split."""
 
-import io
 import os
 from collections.abc import Mapping
 from typing import Any
@@ -9,7 +8,9 @@ import numpy as np
 import torch
 
 from freshbatch.errors import DataError
-from freshbatch.sources.archives import File, is_container, list_files, reporting_damage
+from freshbatch.sources.archives import File, is_container, list_files
+from freshbatch.sources.cache import Cache, Inputs
+from freshbatch.sources.numpy_files import is_mapped, read_arrays
 from freshbatch.sources.parts import existing_path, note_unread, parts_of_files, parts_of_mapping
 from freshbatch.tables.holdout import Holdout
 from freshbatch.tables.interactions import SPLIT_NAMES
@@ -17,33 +18,58 @@ from freshbatch.tables.itemset import ItemSet, ItemSetDict
 
 Items = ItemSet | ItemSetDict
 
+_WHOLE = "whole"
 _POINTS, _FEATURES, _CLASSES, _CLUSTERS_PER_CLASS = 6000, 8, 4, 3
 
 
-def read_itemsets(source: Any, holdout: Holdout, notes: list[str]) -> tuple[str, dict[str, Items]]:
-    """The source in words, and its splits. A source that comes split stays so."""
+def read_itemsets(
+    source: Any, holdout: Holdout, uses_cache: bool, notes: list[str]
+) -> tuple[str, dict[str, Items], bool]:
+    """The source in words, its splits, and whether `holdout` made them, as it had none."""
+    origin, parts = _find_parts(source, notes)
+
+    def read(inputs: Inputs) -> dict[str, Items]:
+        splits = {name: _read(part) for name, part in inputs.parts.items()}
+        if _WHOLE in splits:
+            return _split(splits[_WHOLE], holdout, inputs.notes)
+        _check_alike(splits)
+        return splits
+
+    def read_columns(inputs: Inputs) -> dict[str, Any]:
+        sets: dict[str, Any] = read(inputs)
+        return {name: (items._columns, items.names) for name, items in sets.items()}
+
+    is_dealt, inputs = _WHOLE in parts and holdout.split != "none", Inputs(parts, origin, notes)
+    are_files = all(isinstance(part, File) for part in parts.values())
+    # A mapped file that nothing is done to is as good as an entry.
+    if not are_files or (not is_dealt and all(map(is_mapped, parts.values()))):
+        return origin, read(inputs), is_dealt
+    stored = Cache(uses_cache).fetch("items", is_dealt and holdout, read_columns, inputs)
+    return origin, {name: ItemSet(*columns) for name, columns in stored.items()}, is_dealt
+
+
+def _find_parts(source: Any, notes: list[str]) -> tuple[str, dict[str, Any]]:
     if source is None:
         origin = "synthetic points in clusters (pass a source to use your own)"
-        return origin, _split(_synthetic_points(), holdout, notes)
+        return origin, {_WHOLE: _synthetic_points()}
     is_path = isinstance(source, str | os.PathLike)
-    origin = str(source) if is_path else "item sets in memory"
+    origin, parts = str(source) if is_path else "item sets in memory", {_WHOLE: source}
     if isinstance(source, Mapping):
         parts = parts_of_mapping(source)
     elif is_path and is_container(path := existing_path(source)):
         parts = parts_of_files(files := list_files(path), origin)
         note_unread(files, parts.values(), origin, notes)
-    else:
-        return origin, _split(_read(source), holdout, notes)
-    splits = {name: _read(part) for name, part in parts.items()}
-    names = {name: items.names for name, items in splits.items()}
-    if len(set(names.values())) > 1:
-        raise DataError(f"All splits must have the same names, not {names}.")
-    _check_alike(splits)
-    return origin, splits
+    paths = {name: part for name, part in parts.items() if isinstance(part, str | os.PathLike)}
+    if len(paths) == len(parts):
+        origin = ", ".join(map(str, paths.values()))
+    return origin, parts | {name: File.at(existing_path(path)) for name, path in paths.items()}
 
 
 def _check_alike(splits: dict[str, Items]) -> None:
     """Batches must have one form in all splits. The shapes may differ, as padding does."""
+    names = {name: items.names for name, items in splits.items()}
+    if len(set(names.values())) > 1:
+        raise DataError(f"All splits must have the same names, not {names}.")
     forms = {
         name: "typed" if isinstance(items, ItemSetDict) else f"{len(items._columns)} column(s)"
         for name, items in splits.items()
@@ -56,24 +82,23 @@ def _check_alike(splits: dict[str, Items]) -> None:
 def _read(source: Any) -> Items:
     if isinstance(source, Items):
         return source
-    if isinstance(source, str | os.PathLike):
-        source = File.at(existing_path(source))
     if not isinstance(source, File):
         return ItemSet(source)
-    data = source.read_bytes()
-    with reporting_damage(source.origin):
-        try:
-            arrays = np.load(io.BytesIO(data), allow_pickle=False)
-            if isinstance(arrays, np.ndarray):
-                return ItemSet(arrays)
-            return ItemSet(tuple(arrays.values()), list(arrays))
-        except DataError as error:
-            raise DataError(f"{source.origin}: {error}") from error
-        except ValueError as error:
-            raise DataError(
-                f"{source.origin} is not a .npy or .npz file of numbers. Save one array for each "
-                "column with np.savez."
-            ) from error
+    try:
+        arrays = read_arrays(source)
+    except DataError:
+        raise
+    except ValueError as error:
+        raise DataError(
+            f"{source.origin} is not a .npy or .npz file of numbers. Save one array for each "
+            "column with np.savez."
+        ) from error
+    try:
+        if isinstance(arrays, np.ndarray):
+            return ItemSet(arrays)
+        return ItemSet(tuple(arrays.values()), list(arrays))
+    except DataError as error:
+        raise DataError(f"{source.origin}: {error}") from error
 
 
 def _split(items: Items, holdout: Holdout, notes: list[str]) -> dict[str, Items]:

@@ -19,7 +19,8 @@ from freshbatch.sources.text import read_text
 # As KONECT and Matrix Market write them. The latter's first row holds the sizes, and is no edge.
 _PERCENT_COMMENTS = re.compile(rb"(?i)%%MatrixMarket.*\n(%.*\n|\s*\n)*.*\n|(%([ %].*)?\n)+")
 _NOT_TEXT = (".npy", ".npz", ".pt", ".pkl", ".parquet", ".xlsx")
-_LABELS = {"-1": 0, "0": 0, "0.0": 0, "false": 0, "1": 1, "1.0": 1, "true": 1}
+_LABELS = dict.fromkeys(("-1", "-1.0", "0", "0.0", "false"), 0)
+_LABELS |= dict.fromkeys(("1", "+1", "1.0", "+1.0", "true"), 1)
 
 
 class EdgeFileReader:
@@ -32,6 +33,8 @@ class EdgeFileReader:
         self._is_bipartite = bool(settings.bipartite)
         self._positions: dict[str, int] = {}
         self._training: list[pa.ChunkedArray] = []
+        self._training_width = 0
+        self._training_labels: dict[int, NDArray[np.int8] | None] = {}
 
     def read(self, file: File, part: str) -> list[Block]:
         if file.name.suffix.lower() in _NOT_TEXT:
@@ -57,6 +60,8 @@ class EdgeFileReader:
         header = first if has_header else None
         if not has_header and self._header and len(self._header) == width:
             header, positions = self._header, self._positions
+        elif not has_header and self._ends_in_labels(text, width):
+            positions = self._positions
         else:
             positions = self._settings.positions(first, has_header, name)
         columns = dict(zip(positions, text.read([*positions.values()], has_header), strict=True))
@@ -72,11 +77,45 @@ class EdgeFileReader:
             if header and label is None and fold_name(header[at]) in LABEL_NAMES:
                 label = _as_labels(text.read([at], has_header)[0])
                 unread = [other for other in unread if other != at or label is None]
+        if part == "train":
+            self._training_width = width
+            self._training_labels = {at: _labels_at(text, at, has_header) for at in unread}
+        elif not header and part in ("val", "test"):
+            label, unread = self._unnamed_labels(text, unread)
         if unread:
             names = [header[at] for at in unread] if header else unread
             self._notes.append(f"Columns of {name} that are not read: {names}.")
         edge_type = BIPARTITE if self._is_bipartite else PLAIN
         return split_by_label(Block(name, part, edge_type, **columns), label, self._notes)
+
+    def _ends_in_labels(self, text: DelimitedText, width: int) -> bool:
+        """Whether a held-out file has the training file's columns, and then one of yes and no."""
+        return 1 < self._training_width == width - 1 and _starts_as_labels(text.sample, width - 1)
+
+    def _unnamed_labels(
+        self, text: DelimitedText, unread: list[int]
+    ) -> tuple[NDArray[np.int8] | None, list[int]]:
+        """A held-out file's column of 1 and -1, if it has one, and the columns that stay unread."""
+        found: dict[int, NDArray[np.int8]] = {}
+        for at in unread:
+            trained = self._training_labels.get(at, np.ones(0, np.int8))
+            if trained is None or not _starts_as_labels(text.sample, at):
+                continue  # weights or times
+            labels = _labels_at(text, at, False)
+            if labels is not None and labels.all():
+                continue
+            if labels is None or found or not trained.all():
+                raise DataError(
+                    f"{text.name}: column {at} may mark negatives, or hold weights. Give the files "
+                    "a header that calls it 'label', with only 1 and -1 or 0 in it, or 'weight'."
+                )
+            found[at] = labels
+        for at, labels in found.items():
+            self._notes.append(
+                f"Rows of {text.name} that column {at} marks as negatives, not edges: "
+                f"{np.count_nonzero(labels == 0):,}."
+            )
+        return next(iter(found.values()), None), [at for at in unread if at not in found]
 
     def _has_header(self, text: DelimitedText) -> bool:
         first, *rows = text.sample
@@ -159,6 +198,17 @@ def _as_labels(column: pa.ChunkedArray) -> NDArray[np.int8] | None:
     """None unless all cells say yes or no: other labels name kinds of edge."""
     found = pc.index_in(pc.utf8_lower(column), pa.array(list(_LABELS)))
     return None if found.null_count else np.array([*_LABELS.values()], np.int8)[found.to_numpy()]
+
+
+def _starts_as_labels(rows: list[list[str]], at: int) -> bool:
+    return all(row[at].lower() in _LABELS for row in rows if at < len(row))
+
+
+def _labels_at(text: DelimitedText, at: int, has_header: bool) -> NDArray[np.int8] | None:
+    """As `_as_labels`. The first rows spare most other columns from being parsed."""
+    if not _starts_as_labels(text.sample[has_header:], at):
+        return None
+    return _as_labels(text.read([at], has_header)[0])
 
 
 def _are_triples(head: pa.ChunkedArray, relation: pa.ChunkedArray, tail: pa.ChunkedArray) -> bool:

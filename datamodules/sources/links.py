@@ -10,6 +10,7 @@ import numpy as np
 
 from freshbatch.errors import DataError
 from freshbatch.sources.archives import File, is_container, list_files
+from freshbatch.sources.cache import Inputs
 from freshbatch.sources.download import Download
 from freshbatch.sources.link_blocks import PLAIN, Block, number_blocks
 from freshbatch.sources.link_columns import EdgeColumns
@@ -28,29 +29,39 @@ NAMED_GRAPHS = {
     },
 }
 _NEGATIVES = re.compile(r"(?i)(^|[._-])neg(ative)?s?(?=$|[._-])")
+_SYNTHETIC = "synthetic knowledge graph (pass a source to use your own)"
 _ENTITIES, _RELATIONS, _DIMENSIONS, _ANSWERS = 400, 6, 3, 4
 
 
-def read_edges(
-    source: Any, columns: EdgeColumns, sizes: Mapping[str, int], notes: list[str]
-) -> EdgeLog:
+def find_edges(source: Any, notes: list[str]) -> tuple[str, dict[str, Any], bool]:
+    """The source in words, the file or object of each name in PARTS, and whether it comes split."""
     if source is None:
-        block = _synthetic_triples()
-        return EdgeLog(block.origin, *number_blocks([block], sizes))
+        return _SYNTHETIC, {"train": None}, False
     parts, comes_split = _find_parts(source, notes)
-    reader, blocks, origins = EdgeFileReader(columns, notes), [], []
     for name, part in parts.items():
         if isinstance(part, str | os.PathLike):
-            part = File.at(existing_path(part))
+            parts[name] = File.at(existing_path(part))
+    origins = (
+        part.origin if isinstance(part, File) else f"{type(part).__name__} in memory"
+        for part in parts.values()
+    )
+    is_path = isinstance(source, str | os.PathLike)
+    return str(source) if is_path else ", ".join(dict.fromkeys(origins)), parts, comes_split
+
+
+def read_edges(
+    inputs: Inputs, comes_split: bool, columns: EdgeColumns, sizes: Mapping[str, int]
+) -> EdgeLog:
+    """What `find_edges` found."""
+    origin, parts, notes = inputs.origin, inputs.parts, inputs.notes
+    if parts["train"] is None:
+        return EdgeLog(origin, *number_blocks([_synthetic_triples()], sizes))
+    reader, blocks = EdgeFileReader(columns, notes), []
+    for name, part in parts.items():
         if isinstance(part, File):
             blocks += reader.read(part, name)
         else:
             blocks += read_object(part, name, columns, notes)
-        origins.append(
-            part.origin if isinstance(part, File) else f"{type(part).__name__} in memory"
-        )
-    is_path = isinstance(source, str | os.PathLike)
-    origin = str(source) if is_path else ", ".join(dict.fromkeys(origins))
     if not any(len(block) for block in blocks):
         raise DataError(" ".join([f"{origin} holds no edges.", *notes]))
 
@@ -126,5 +137,4 @@ def _synthetic_triples() -> Block:
     moved = np.stack([turned.real, turned.imag, np.broadcast_to(points[:, 2], turned.shape)], -1)
     tail = np.argsort(-(moved @ points.T), axis=-1, kind="stable")[..., :_ANSWERS]
     relation, head, _ = np.indices(tail.shape)
-    origin = "synthetic knowledge graph (pass a source to use your own)"
-    return Block(origin, "train", PLAIN, head.ravel(), tail.ravel(), relation.ravel())
+    return Block(_SYNTHETIC, "train", PLAIN, head.ravel(), tail.ravel(), relation.ravel())

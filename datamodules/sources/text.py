@@ -1,15 +1,14 @@
 """Any text file as UTF-8 bytes, whatever its compression and encoding."""
 
-import bz2
 import codecs
-import gzip
-import lzma
-from collections.abc import Callable
+import io
 
-import pyarrow as pa
+import numpy as np
 
+from freshbatch import limits
 from freshbatch.errors import DataError
 from freshbatch.sources.archives import File, reporting_damage
+from freshbatch.sources.compression import BLOCK_BYTES, decompressed
 
 # UTF-32 comes first: its little-endian mark starts with UTF-16's.
 _MARKS = {
@@ -19,17 +18,58 @@ _MARKS = {
     codecs.BOM_UTF16_BE: "utf-16",
 }
 _SNIFFED_BYTES = 1 << 12
+# Text that unpacks further than both of these is measured before it is kept.
+_TRUSTED_BYTES, _TRUSTED_EXPANSION = 1 << 25, 20
 
 
 def read_text(file: File) -> bytes:
     """The file's text in UTF-8, with "\\n" ending its lines."""
-    return text_of(file.read_bytes(), file.origin)
+    with reporting_damage(file.origin):
+        trusted = max(_TRUSTED_BYTES, _TRUSTED_EXPANSION * file.holder.size())
+    data, size = _unpack(file, trusted)
+    if len(data) < size:
+        data, _ = _unpack(file, size)
+    return _to_utf8(data, file.origin)
 
 
-def text_of(data: bytes, name: str) -> bytes:
-    """`read_text` for a file that has been read already."""
-    with reporting_damage(name):
-        return _to_utf8(_decompress(data, name), name)
+def long_line_at(data: bytes, most: int, begun: int = 0) -> int | None:
+    """A place in the first line of over `most` bytes. `begun` of the first lie before `data`."""
+    start = -begun
+    while len(data) - start > most:
+        window = max(start, 0), start + most + 1
+        if (end := data.rfind(b"\n", *window)) < 0 and (end := data.rfind(b"\r", *window)) < 0:
+            return window[0]
+        start = end + 1
+    return None
+
+
+def _unpack(file: File, most_kept: int) -> tuple[bytes, int]:
+    """The first `most_kept` bytes or so, and the size of all. It stops where a limit is passed."""
+    most, kept = limits.active().max_line_bytes, io.BytesIO()
+    size, lines, begun = 0, 1, 0
+    with file.open() as raw:
+        if raw.peek(4).startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+            raise DataError(
+                f"{file.origin} is a spreadsheet or an archive, not text. Save it as CSV."
+            )
+        stream = decompressed(raw)
+        while block := stream.read(BLOCK_BYTES):
+            if size < most_kept:
+                kept.write(block)
+            size += len(block)
+            if stream is not raw:
+                file.count_unpacked(size)
+            if (at := long_line_at(block, most, begun)) is not None:
+                line = lines + block.count(b"\n", 0, at)
+                raise DataError(
+                    f"{file.origin}, line {line}: longer than max_line_bytes={most}. Check that "
+                    "the file is text with a record on each line, or raise max_line_bytes."
+                )
+            lines += int(np.count_nonzero(np.frombuffer(block, np.uint8) == ord("\n")))
+            end = block.rfind(b"\n")
+            end = max(end, block.rfind(b"\r", end + 1))
+            begun = begun + len(block) if end < 0 else len(block) - end - 1
+    return kept.getvalue(), size
 
 
 def _to_utf8(data: bytes, name: str) -> bytes:
@@ -67,16 +107,3 @@ def _utf8_or_western(data: bytes, name: str) -> str | None:
             raise DataError(message) from error
         return "cp1252"
     return None
-
-
-def _decompress(data: bytes, name: str) -> bytes:
-    if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-        raise DataError(f"{name} is a spreadsheet or an archive, not text. Save it as CSV.")
-    codecs_by_magic: dict[bytes | tuple[bytes, ...], Callable[[bytes], bytes]] = {
-        b"\x1f\x8b": gzip.decompress,
-        b"\xfd7zXZ\0": lzma.decompress,
-        tuple(b"BZh%d1AY&SY" % level for level in range(1, 10)): bz2.decompress,
-        b"\x28\xb5\x2f\xfd": lambda d: pa.input_stream(pa.py_buffer(d), compression="zstd").read(),
-    }
-    decompress = next((f for magic, f in codecs_by_magic.items() if data.startswith(magic)), None)
-    return data if decompress is None else decompress(data)

@@ -19,6 +19,7 @@ _EDGES = "_a.txt"
 _OPTIONAL = [
     f"{of}_{kind}" for of in ("node", "edge", "graph") for kind in ("labels", "attributes")
 ]
+ROLES = ("a", "graph_indicator", *_OPTIONAL)
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,7 @@ def find_sets(path: Path) -> list[dict[str, File]]:
     """Each data set in a folder or archive, as its files by role: "a", "node_labels" and so on."""
     if not is_container(path):
         is_edges = path.name.lower().endswith(_EDGES)
-        beside = [File.at(member) for member in path.parent.iterdir()] if is_edges else []
+        beside = [File.at(m) for m in path.parent.iterdir() if m.is_file()] if is_edges else []
         return [_roles(File.at(path), beside)] if is_edges else []
     files = list_files(path)
     return [_roles(file, files) for file in files if file.name.name.lower().endswith(_EDGES)]

@@ -1,7 +1,9 @@
 """The three kinds of column in an item set: a count, a tensor and a stream."""
 
 import inspect
+import mmap
 import numbers
+import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set, Sized
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
@@ -14,6 +16,8 @@ from freshbatch.errors import DataError
 
 _ITERATION_BLOCK = 4096
 _LARGEST_SIZE = 2**63 - 1
+# Marks a tensor over a read-only mapping, where a write would end the process.
+_READ_ONLY = "_freshbatch_read_only"
 
 
 @dataclass(frozen=True)
@@ -78,6 +82,11 @@ def as_column(items: Any) -> Column:
             "A column must be a size, a tensor, an array, a sequence or an iterable, not a "
             f"{type(items).__name__}. Give several columns as a tuple, and types as an ItemSetDict."
         )
+    if _is_read_only_mapping(items):
+        with warnings.catch_warnings(action="ignore"):  # `take` hands out no view of it
+            column = torch.from_numpy(items)
+        setattr(column, _READ_ONLY, True)
+        return column
     if hasattr(items, "__array__"):
         return as_tensor(items)
     iterable: Any = items  # a sized object may iterate by __getitem__ alone
@@ -102,7 +111,8 @@ def take(column: Count | Tensor, rows: range | Tensor) -> Tensor:
         if len(rows) <= 1:  # whose start or step may lie beyond what torch accepts
             rows = range(rows[0], rows[0] + 1) if rows else range(0)
         if isinstance(column, Tensor) and rows.step > 0:
-            return column[rows.start : rows.stop : rows.step]
+            view = column[rows.start : rows.stop : rows.step]
+            return view.clone() if hasattr(column, _READ_ONLY) else view
         rows = torch.arange(len(rows), device=column.device) * rows.step + rows.start
     if isinstance(column, Count):
         return rows.to(column.device, column.dtype, copy=True)
@@ -187,8 +197,7 @@ def _convert(values: Any) -> Tensor:
         if np.ma.is_masked(values):
             raise ValueError("the array has masked cells")
         array = np.asarray(values)
-        has_odd_steps = any(step < 0 or step % max(array.itemsize, 1) for step in array.strides)
-        if has_odd_steps or not (array.flags.writeable and array.dtype.isnative):
+        if not (array.flags.writeable and _suits_torch(array)):
             array = array.astype(array.dtype.newbyteorder("="), order="C")
         return torch.from_numpy(array)
     if isinstance(values, Sequence) and not isinstance(values, str | bytes):
@@ -197,6 +206,22 @@ def _convert(values: Any) -> Tensor:
         if _holds_arrays(values[0]):
             return torch.stack([_convert(value) for value in values])
     return torch.tensor(values)
+
+
+def _suits_torch(array: np.ndarray[Any, Any]) -> bool:
+    has_odd_steps = any(step < 0 or step % max(array.itemsize, 1) for step in array.strides)
+    return array.dtype.isnative and not has_odd_steps
+
+
+def _is_read_only_mapping(items: Any) -> bool:
+    """Such as np.load(mmap_mode="r") gives. It may be far too large to copy."""
+    if type(items) not in (np.ndarray, np.memmap) or items.flags.writeable:
+        return False
+    owner = items
+    while isinstance(owner, np.ndarray):
+        owner = owner.base
+    is_numeric = items.dtype.kind in "biuf" and items.itemsize <= 8
+    return isinstance(owner, mmap.mmap) and is_numeric and _suits_torch(items)
 
 
 def _holds_arrays(value: Any) -> bool:

@@ -32,10 +32,17 @@ class Answers:
         count = len(schema.entity_ids)
         kept, asked = ends(edges, side)
         questions, row = np.unique(edges[:, RELATION] * count + kept, return_inverse=True)
-        own = np.flatnonzero(schema.bars_self()[questions // count])
-        cells = np.concatenate([row * count + asked, own * count + questions[own] % count])
-        pairs = np.stack(np.divmod(sorted_distinct(cells), count), axis=1).astype(np.int32)
+        pairs = _answer_pairs(schema, questions, row, asked)
         return cls(row, pairs, np.bincount(pairs[:, 0], minlength=len(questions)))
+
+
+def _answer_pairs(
+    schema: Schema, questions: NDArray[np.int64], row: NDArray[np.int64], answer: NDArray[np.int64]
+) -> NDArray[np.int32]:
+    count = len(schema.entity_ids)
+    own = np.flatnonzero(schema.bars_self()[questions // count])
+    cells = np.concatenate([row * count + answer, own * count + questions[own] % count])
+    return np.stack(np.divmod(sorted_distinct(cells), count), axis=1).astype(np.int32)
 
 
 @dataclass(frozen=True)
@@ -118,10 +125,34 @@ class RankingFilter:
         of_known, of_asked = (e[:, RELATION] * count + ends(e, side)[0] for e in (known, asked))
         relevant = known[np.isin(of_known, of_asked)]
         answers = Answers.of(schema, np.concatenate([asked, relevant]), side)
-        table = ops.RowSets.from_pairs(answers.pairs, (len(answers.sizes), count), indexed=False)
-        row, bounds = answers.row[: len(asked)].copy(), torch.from_numpy(schema.bounds_at(side))
-        is_typed = len(schema.node_types) > 1
-        return cls(table, torch.from_numpy(row), answers.sizes[row], bounds if is_typed else None)
+        return cls._with(
+            schema, answers.pairs, answers.sizes, answers.row[: len(asked)].copy(), side
+        )
+
+    @classmethod
+    def of_questions(cls, schema: Schema, asked: NDArray[np.int64], known: Triples) -> Self:
+        """For the tails of the distinct (head, relation) `asked` [n, 2], which need have none."""
+        count = len(schema.entity_ids)
+        questions, row = np.unique(asked[:, 1] * count + asked[:, 0], return_inverse=True)
+        heads, tails = ends(known, "tail")
+        of_known = known[:, RELATION] * count + heads
+        is_asked = np.isin(of_known, questions)
+        rows = np.searchsorted(questions, of_known[is_asked])
+        pairs = _answer_pairs(schema, questions, rows, tails[is_asked])
+        return cls._with(schema, pairs, np.bincount(pairs[:, 0], minlength=len(row)), row, "tail")
+
+    @classmethod
+    def _with(
+        cls,
+        schema: Schema,
+        pairs: NDArray[np.int32],
+        sizes: NDArray[np.int64],
+        row: NDArray[np.int64],
+        side: Side,
+    ) -> Self:
+        table = ops.RowSets.from_pairs(pairs, (len(sizes), len(schema.entity_ids)), indexed=False)
+        bounds = torch.from_numpy(schema.bounds_at(side)) if len(schema.node_types) > 1 else None
+        return cls(table, torch.from_numpy(row), sizes[row], bounds)
 
     def to(self, device: torch.device) -> Self:
         bounds = None if self.bounds is None else self.bounds.to(device)

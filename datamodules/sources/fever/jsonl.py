@@ -3,14 +3,13 @@
 import io
 import json
 from collections.abc import Iterable, Iterator
-from functools import partial
 from pathlib import PurePosixPath
 from typing import Any
 
 import numpy as np
 
 from freshbatch.errors import DataError
-from freshbatch.sources.archives import File
+from freshbatch.sources.archives import File, Holder
 from freshbatch.sources.text import read_text
 
 Record = dict[str, Any]
@@ -79,7 +78,7 @@ def records_as_file(records: Iterable[Any], name: str) -> File:
         data = "\n".join(json.dumps(record, default=_plain) for record in records).encode()
     except (TypeError, ValueError) as error:
         raise DataError(f"{name} must be a path, or a list of records: {error}.") from error
-    return File(PurePosixPath("records.jsonl"), f"<{name}>", partial(bytes, data))
+    return File(PurePosixPath("records.jsonl"), f"<{name}>", Holder(data))
 
 
 def _plain(value: Any) -> Any:

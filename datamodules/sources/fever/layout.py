@@ -47,7 +47,6 @@ class Layout:
     Attributes:
         claims: By split, or under UNSPLIT. For BEIR these are the qrels.
         queries: BEIR's queries; None for FEVER's format.
-        page_archive: The archive that `pages` lie in, which is quicker to hash than they are.
     """
 
     origin: str
@@ -55,7 +54,6 @@ class Layout:
     pages: list[File]
     candidates: list[File] = field(default_factory=list)
     queries: File | None = None
-    page_archive: Path | None = None
 
 
 def find_layout(source: Any) -> Layout:
@@ -109,11 +107,9 @@ def _of_mapping(source: Mapping[Any, Any], origin: str | None) -> Layout:
         if len(files) > 1:
             raise DataError(f"{split} must be one file, but {part} holds {len(files)}.")
         claims[split] = files[0]
-    page_files, archive = _files(pages, "pages"), None
-    if isinstance(pages, str | os.PathLike) and is_container(path := existing_path(pages)):
-        archive = None if path.is_dir() else path
+    page_files = _files(pages, "pages")
     origin = origin or ", ".join(file.origin for file in claims.values())
-    return Layout(origin, claims, page_files, _files(candidates, "candidates"), None, archive)
+    return Layout(origin, claims, page_files, _files(candidates, "candidates"))
 
 
 def _files(part: Any, name: str) -> list[File]:
@@ -140,7 +136,7 @@ def _of_folder(path: Path) -> Layout:
     records = _json_lines(files)
     if corpus := _named(records, "corpus"):
         return _of_beir(path, files, corpus, candidates)
-    pages, archive = list(filter(_is_among_pages, _shards(files))), None
+    pages = list(filter(_is_among_pages, _shards(files)))
     records = [file for file in records if file not in pages]
     packed = [Path(f.origin) for f in files if _PAGES.fullmatch(f.name.name) and path.is_dir()]
     if not pages and (archive := next(filter(is_container, packed), None)):
@@ -150,7 +146,7 @@ def _of_folder(path: Path) -> Layout:
             f"{path} has no wiki-pages folder or wiki-pages.zip, nor BEIR's corpus.jsonl. "
             f"Name the files in a mapping such as {_EXAMPLE}."
         )
-    return Layout(str(path), _claim_files(path, records), pages, candidates, None, archive)
+    return Layout(str(path), _claim_files(path, records), pages, candidates)
 
 
 def _is_among_pages(file: File) -> bool:

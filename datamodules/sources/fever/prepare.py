@@ -2,15 +2,15 @@
 
 import hashlib
 from collections.abc import Mapping
-from dataclasses import asdict
-from functools import partial
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from freshbatch.errors import DataError
-from freshbatch.sources.cache import Cache, key_of
+from freshbatch.sources.archives import File
+from freshbatch.sources.cache import Cache, Inputs
 from freshbatch.sources.fever import features
 from freshbatch.sources.fever.candidates import read_candidates
 from freshbatch.sources.fever.claims import ClaimSplitOptions, read_claims
@@ -19,10 +19,7 @@ from freshbatch.sources.fever.layout import find_layout
 from freshbatch.sources.fever.lexical import LexicalMethod, lexical_top
 from freshbatch.sources.fever.pages import read_corpus
 from freshbatch.sources.fever.words import Words, split_words
-from freshbatch.tables.claims import Claims, Corpus, EvidenceUnit, Rankings
-
-# Raise it whenever a step would give another result for the same files and settings.
-_RECIPE = 2
+from freshbatch.tables.claims import Claims, EvidenceUnit, Rankings
 
 
 class PreparedSource:
@@ -39,36 +36,42 @@ class PreparedSource:
                 "Use task='retrieve' with evidence='title' or 'text'."
             )
         self._cache, self._candidate_files = cache, layout.candidates
-        digest = cache.digest if cache.enabled else lambda _: ""
-
-        pages = [digest(layout.page_archive)] if layout.page_archive else map(digest, layout.pages)
-        key = key_of(_RECIPE, list(pages), unit, self.is_beir)
         self.corpus = cache.fetch(
-            Corpus, key, partial(read_corpus, layout.pages, unit, self.is_beir)
+            "corpus",
+            (unit, self.is_beir),
+            lambda pages: read_corpus([*pages.parts.values()], unit, self.is_beir),
+            _numbered(layout.pages),
         )
-        claims = {split: digest(file) for split, file in layout.claims.items()}
-        queries = layout.queries and digest(layout.queries)
-        self._key = key_of(key, claims, queries, asdict(split_options))
-        self.claims = cache.fetch(
-            Claims, self._key, partial(read_claims, layout, self.corpus, split_options)
-        )
-        self._candidate_digests = list(map(digest, layout.candidates))
+
+        def read(inputs: Inputs) -> Claims:
+            claims = {split: inputs.parts[split] for split in layout.claims}
+            queries = inputs.parts.get("queries")
+            own = replace(layout, origin=inputs.origin, claims=claims, queries=queries)
+            return read_claims(own, self.corpus, split_options)
+
+        files = layout.claims | ({"queries": layout.queries} if layout.queries else {})
+        self.claims = cache.fetch("claims", split_options, read, Inputs(files, layout.origin))
         self._words: Words | None = None
 
     def trigrams(self, size: int, hashed: bool) -> Features:
         # Held-out claims must meet unknown trigrams, as new claims will.
         fitted = len(self.corpus) + self.claims.split_sizes["train"]
         return self._cache.fetch(
-            Features,
-            key_of(self._key, "trigrams", size, hashed),
-            lambda: features.trigram_features(self._split_words(), fitted, size, hashed),
+            "trigrams",
+            (size, hashed),
+            lambda _: features.trigram_features(self._split_words(), fitted, size, hashed),
+            Inputs(),
         )
 
     def tokens(self, tokenizer: Any, max_length: int) -> Features:
         tokenizer, identity = features.load_tokenizer(tokenizer)
         texts = self.corpus.texts, self.claims.texts
-        build = partial(features.token_features, texts, tokenizer, identity, max_length)
-        return self._cache.fetch(Features, key_of(self._key, identity, max_length), build)
+        return self._cache.fetch(
+            "tokens",
+            (identity, max_length),
+            lambda _: features.token_features(texts, tokenizer, identity, max_length),
+            Inputs(),
+        )
 
     def matrices(self, given: Mapping[Any, Any]) -> Features:
         """Not cached: hashing them would take as long as packing them."""
@@ -78,20 +81,23 @@ class PreparedSource:
         """A list for each claim, if the source has candidate files."""
         if not self._candidate_files:
             return None
-        build = partial(read_candidates, self._candidate_files, self.claims, self.corpus, depth)
-        return self._cache.fetch(Rankings, key_of(self._key, self._candidate_digests, depth), build)
+        return self._cache.fetch(
+            "candidates",
+            depth,
+            lambda own: read_candidates([*own.parts.values()], self.claims, self.corpus, depth),
+            _numbered(self._candidate_files),
+        )
 
     def lexical(
         self, claims: NDArray[np.int64], method: LexicalMethod, depth: int
     ) -> NDArray[np.int32]:
         """[claims, depth]: what built-in retrieval finds for these claims."""
-
-        def build() -> Rankings:
-            lists = lexical_top(self._split_words(), len(self.corpus), claims, method, depth)
-            return Rankings(lists, np.ones(len(claims), np.bool_), [], [])
-
-        key = key_of(self._key, method, depth, hashlib.sha256(claims.tobytes()).hexdigest())
-        return self._cache.fetch(Rankings, key, build).lists
+        return self._cache.fetch(
+            "lexical",
+            (method, depth, hashlib.sha256(claims.tobytes()).hexdigest()),
+            lambda _: lexical_top(self._split_words(), len(self.corpus), claims, method, depth),
+            Inputs(),
+        )
 
     def forget_words(self) -> None:
         """Free what only building needs."""
@@ -101,3 +107,7 @@ class PreparedSource:
         if self._words is None:
             self._words = split_words([self.corpus.texts, self.claims.texts])
         return self._words
+
+
+def _numbered(files: list[File]) -> Inputs:
+    return Inputs({str(at): file for at, file in enumerate(files)})

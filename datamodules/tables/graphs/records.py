@@ -1,5 +1,6 @@
 """Graphs as users hold them, PyG objects or dicts, taken apart into attributes."""
 
+import math
 import numbers
 import sys
 from collections import defaultdict
@@ -11,6 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from freshbatch import limits
 from freshbatch.errors import DataError
 from freshbatch.ops.pad import as_tensor
 from freshbatch.tables.graphs.keys import Key, Position, Store
@@ -164,6 +166,10 @@ def _to_tensor(key: Key, number: int, value: Any) -> Tensor | None:
                 f"Graph {number}: {str(key)!r} is a sparse matrix. Give it as [2, edges], or "
                 "call the matrix adj."
             )
+        shape = list(getattr(value, "shape", ()))
+        size = math.prod(shape) * getattr(getattr(value, "dtype", None), "itemsize", 4)
+        dense = f"Graph {number}: the sparse {str(key)!r} {shape}, made dense,"
+        limits.active().check_batch(size, dense, "Give edges as edge_index, with adj=False")
         value = densify()
     if isinstance(value, Tensor):
         # PyG's EdgeIndex and Index would check and shift their content when joined.

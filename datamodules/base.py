@@ -8,14 +8,16 @@ from typing import Any, Generic, Literal, TypeVar
 
 import numpy as np
 import torch
-from lightning.pytorch import Callback, LightningDataModule, LightningModule, Trainer
+from lightning.pytorch import LightningDataModule, Trainer
 from numpy.typing import NDArray
 from torch import Tensor
 
 from freshbatch import mining, ops, options, storage, transfer
 from freshbatch.errors import DataError
 from freshbatch.formats import CHECKPOINT_FORMAT, check_format
+from freshbatch.hooks import Hooks
 from freshbatch.loader import Batch, EpochLoader, FixedLoader, Share, StreamLoader
+from freshbatch.place import is_cut_short
 
 log = logging.getLogger("freshbatch")
 
@@ -61,6 +63,7 @@ class BaseDataModule(LightningDataModule, ABC, Generic[Batch]):
         self._scoring_signature: str | None = None
         self._mined: Tensor | None = None
         self._mined_epoch = 0
+        self._miners = mining.Miners()
         self._fingerprint: str | None = None
         self._checkpoint_fingerprint: str | None = None
 
@@ -93,7 +96,10 @@ class BaseDataModule(LightningDataModule, ABC, Generic[Batch]):
         """What must be equal for a checkpoint to apply: the ids and the training data."""
 
     def _mine(self, epoch: int, score: mining.ScoreFunction) -> Tensor:
-        """The model's choices for `epoch`, as compactly as can be: checkpoints store them."""
+        """The model's choices for `epoch`, as compactly as can be: checkpoints store them.
+
+        Score only the parts that `_miners` hands out, and have it merge the result.
+        """
         raise NotImplementedError
 
     @property
@@ -108,8 +114,8 @@ class BaseDataModule(LightningDataModule, ABC, Generic[Batch]):
     def setup(self, stage: str | None = None) -> None:
         """Read the source, on the first call only, and move the data to the device."""
         trainer = self.trainer
-        if trainer is not None and not any(isinstance(c, _Hooks) for c in trainer.callbacks):  # type: ignore[attr-defined]
-            trainer.callbacks.append(_Hooks())  # type: ignore[attr-defined]
+        if trainer is not None:
+            Hooks.attach(self, trainer)  # Lightning calls no epoch hook on a DataModule
         if trainer is not None and stage == "fit" and self._scoring_signature:
             mining.scoring_method(trainer.lightning_module, self._scoring_signature)
         self._ensure_on_device()
@@ -122,6 +128,10 @@ class BaseDataModule(LightningDataModule, ABC, Generic[Batch]):
     def __str__(self) -> str:
         # Lightning's own assumes DataLoaders.
         return "\n".join([type(self).__name__, self.summary() if self._is_loaded else "not set up"])
+
+    def __getstate__(self) -> dict[str, Any]:
+        # A copy belongs to no Trainer, which would bring its model and loggers along.
+        return vars(self) | {"trainer": None}
 
     def train_dataloader(self) -> EpochLoader[Batch]:
         self._ensure_on_device()
@@ -138,8 +148,10 @@ class BaseDataModule(LightningDataModule, ABC, Generic[Batch]):
     def on_train_epoch_end(self) -> None:
         """Fires once after each training epoch, with no callback to add, and calls `resample`."""
         trainer = self.trainer
-        fitting = trainer is not None and trainer.training
-        self.resample(trainer.current_epoch + 1 if trainer and fitting else self._next_epoch)
+        if trainer is None or not trainer.training:
+            self.resample(self._next_epoch)
+        elif not is_cut_short(trainer):  # else a checkpoint needs this epoch's negatives
+            self._resample_for(trainer, 0 if trainer.overfit_batches else trainer.current_epoch + 1)
 
     def resample(self, epoch: int, scorer: Any = None) -> None:
         """Switch to the order and negatives of `epoch`, which the next pass then hands out.
@@ -193,12 +205,23 @@ class BaseDataModule(LightningDataModule, ABC, Generic[Batch]):
         batch_size = options.whole_number("batch_size", self.batch_size, 1)
         return Share.of(self._num_examples(), batch_size, self.drop_last, *self._ranks())
 
-    def _begin_epoch(self, epoch: int | None) -> int:
+    def _begin_epoch(self, epoch: int | None, trainer: Trainer | None = None) -> int:
+        """`trainer` is given if it is the one that asks, as it then does on every rank."""
         epoch = self._next_epoch if epoch is None else epoch
+        if trainer is not None and trainer.overfit_batches:
+            epoch = 0
         if epoch != self._resampled_epoch:
-            self.resample(epoch)
+            self._resample_for(trainer, epoch)
         self._next_epoch = epoch + 1
         return epoch
+
+    def _resample_for(self, trainer: Trainer | None, epoch: int) -> None:
+        """Ranks share the mining only here: elsewhere one of them may be calling alone."""
+        self._miners = mining.Miners(None if trainer is None else trainer.strategy)
+        try:
+            self.resample(epoch)
+        finally:
+            self._miners = mining.Miners()
 
     def _permutation(self, epoch: int, size: int) -> ops.Permutation:
         """The order of `size` examples in `epoch`."""
@@ -300,30 +323,3 @@ class BaseDataModule(LightningDataModule, ABC, Generic[Batch]):
                 f"{type(self).__name__} holds. Use the source and split options of that run, or "
                 "take only its weights with the model's load_from_checkpoint."
             )
-
-
-class _Hooks(Callback):
-    """Lightning never calls an epoch hook on a DataModule, so `setup` adds this to the Trainer."""
-
-    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if datamodule := _ours(trainer):
-            datamodule.on_train_epoch_end()
-
-    # Lightning files a DataModule's state under its class name, so another class would not see it.
-    def on_save_checkpoint(
-        self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
-    ) -> None:
-        if datamodule := _ours(trainer):
-            checkpoint["freshbatch_fingerprint"] = datamodule._data_fingerprint()
-
-    def on_load_checkpoint(
-        self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
-    ) -> None:
-        if datamodule := _ours(trainer):
-            datamodule._checkpoint_fingerprint = checkpoint.get("freshbatch_fingerprint")
-            datamodule._check_same_data()
-
-
-def _ours(trainer: Trainer) -> BaseDataModule[Any] | None:
-    datamodule = trainer.datamodule  # type: ignore[attr-defined]
-    return datamodule if isinstance(datamodule, BaseDataModule) else None

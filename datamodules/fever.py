@@ -1,7 +1,7 @@
 """Claims with gold evidence and negatives that are drawn, or mined, afresh each epoch."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Literal
 
 import numpy as np
@@ -15,6 +15,7 @@ from freshbatch.claim_corpus import ClaimCorpusDataModule, FeatureName, Task
 from freshbatch.claim_slots import SlotTables, close_gaps, fill_slots
 from freshbatch.errors import DataError
 from freshbatch.ops import BackendName, torch_backend
+from freshbatch.ops.packed_text import PaddedText
 from freshbatch.ops.top_matches import top_matches
 from freshbatch.sources.fever.claims import ClaimSplit
 from freshbatch.sources.fever.lexical import LexicalMethod
@@ -151,12 +152,12 @@ class FeverDataModule(ClaimCorpusDataModule[FeverBatch | VerdictBatch]):
         self._slots = SlotTables.of(self._claims, len(self._corpus), longest, self._verifies)
         self._slots = self._slots.to(device)
         self._trained = torch.from_numpy(self._host_trained).to(device)
-        self._hard = self._less_gold(self._lists[self._trained], self._depth)
+        self._hard = self._less_gold(self._lists[self._trained], self._depth, self._trained)
 
-    def _less_gold(self, lists: Tensor, width: int) -> Tensor:
-        """int32 [trained claims, width]: the first of `lists` that are not gold."""
+    def _less_gold(self, lists: Tensor, width: int, claims: Tensor) -> Tensor:
+        """int32 [n, width]: the first of the `lists` of `claims` [n] that are not gold."""
         if len(self._slots.gold.pairs):
-            rows = self._trained[:, None].expand_as(lists)
+            rows = claims[:, None].expand_as(lists)
             is_gold = torch_backend.holds(self._slots.gold, rows, lists)
             lists = lists.masked_fill(is_gold, NO_EVIDENCE)
         return close_gaps(lists, width).int()
@@ -240,17 +241,31 @@ class FeverDataModule(ClaimCorpusDataModule[FeverBatch | VerdictBatch]):
         """int32 [trained claims, pool_size]: the evidence that the model likes best, less gold."""
         from_corpus = self._mine_from == "corpus"
         step = self._claims_per_batch(0 if from_corpus else self._depth)
-        parts = [slice(start, start + step) for start in range(0, self._num_examples(), step)]
-        texts = (self._claim_features(self._trained[p], self._host_trained[p]) for p in parts)
-        if from_corpus:
-            claims = torch.cat([self._checked(score(t, "claim"), len(t.ids)) for t in texts])
-            blocks = (
-                self._checked(score(text, "evidence"), len(index), claims.shape[1])
-                for index, text in self.corpus_dataloader()
-            )
-            most_gold = int(self._slots.gold.offsets.diff()[self._trained].max())
-            best = top_matches(claims, blocks, self._pool_size + most_gold)[1]
-            return self._less_gold(best, self._pool_size)
+        rows = np.arange(self._num_examples())
+        parts = self._miners.own(np.split(rows, rows[step::step]))
+        pools = self._hard.new_zeros(len(rows), self._pool_size)
+        if parts:
+            own = torch.from_numpy(np.concatenate(parts)).to(pools.device)
+            texts = (self._claim_features(self._trained[p], self._host_trained[p]) for p in parts)
+            if from_corpus:
+                best = self._search(texts, score)
+                pools[own] = self._less_gold(best, self._pool_size, self._trained[own])
+            else:
+                pools[own] = self._rerank(parts, texts, score)
+        return self._miners.merge(pools)
+
+    def _search(self, texts: Iterable[PaddedText], score: mining.ScoreFunction) -> Tensor:
+        claims = torch.cat([self._checked(score(t, "claim"), len(t.ids)) for t in texts])
+        blocks = (
+            self._checked(score(text, "evidence"), len(index), claims.shape[1])
+            for index, text in self.corpus_dataloader()
+        )
+        most_gold = int(self._slots.gold.offsets.diff()[self._trained].max())
+        return top_matches(claims, blocks, self._pool_size + most_gold)[1]
+
+    def _rerank(
+        self, parts: Iterable[Any], texts: Iterable[PaddedText], score: mining.ScoreFunction
+    ) -> Tensor:
         on_host, pools = self._hard.cpu().numpy(), []
         for part, text in zip(parts, texts, strict=True):
             lists = self._hard[part].long()

@@ -3,11 +3,12 @@
 from freshbatch.errors import DataError
 
 CHECKPOINT_FORMAT = 1
+LOADER_FORMAT = 1
 
 
-def check_format(version: int) -> None:
-    if version > CHECKPOINT_FORMAT:
+def check_format(version: int, newest: int = CHECKPOINT_FORMAT) -> None:
+    if version > newest:
         raise DataError(
             f"The checkpoint has format {version}, and this freshbatch reads up to "
-            f"{CHECKPOINT_FORMAT}. Upgrade freshbatch."
+            f"{newest}. Upgrade freshbatch."
         )

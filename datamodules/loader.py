@@ -9,6 +9,7 @@ from lightning.pytorch import Trainer
 from lightning_utilities import apply_to_collection
 
 from freshbatch.errors import DataError
+from freshbatch.formats import LOADER_FORMAT, check_format
 from freshbatch.options import whole_number
 
 if TYPE_CHECKING:
@@ -60,6 +61,8 @@ class EpochLoader(Generic[Batch]):
         self._datamodule = datamodule
         self._shares = {datamodule._ranks(): share}
         self._requested_epoch: int | None = None
+        self._place: list[int] | None = None
+        self._is_resuming = False
 
     @property
     def _share(self) -> Share:
@@ -78,34 +81,52 @@ class EpochLoader(Generic[Batch]):
         self._requested_epoch = whole_number("epoch", epoch, 0)
 
     def state_dict(self) -> dict[str, int]:
-        """Empty, as the Trainer keeps the place. Lightning warns about loaders that lack it."""
-        return {}
+        """The latest pass's epoch and the batches that it has handed out, for your own loop."""
+        if self._place is None:
+            return {}
+        return {"format": LOADER_FORMAT, "epoch": self._place[0], "batches": self._place[1]}
 
     def load_state_dict(self, state_dict: dict[str, int]) -> None:
-        pass
+        """Make the next pass finish that epoch, unless `set_epoch` names another."""
+        if state_dict:
+            check_format(state_dict["format"], LOADER_FORMAT)
+        self._place = [state_dict["epoch"], state_dict["batches"]] if state_dict else None
+        self._is_resuming = self._place is not None
 
     def __len__(self) -> int:
         return self._share.num_batches
 
     def __iter__(self) -> Iterator[Batch]:
         # A generator, because Lightning calls iter() spare times and before it restores its state.
-        epoch, self._requested_epoch = self._requested_epoch, None
-        done = 0
-        if epoch is not None and (trainer := self._driving_trainer()):
-            # After a resume only the Trainer knows the place; its set_epoch can be one too high.
-            epoch, done = trainer.current_epoch, trainer.fit_loop.batch_idx + 1
-            if done >= trainer.num_training_batches:
-                return
-        epoch = self._datamodule._begin_epoch(epoch)
+        epoch, done, trainer = self._start()
         share = self._share
+        if done >= (share.num_batches if trainer is None else trainer.num_training_batches):
+            return
+        epoch = self._datamodule._begin_epoch(epoch, trainer)
+        self._place = place = [epoch, done % share.num_batches]  # Lightning cycles a short loader
         per_chunk = max(1, self._datamodule._examples_per_chunk() // share.batch_size)
         chunks = (
             self._datamodule._make_batches(
                 epoch, *share.cut(first, min(first + per_chunk, share.num_batches))
             )
-            for first in range(done % share.num_batches, share.num_batches, per_chunk)
+            for first in range(place[1], share.num_batches, per_chunk)
         )
-        yield from self._datamodule._deliver(chain.from_iterable(chunks))
+        for batch in self._datamodule._deliver(chain.from_iterable(chunks)):
+            place[1] += 1
+            yield batch
+
+    def _start(self) -> tuple[int | None, int, Trainer | None]:
+        """The epoch of the pass that begins, its batches that are done, and who asks for it."""
+        epoch, self._requested_epoch = self._requested_epoch, None
+        saved, self._is_resuming = self._place if self._is_resuming else None, False
+        if epoch is not None and (trainer := self._driving_trainer()):
+            # Only the Trainer knows what was trained on, and its set_epoch can be one too high.
+            return trainer.current_epoch, trainer.fit_loop.batch_idx + 1, trainer
+        if saved is None or epoch not in (None, saved[0]):
+            return epoch, 0, None
+        if epoch is None and saved[1] >= len(self):
+            return saved[0] + 1, 0, None
+        return saved[0], saved[1], None
 
     def _driving_trainer(self) -> Trainer | None:
         """The Trainer, if it trains on this very loader. A callback may be peeking at another."""

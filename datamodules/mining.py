@@ -1,16 +1,45 @@
 """Borrowing the model to score candidate negatives."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, TypeVar
 
 import torch
+from lightning.pytorch.strategies import Strategy
 from lightning.pytorch.utilities import move_data_to_device
-from torch import nn
+from torch import Tensor, nn
 
 from freshbatch.errors import DataError
 
 ScoreFunction = Callable[..., Any]
+_Part = TypeVar("_Part")
+
+
+@dataclass(frozen=True)
+class Miners:
+    """The ranks that mine an epoch together. With no `strategy`, this process mines it all."""
+
+    strategy: Strategy | None = None
+
+    def own(self, parts: Sequence[_Part]) -> Sequence[_Part]:
+        """This rank's parts. They are cut as for one process, so each is scored as it is there."""
+        if self.strategy is None or self._count == 1:
+            return parts
+        return parts[self.strategy.global_rank :: self._count]  # type: ignore[attr-defined]
+
+    def merge(self, result: Tensor) -> Tensor:
+        """All ranks' results in one. Each has zeros outside its own parts."""
+        if self.strategy is None or self._count == 1:
+            return result
+        # As bytes, since NCCL has no int16. Adding zeros carries nothing.
+        own = result.view(torch.uint8).to(self.strategy.root_device)
+        merged: Tensor = self.strategy.reduce(own, reduce_op="sum")
+        return merged.to(result.device).view(result.dtype)
+
+    @property
+    def _count(self) -> int:
+        return getattr(self.strategy, "world_size", 1)
 
 
 def scoring_method(scorer: Any, signature: str) -> ScoreFunction:

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from freshbatch import ops, options
 from freshbatch.errors import DataError
-from freshbatch.mining import ScoreFunction
+from freshbatch.mining import Miners, ScoreFunction
 from freshbatch.tables.ids import Ids
 from freshbatch.tables.interactions import Interactions
 
@@ -73,14 +73,15 @@ def mine(
     candidates: int,
     score: ScoreFunction,
     chunk_size: int,
+    miners: Miners,
 ) -> Tensor:
     """For each run of `candidates` draws, the number of the one that scores highest."""
     pairs = range(len(table.pairs))
     recipe = ops.Recipe("grouped", ops.Permutation.keyed(len(pairs), None), draws)
     dtype = torch.uint8 if candidates <= 256 else torch.int16
-    winners = table.pairs.new_empty((len(pairs), draws.per_pair // candidates), dtype=dtype)
+    winners = table.pairs.new_zeros((len(pairs), draws.per_pair // candidates), dtype=dtype)
     step = max(1, chunk_size // _MINING_SHARE // draws.per_pair)
-    for start in pairs[::step]:
+    for start in miners.own(pairs[::step]):
         user, _, items = backend.sample(table, recipe, pairs[start : start + step])
         scores = score(user, items)
         found = list(scores.shape) if isinstance(scores, Tensor) else type(scores).__name__
@@ -89,7 +90,7 @@ def mine(
                 f"score_items must return one score per item, {list(items.shape)}, not {found}."
             )
         winners[start : start + step] = scores.reshape(len(user), -1, candidates).argmax(2)
-    return winners.view(-1)
+    return miners.merge(winners.view(-1))
 
 
 def _given_weights(given: Any, items: Ids) -> NDArray[np.float64]:

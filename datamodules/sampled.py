@@ -173,7 +173,13 @@ class SampledDataModule(RecommenderDataModule[Batch]):
     def _mine(self, epoch: int, score: ScoreFunction) -> Tensor:
         draws, budget = self._draws(epoch, self._draws_per_pair), super()._examples_per_chunk()
         return mine(
-            self._backend, self._draw_table, draws, self._sampling.candidates, score, budget
+            self._backend,
+            self._draw_table,
+            draws,
+            self._sampling.candidates,
+            score,
+            budget,
+            self._miners,
         )
 
     def _mining_settings(self) -> list[Any]:

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.optim.optimizer import ParamsT
 from torchmetrics import Metric
 
-from freshbatch import options
+from freshbatch import ops, options
 from freshbatch.formats import CHECKPOINT_FORMAT, check_format
 
 
@@ -28,6 +28,17 @@ class BaseModel(LightningModule):
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         check_format(checkpoint.get("freshbatch_format", CHECKPOINT_FORMAT))
+
+    def on_train_batch_start(self, batch: Any, batch_idx: int) -> None:
+        # A checkpoint holds one process's generators. With more, each seeds its dropout anew for
+        # each step, which also keeps ranks that were seeded alike from drawing the same noise.
+        if self.trainer.world_size > 1:
+            seed = getattr(self.trainer.datamodule, "seed", 0)  # type: ignore[attr-defined]
+            purpose = f"noise of rank {self.global_rank} in batch {batch_idx}"
+            key = ops.derive_key(seed, purpose, self.current_epoch)
+            torch.default_generator.manual_seed(key)
+            if self.device.type == "cuda":
+                torch.cuda.manual_seed(key)
 
     def _adam(self, parameters: ParamsT, lr: float, lr_decay: float = 1.0) -> OptimizerLRScheduler:
         """AdamW with no weight decay but what a group sets. Each epoch scales lr by `lr_decay`."""

@@ -3,7 +3,7 @@
 import math
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -218,9 +218,18 @@ class DenseGraphDataModule(BaseDataModule[DenseGraphBatch]):
         if complete := sum(table.num_complete for table in self._non_edges):
             notes.append(f"Graphs with no pair of nodes left for a negative edge: {complete:,}.")
 
-    def _move_to(self, device: torch.device) -> None:
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in super().__getstate__().items() if name != "_padder"}
+
+    @cached_property
+    def _padder(self) -> Padder:
+        """It holds kernels, so a copy of the DataModule makes its own."""
+        device = self._table_device
         compiled = device.type == "cpu" and self._backend_name in ("auto", "numba")
-        self._padder = Padder(self._graphs, self._settings, device, compiled)
+        return Padder(self._graphs, self._settings, device, compiled)
+
+    def _move_to(self, device: torch.device) -> None:
+        vars(self).pop("_padder", None)
         self._graphs = self._padder.graphs
         self._non_edges = [table.to(device) for table in self._non_edges]
         for key in (key for table in self._non_edges for key in table.keys):

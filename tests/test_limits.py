@@ -190,6 +190,12 @@ def test_every_datamodule_honours_each_limit_on_a_hit(tmp_path, monkeypatch, nam
         kind(source, **{option: 0})
 
 
+def test_one_number_in_a_tu_file_cannot_ask_for_endless_graphs(tmp_path):
+    (tmp_path / "S_A.txt").write_text("1, 2\n")
+    (tmp_path / "S_graph_indicator.txt").write_text("2000000000\n" * 2)
+    assert refused("without gaps", DenseGraphDataModule(tmp_path).setup) < 5e6
+
+
 def first(loader):
     return next(iter(loader))
 

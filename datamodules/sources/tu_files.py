@@ -16,6 +16,7 @@ from freshbatch.sources.text import read_text
 Table = NDArray[np.float64]
 
 _EDGES = "_a.txt"
+_MOST_EMPTY_GRAPHS = 1 << 16
 _OPTIONAL = [
     f"{of}_{kind}" for of in ("node", "edge", "graph") for kind in ("labels", "attributes")
 ]
@@ -74,6 +75,11 @@ def read_set(files: dict[str, File]) -> TUFiles:
             )
         if role.endswith("labels") and role != "graph_labels":
             _require_whole(files[role], table)
+    if not labelled and num_graphs > len(graph_of_node) + _MOST_EMPTY_GRAPHS:
+        raise DataError(
+            f"{files['graph_indicator'].origin} names graph {num_graphs:,}, but has only "
+            f"{len(graph_of_node):,} nodes. Number the graphs from 1, without gaps."
+        )
     return TUFiles(edges, graph_of_node, num_graphs, tables)
 
 

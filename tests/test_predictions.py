@@ -7,7 +7,7 @@ import pyarrow.parquet
 import pytest
 import torch
 from file_sources import written
-from helpers import run_cli
+from helpers import quiet_trainer, run_cli
 
 from freshbatch import (
     DataError,
@@ -19,6 +19,7 @@ from freshbatch import (
     LinkPrediction,
     Prediction,
 )
+from freshbatch.models import DenseGIN, GCNAutoEncoder
 
 
 def predicted(datamodule, step, path):
@@ -54,6 +55,34 @@ def test_a_predict_only_run_writes_what_the_training_run_did(tmp_path, name, col
     header, *lines = (tmp_path / "b.csv").read_text().splitlines()
     assert (header, len(lines)) == (columns, rows)
     assert (tmp_path / "a.csv").read_text() == (tmp_path / "b.csv").read_text()
+
+
+@pytest.mark.parametrize(
+    ("y", "columns"),
+    [
+        (lambda n: torch.arange(n) % 2, ["graph", "node", "prediction", "score"]),
+        (lambda n: torch.tensor([[0, n % 2]]), ["graph", "target", "prediction", "score"]),
+        (lambda n: n / 2, ["graph", "prediction"]),
+    ],
+)
+def test_the_graph_models_predict_each_kind_of_target(path, y, columns):
+    datamodule = DenseGraphDataModule([{"num_nodes": n, "y": y(n)} for n in (3, 4)], split="none")
+    sizes = {
+        f"num_{of}": getattr(datamodule, f"num_{of}") for of in ("features", "classes", "targets")
+    }
+    datamodule.write_predictions(quiet_trainer().predict(DenseGIN(**sizes), datamodule), path)
+    table = pyarrow.parquet.read_table(path)
+    assert table.column_names == columns
+    assert len(table) == sum(torch.as_tensor(y(n)).numel() for n in (3, 4))
+
+
+def test_the_auto_encoder_predicts_its_best_new_tails(path):
+    datamodule = LinkDataModule(np.array([[0, 1], [1, 2], [2, 3], [3, 4]]), split="none")
+    batches = quiet_trainer().predict(GCNAutoEncoder(5, top_k=2), datamodule)
+    head, _, tail, score = batches[0]
+    assert tail.shape == (4, 2)
+    assert (score[:, 0] >= score[:, 1]).all()
+    assert not ((tail == head[:, None]) | (tail == head[:, None] + 1)).any()
 
 
 def test_graphs_keep_their_numbers_and_labels(tmp_path, path):

@@ -151,7 +151,7 @@ class BaseDataModule(LightningDataModule, ABC, Generic[Batch]):
         if trainer is None or not trainer.training:
             self.resample(self._next_epoch)
         elif not is_cut_short(trainer):  # else a checkpoint needs this epoch's negatives
-            self._resample_for(trainer, 0 if trainer.overfit_batches else trainer.current_epoch + 1)
+            self._resample_for(trainer, _unless_overfitting(trainer, trainer.current_epoch + 1))
 
     def resample(self, epoch: int, scorer: Any = None) -> None:
         """Switch to the order and negatives of `epoch`, which the next pass then hands out.
@@ -207,9 +207,7 @@ class BaseDataModule(LightningDataModule, ABC, Generic[Batch]):
 
     def _begin_epoch(self, epoch: int | None, trainer: Trainer | None = None) -> int:
         """`trainer` is given if it is the one that asks, as it then does on every rank."""
-        epoch = self._next_epoch if epoch is None else epoch
-        if trainer is not None and trainer.overfit_batches:
-            epoch = 0
+        epoch = _unless_overfitting(trainer, self._next_epoch if epoch is None else epoch)
         if epoch != self._resampled_epoch:
             self._resample_for(trainer, epoch)
         self._next_epoch = epoch + 1
@@ -323,3 +321,8 @@ class BaseDataModule(LightningDataModule, ABC, Generic[Batch]):
                 f"{type(self).__name__} holds. Use the source and split options of that run, or "
                 "take only its weights with the model's load_from_checkpoint."
             )
+
+
+def _unless_overfitting(trainer: Trainer | None, epoch: int) -> int:
+    """`overfit_batches` asks for the same batches again and again, which are epoch 0's."""
+    return 0 if getattr(trainer, "overfit_batches", 0) else epoch

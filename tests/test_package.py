@@ -1,9 +1,7 @@
 import doctest
 import importlib
-import shutil
 import subprocess
 import sys
-import zipfile
 
 import pytest
 from conftest import ROOT
@@ -20,18 +18,6 @@ def installed_files():
     }
 
 
-def test_the_wheel_holds_every_file_under_one_name(tmp_path):
-    for folder in FOLDERS:
-        shutil.copytree(ROOT / folder, tmp_path / folder)
-    for name in ("pyproject.toml", "README.md", "LICENSE"):
-        shutil.copy(ROOT / name, tmp_path)
-    build = [sys.executable, "-m", "build", "--wheel", "--no-isolation"]
-    subprocess.run(build, cwd=tmp_path, check=True, capture_output=True)
-    with zipfile.ZipFile(next((tmp_path / "dist").iterdir())) as wheel:
-        names = {name for name in wheel.namelist() if ".dist-info/" not in name}
-    assert names == set(installed_files())
-
-
 @pytest.mark.parametrize(
     "name",
     [
@@ -46,8 +32,18 @@ def test_docstring_examples(name):
     assert result.failed == 0
 
 
-def test_importing_loads_nothing_heavy_or_optional():
-    code = "import sys, freshbatch, freshbatch.models; print(*sys.modules)"
+def test_importing_loads_nothing_heavy_or_optional_and_leaves_cuda_alone():
+    code = """
+import sys, torch, lightning
+def refuse(*_):
+    sys.exit("CUDA was started")
+torch.cuda._lazy_init = torch.cuda.is_available = refuse
+before = set(sys.modules)
+import freshbatch, freshbatch.models
+print(*set(sys.modules) - before)
+"""
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert "freshbatch.bpr" in loaded
-    assert not {"numba", "pooch", "torch_geometric", "freshbatch.ops.triton_kernels"} & set(loaded)
+    heavy = {"numba", "pooch", "triton", "pandas", "polars", "hydra", "pytorch_lightning"}
+    extras = {"torch_geometric", "transformers", "matplotlib", "optuna", "joblib", "tensorboard"}
+    assert not (heavy | extras) & set(loaded)

@@ -19,7 +19,7 @@ datamodule:
   batch_size: 64
   shuffle: true
   drop_last: false
-  seed: ${seed}
+  seed: ${oc.select:seed,0}
   device: null # the Trainer's
   storage: auto # or device; host for data that is larger than the device
 

@@ -14,7 +14,7 @@ datamodule:
   source: null # a file, a folder, ml-100k or {train:a.csv,val:b.csv}; null is synthetic data
   shuffle: true
   drop_last: false
-  seed: ${seed}
+  seed: ${oc.select:seed,0}
   device: null # the Trainer's
   storage: auto # or device; host for data that is larger than the device
 

@@ -1,0 +1,2 @@
+_target_: models.DotProduct
+dim: 32

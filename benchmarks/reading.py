@@ -45,7 +45,9 @@ def measure(contender: str, path: Path) -> tuple[float, int]:
     if contender == "pyarrow":
         pyarrow.csv.read_csv(path).sort_by([("user_id", "ascending"), ("item_id", "ascending")])
     else:
-        BPRDataModule(path, split="time" if contender == "time split" else "random").setup()
+        BPRDataModule(
+            path, split="time" if contender == "time split" else "random", cache=False
+        ).setup()
     return time.perf_counter() - start, memory("VmHWM") - before
 
 

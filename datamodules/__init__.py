@@ -12,11 +12,12 @@ from freshbatch.graph import DenseGraphDataModule
 from freshbatch.graph_loader import DensePaddingCollater, DensePaddingDataLoader
 from freshbatch.itemset import ItemSetDataModule
 from freshbatch.link import LinkDataModule
-from freshbatch.link_batches import FlatLinkBatch, LinkBatch, LinkEvalBatch
+from freshbatch.link_batches import FlatLinkBatch, LinkBatch, LinkEvalBatch, LinkPredictBatch
 from freshbatch.observation import ObservationBatch, ObservationDataModule
 from freshbatch.ops.packed_text import PaddedText
 from freshbatch.ops.pad import pad_arrays
-from freshbatch.recommendations import Recommendations
+from freshbatch.predictions import Prediction
+from freshbatch.recommendations import LinkPrediction, Recommendations
 from freshbatch.tables.graphs.batch import DenseGraphBatch
 from freshbatch.tables.itemset import HeteroItemSet, ItemSet, ItemSetDict
 from freshbatch.user_batch import UserBatch, UserBatchDataModule
@@ -42,10 +43,13 @@ __all__ = [
     "LinkBatch",
     "LinkDataModule",
     "LinkEvalBatch",
+    "LinkPredictBatch",
+    "LinkPrediction",
     "ObservationBatch",
     "ObservationDataModule",
     "PaddedText",
     "PredictBatch",
+    "Prediction",
     "RankingBatch",
     "Recommendations",
     "UserBatch",

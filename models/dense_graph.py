@@ -13,6 +13,7 @@ from freshbatch import options
 from freshbatch.errors import DataError
 from freshbatch.models.base import BaseModel
 from freshbatch.models.dense_layers import MaskedBatchNorm
+from freshbatch.predictions import Prediction
 from freshbatch.tables.graphs.batch import DenseGraphBatch
 
 
@@ -104,6 +105,14 @@ class DenseGraphModel(BaseModel):
 
     def test_step(self, batch: DenseGraphBatch, batch_idx: int) -> None:
         self._evaluate("test", batch)
+
+    def predict_step(self, batch: DenseGraphBatch, batch_idx: int) -> Prediction:
+        """The likeliest classes and their probabilities, or the regressed values."""
+        out, mask = self(batch).float(), batch.node_mask if self._is_per_node(batch) else None
+        if not self.num_classes:
+            return Prediction(out, None, mask)
+        score, best = out.softmax(-1).max(-1)
+        return Prediction(best, score, mask)
 
     def configure_optimizers(self) -> OptimizerLRScheduler:
         return self._adam(self.parameters(), self.lr, self.lr_decay)

@@ -11,6 +11,7 @@ from torch.nn import functional
 from freshbatch import options
 from freshbatch.errors import DataError
 from freshbatch.models.base import BaseModel
+from freshbatch.predictions import Prediction
 
 _NEEDS = (
     "ItemClassifier needs an item set with the columns 'features' and 'labels'. For other columns, "
@@ -72,6 +73,11 @@ class ItemClassifier(BaseModel):
 
     def test_step(self, batch: Any, batch_idx: int) -> None:
         self._evaluate("test", batch)
+
+    def predict_step(self, batch: Any, batch_idx: int) -> Prediction:
+        """Each item's likeliest class, and its probability."""
+        score, best = self(_columns(batch)[0]).float().softmax(1).max(1)
+        return Prediction(best, score)
 
     def configure_optimizers(self) -> OptimizerLRScheduler:
         return self._adam(self.parameters(), self.lr)

@@ -43,6 +43,7 @@ class GCNAutoEncoder(LinkPredictor):
         lr_decay: float = 0.95,
         l2: float = 0.2,
         k: int | Sequence[int] = (1, 3, 10),
+        top_k: int = 10,
     ) -> None:
         super().__init__(locals())
         self.num_features = options.whole_number("num_features", num_features, 0)

@@ -27,6 +27,7 @@ class _Factorization(LinkPredictor):
         lr_decay: float = 0.75,
         n3: float = 0.005,
         k: int | Sequence[int] = (1, 3, 10),
+        top_k: int = 10,
     ) -> None:
         super().__init__(locals())
         self.n3 = options.number("n3", n3, 0)

@@ -12,9 +12,11 @@ from torch.nn import functional
 from freshbatch import options
 from freshbatch.errors import DataError
 from freshbatch.link import LinkDataModule
-from freshbatch.link_batches import FlatLinkBatch, LinkBatch, LinkEvalBatch
+from freshbatch.link_batches import FlatLinkBatch, LinkBatch, LinkEvalBatch, LinkPredictBatch
 from freshbatch.models.base import BaseModel
+from freshbatch.models.coverage import top_items
 from freshbatch.models.link_metrics import LinkPairMetrics, LinkRankMetrics
+from freshbatch.recommendations import LinkPrediction
 
 # Up to this many entities for each negative, one product with all of them beats gathering a few.
 _DENSE_RATIO = 64
@@ -30,6 +32,7 @@ class LinkPredictor(BaseModel, ABC):
         self.dim = options.whole_number("dim", given["dim"], 1)
         self.lr = options.number("lr", given["lr"], 0)
         self.lr_decay = options.number("lr_decay", given["lr_decay"], 0)
+        self.top_k = options.whole_number("top_k", given.get("top_k", 10), 1)
         self.val_ranks, self.val_pairs = (
             LinkRankMetrics(given["k"], "val/"),
             LinkPairMetrics("val/"),
@@ -90,6 +93,16 @@ class LinkPredictor(BaseModel, ABC):
 
     def test_step(self, batch: LinkEvalBatch, batch_idx: int) -> None:
         self._evaluate(self.test_ranks, self.test_pairs, batch, batch_idx)
+
+    def predict_step(self, batch: LinkPredictBatch, batch_idx: int) -> LinkPrediction:
+        """The `top_k` tails for each head and relation, less the known ones."""
+        if batch_idx == 0 or self._evaluated_vectors is None:
+            self._evaluated_vectors = self.embed().detach()
+        scores = self._score_all(self._evaluated_vectors, batch.head, batch.relation, False)
+        if scores.isnan().any():
+            raise DataError(f"{type(self).__name__} gives NaN scores. Train it with a lower lr.")
+        score, tail = top_items(scores, batch.tail_filter, self.top_k)
+        return LinkPrediction(batch.head, batch.relation, tail, score)
 
     def on_validation_epoch_end(self) -> None:
         self._report(self.val_ranks, self.val_pairs)

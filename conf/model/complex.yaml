@@ -5,3 +5,4 @@ lr: 0.02
 lr_decay: 0.75 # per epoch
 n3: 0.005
 k: [1, 3, 10]
+top_k: 10 # tails in each prediction

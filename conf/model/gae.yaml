@@ -6,3 +6,4 @@ lr: 0.01
 lr_decay: 0.95 # per epoch
 l2: 0.2
 k: [1, 3, 10]
+top_k: 10 # tails in each prediction

@@ -4,6 +4,7 @@ import hashlib
 import logging
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping
+from functools import cached_property
 from typing import Any, Generic, Literal, TypeVar
 
 import numpy as np
@@ -64,7 +65,6 @@ class BaseDataModule(LightningDataModule, ABC, Generic[Batch]):
         self._mined: Tensor | None = None
         self._mined_epoch = 0
         self._miners = mining.Miners()
-        self._fingerprint: str | None = None
         self._checkpoint_fingerprint: str | None = None
 
     @abstractmethod
@@ -94,6 +94,10 @@ class BaseDataModule(LightningDataModule, ABC, Generic[Batch]):
     @abstractmethod
     def _identity(self) -> Iterable[NDArray[Any] | bytes]:
         """What must be equal for a checkpoint to apply: the ids and the training data."""
+
+    @abstractmethod
+    def _resume_identity(self) -> Iterable[NDArray[Any] | bytes]:
+        """What else must be equal to train on: the values, features and held-out splits."""
 
     def _mine(self, epoch: int, score: mining.ScoreFunction) -> Tensor:
         """The model's choices for `epoch`, as compactly as can be: checkpoints store them.
@@ -180,7 +184,7 @@ class BaseDataModule(LightningDataModule, ABC, Generic[Batch]):
         # No position: the Trainer's counters give it, and a saved one is off after an exception.
         return {
             "format": CHECKPOINT_FORMAT,
-            "fingerprint": self._data_fingerprint(),
+            "fingerprint": self._fingerprint,
             "mined": None if self._mined is None else self._mined.cpu(),
             "mined_epoch": self._mined_epoch,
             "mined_with": self._mining_settings(),
@@ -303,24 +307,32 @@ class BaseDataModule(LightningDataModule, ABC, Generic[Batch]):
         self._move_to(device)
         self._mined = None if self._mined is None else self._mined.to(device)
 
-    def _data_fingerprint(self) -> str:
+    @cached_property
+    def _fingerprint(self) -> str:
         self._ensure_loaded()
-        if self._fingerprint is None:
-            digest = hashlib.sha256()
-            for part in self._identity():
-                data = part if isinstance(part, bytes) else np.ascontiguousarray(part).reshape(-1)
-                digest.update(hashlib.sha256(data).digest())  # type: ignore[arg-type]
-            self._fingerprint = digest.hexdigest()
-        return self._fingerprint
+        return _digest(self._identity())
+
+    @cached_property
+    def _resume_fingerprint(self) -> str:
+        self._ensure_loaded()
+        return _digest(self._resume_identity())
 
     def _check_same_data(self) -> None:
         expected, self._checkpoint_fingerprint = self._checkpoint_fingerprint, None
-        if expected is not None and expected != self._data_fingerprint():
+        if expected is not None and expected != self._fingerprint:
             raise DataError(
                 f"The checkpoint was trained on other data, or another split, than this "
                 f"{type(self).__name__} holds. Use the source and split options of that run, or "
                 "take only its weights with the model's load_from_checkpoint."
             )
+
+
+def _digest(parts: Iterable[NDArray[Any] | bytes]) -> str:
+    digest = hashlib.sha256()
+    for part in parts:
+        data = part if isinstance(part, bytes) else np.ascontiguousarray(part).reshape(-1)
+        digest.update(hashlib.sha256(data).digest())  # type: ignore[arg-type]
+    return digest.hexdigest()
 
 
 def _unless_overfitting(trainer: Trainer | None, epoch: int) -> int:

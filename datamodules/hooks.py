@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from lightning.pytorch import Callback, LightningModule, Trainer
 
+from freshbatch.errors import DataError
 from freshbatch.place import Place
 from freshbatch.snapshot import SideEffects
 
@@ -78,7 +79,7 @@ class Hooks(Callback):
         if self._datamodule is None:
             return
         # Lightning files a DataModule's state under its class name, where another would not look.
-        checkpoint["freshbatch_fingerprint"] = self._datamodule._data_fingerprint()
+        checkpoint["freshbatch_fingerprint"] = self._datamodule._fingerprint
         if self._side_effects and math.isfinite(trainer.num_training_batches):  # not a stream
             place = Place.of(trainer, self._validated_after)
             saved = self._side_effects_at(place)
@@ -87,6 +88,7 @@ class Hooks(Callback):
                 saved = saved | {"generators": {}}
             checkpoint["freshbatch_resume"] = {
                 "place": asdict(place),
+                "fingerprint": self._datamodule._resume_fingerprint,
                 "order": self._order(trainer),
                 **saved,
             }
@@ -102,6 +104,12 @@ class Hooks(Callback):
         # The Tuner's callbacks load a checkpoint of their own into a loop that is running.
         if saved is None or trainer.state.fn != "fit" or self._is_training:
             return
+        if saved["fingerprint"] != self._datamodule._resume_fingerprint:
+            raise DataError(
+                "The checkpoint's run had the same ids and training examples, but other values, "
+                "features or held-out data. Resume with the source and split options of that run, "
+                "or take only its weights with the model's load_from_checkpoint."
+            )
         place = Place(**saved["place"])
         place.write_into(checkpoint["loops"]["fit_loop"])
         self._to_restore = saved

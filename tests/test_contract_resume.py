@@ -7,6 +7,7 @@ import sys
 from dataclasses import replace
 
 import lightning
+import numpy as np
 import pytest
 import torch
 from conftest import ROOT
@@ -21,6 +22,7 @@ from lightning.pytorch.callbacks import (
 
 import freshbatch
 from freshbatch import DataError
+from freshbatch.models import MatrixFactorization
 
 pytestmark = pytest.mark.filterwarnings(
     "error:You're resuming from a checkpoint", "ignore:Be aware"
@@ -205,3 +207,16 @@ def test_a_loop_of_your_own_resumes_from_the_loaders_state(case):
         assert equal(one_pass(second), whole[done:] or following)
     second.load_state_dict(first.state_dict())
     assert one_pass(second, 2) == []
+
+
+def test_other_held_out_data_can_be_tested_but_not_resumed_on(tmp_path):
+    def module(test):
+        source = {"train": [[0, 0], [0, 1], [1, 2], [2, 3]], "test": test}
+        return freshbatch.BPRDataModule({name: np.array(rows) for name, rows in source.items()})
+
+    trainer, model = quiet_trainer(max_epochs=1), MatrixFactorization(3, 4)
+    trainer.fit(model, datamodule=module([[1, 0]]))
+    trainer.save_checkpoint(path := tmp_path / "a.ckpt")
+    assert quiet_trainer().test(model, module([[1, 1]]), ckpt_path=path, verbose=False)
+    with pytest.raises(DataError, match="other values, features or held-out data"):
+        quiet_trainer(max_epochs=2).fit(model, datamodule=module([[1, 1]]), ckpt_path=path)

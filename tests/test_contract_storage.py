@@ -14,7 +14,7 @@ DEVICES = [ELSEWHERE, pytest.param("cuda", marks=pytest.mark.gpu)]
 
 def loaders(datamodule):
     names = ("train", "val", "test", "predict")
-    return [getattr(datamodule, f"{name}_dataloader")() for name in names[:3]]
+    return [getattr(datamodule, f"{name}_dataloader")() for name in names]
 
 
 @every_case

@@ -11,8 +11,6 @@ _FIRST_BLOCK = 1 << 10
 _BLOCK = 1 << 15
 # So many ids of a word are copied with no branch, as the CPU cannot predict where a word ends.
 _USUAL_WORD = 8
-# Cells that are cleared at once: enough for long vector loops, and few enough to stay in the cache.
-_CLEARED_AHEAD = 1 << 11
 
 
 @kernel
@@ -28,15 +26,12 @@ def pad_texts(
     """Fill the flat `padded` and `mask`, [rows, max_words, max_ids]."""
     offsets, words, word_offsets, ids = tables
     cells = max_words * max_ids
-    cleared = 0
     for at, row in enumerate(rows):
-        if cleared < (at + 1) * cells:
-            part = slice(cleared, (at + 1) * cells + _CLEARED_AHEAD)
-            blank, unmasked, cleared = padded[part], mask[part], part.stop
-            for cell in range(len(blank)):  # loops vectorise, and Numba's slice assignment does not
-                blank[cell] = fill
-            for cell in range(len(unmasked)):
-                unmasked[cell] = False
+        # Cleared a text at a time, so that the ids then hit the cache.
+        for cell in range(cells):  # loops vectorise, and Numba's slice assignment does not
+            padded[u64(at * cells + cell)] = fill
+        for cell in range(cells):
+            mask[u64(at * cells + cell)] = False
         if row < 0:
             continue
         first = offsets[u64(row)]

@@ -124,7 +124,7 @@ class ClaimCorpusDataModule(BaseDataModule[Batch]):
         self._ensure_on_device()
         size = options.optional_whole_number("batch_size", batch_size, 1)
         size = size or self._texts_per_batch
-        return self._delivering(FixedLoader(len(self._corpus), size, self._corpus_batch))
+        return self._delivering(FixedLoader.of_slices(len(self._corpus), size, self._corpus_batch))
 
     def predict_dataloader(self) -> FixedLoader[FeverEvalBatch]:
         """Every claim of the test split, or failing that of val, or of train."""
@@ -263,7 +263,7 @@ class ClaimCorpusDataModule(BaseDataModule[Batch]):
     def _fixed_loader(self, claims: NDArray[np.int64]) -> FixedLoader[FeverEvalBatch]:
         size = self.eval_batch_size or self._claims_per_batch(self._eval_candidates or 0)
         make = partial(self._eval_batch, claims, torch.from_numpy(claims).to(self._table_device))
-        return FixedLoader(len(claims), size, make)
+        return FixedLoader.of_slices(len(claims), size, make)
 
     def _claims_per_batch(self, candidates: int) -> int:
         return max(1, min(256, self._texts_per_batch // (1 + candidates)))

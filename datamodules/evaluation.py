@@ -77,7 +77,7 @@ class Evaluation:
             batch_size = batch_size or max(1, _CANDIDATE_CELLS // negatives.shape[1])
             self._check(min(batch_size, len(negatives)), 1 + negatives.shape[1], 8 + 4)
             make = partial(_candidate_batch, self.tables[split].pairs, negatives)
-            return FixedLoader(len(negatives), batch_size, make)
+            return FixedLoader.of_slices(len(negatives), batch_size, make)
         earlier = SPLIT_NAMES[: SPLIT_NAMES.index(split)] if mask_seen else ()
         users = np.flatnonzero(self._degrees[split])
         return self._masks_loader(RankingBatch, users, [[split], earlier], batch_size)
@@ -100,7 +100,7 @@ class Evaluation:
         self._check(min(batch_size, len(users)), self._num_items, len(splits_of_masks))
         on_device = torch.from_numpy(users).to(self._device)
         make = partial(self._masks_batch, batch_type, users, on_device, splits_of_masks)
-        return FixedLoader(len(users), batch_size, make)
+        return FixedLoader.of_slices(len(users), batch_size, make)
 
     def _check(self, users: int, items: int, cell_bytes: int) -> None:
         batch = f"An evaluation batch of {users:,} users by {items:,} items"

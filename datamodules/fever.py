@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from freshbatch import mining, options
+from freshbatch import mining, ops, options
 from freshbatch.claim_batches import FeverBatch, VerdictBatch
 from freshbatch.claim_corpus import ClaimCorpusDataModule, FeatureName, Task
 from freshbatch.claim_slots import SlotTables, close_gaps, fill_slots
@@ -221,19 +221,15 @@ class FeverDataModule(ClaimCorpusDataModule[FeverBatch | VerdictBatch]):
             claims, sizes = claims.repeat_interleave(self._width), [n * self._width for n in sizes]
             evidence, label, is_gold = (t.flatten(0, 1) for t in (evidence, label, is_gold))
 
-        # Padding is many times the size of the indices, so it is done a batch at a time.
-        texts, compiled, claim_rows = self._texts, self._compiled, claims + len(self._corpus)
-        columns = claims, evidence, label, is_gold, claim_rows
-        for claim, index, target, gold, row, claim_widths, evidence_widths in zip(
-            *(column.split_with_sizes(sizes) for column in columns),
-            texts.widths(claim_rows, sizes),
-            texts.widths(evidence, sizes),
+        # Padding is many times the size of the indices, so it is done a few batches at a time.
+        how = sizes, self._compiled, super()._examples_per_chunk()
+        for (claim, index, target, gold), claim_text, evidence_text in zip(
+            ops.cut((claims, evidence, label, is_gold), sizes),
+            self._texts.pad_batches(claims + len(self._corpus), *how),
+            self._texts.pad_batches(evidence, *how),
             strict=True,
         ):
-            padded = (
-                texts.pad(row, claim_widths, compiled),
-                texts.pad(index, evidence_widths, compiled),
-            )
+            padded = claim_text, evidence_text
             if self._verifies:
                 yield VerdictBatch(claim, index, target, *padded, gold)
             else:

@@ -25,7 +25,8 @@ from freshbatch.storage import Storage
 from freshbatch.tables.graphs import footprint, overview
 from freshbatch.tables.graphs.batch import DenseGraphBatch
 from freshbatch.tables.graphs.buckets import Buckets
-from freshbatch.tables.graphs.dense import Entry, Padder, Selection
+from freshbatch.tables.graphs.column_padder import Selection
+from freshbatch.tables.graphs.dense import Entry, Padder
 from freshbatch.tables.graphs.keys import FIXED, Counts
 from freshbatch.tables.graphs.limits import apply_limits
 from freshbatch.tables.graphs.negatives import NegativeCount, NonEdges
@@ -260,14 +261,14 @@ class DenseGraphDataModule(BaseDataModule[DenseGraphBatch]):
         else:
             rows = self._splits["train"][self._order(epoch, self._num_examples(), positions)]
         self._check_batches(rows, sizes)
-        return map(partial(self._batch, self._draw_key(epoch)), self._cut(rows, sizes))
+        return self._batches(self._draw_key(epoch), rows, sizes)
 
     def _eval_loader(self, split: EvalSplit) -> FixedLoader[DenseGraphBatch] | None:
         return self._fixed_loader(split) if len(self._splits[split]) else None
 
     def _fixed_loader(self, split: str) -> FixedLoader[DenseGraphBatch]:
-        batches, key = self._cut(*self._fixed_batches(split)), ops.derive_key(self.seed, split)
-        return FixedLoader(len(batches), 1, partial(self._listed_batch, key, batches))
+        (rows, sizes), key = self._fixed_batches(split), ops.derive_key(self.seed, split)
+        return FixedLoader(len(sizes), partial(self._batches, key, rows, sizes))
 
     def _fixed_batches(self, split: str) -> tuple[Counts, list[int]]:
         """The split's graphs in the order of evaluation, and each batch's size."""
@@ -281,11 +282,6 @@ class DenseGraphDataModule(BaseDataModule[DenseGraphBatch]):
     def _check_batches(self, rows: Counts, sizes: list[int]) -> None:
         schema = self._graphs.schema
         footprint.check_batches(schema, self._settings, rows, np.array(sizes), self._limits)
-
-    def _listed_batch(
-        self, key: int, batches: list[tuple[Counts, Tensor]], part: slice
-    ) -> DenseGraphBatch:
-        return self._batch(key, batches[part.start])
 
     def _order(self, epoch: int, size: int, positions: range) -> Counts:
         """On the host, which needs each batch's graphs to know its shape."""
@@ -309,13 +305,10 @@ class DenseGraphDataModule(BaseDataModule[DenseGraphBatch]):
         batches = np.split(self._splits["train"][self._buckets["train"].sort(kept)], bounds[1:-1])
         return [batches[at] for at in self._order(epoch, len(batches), range(len(batches)))]
 
-    def _cut(self, rows: Counts, sizes: list[int]) -> list[tuple[Counts, Tensor]]:
-        """Each batch's graphs on the host and on the device, with one copy for all."""
-        on_device = torch.from_numpy(rows).to(self._table_device).split_with_sizes(sizes)
-        return list(zip(np.split(rows, np.cumsum(sizes)[:-1]), on_device, strict=True))
-
-    def _batch(self, key: int, rows: tuple[Counts, Tensor]) -> DenseGraphBatch:
-        return self._padder.batch(*rows, partial(self._negatives, key) if self._non_edges else None)
+    def _batches(self, key: int, rows: Counts, sizes: list[int]) -> Iterator[DenseGraphBatch]:
+        count, negatives = self._num_negatives, partial(self._negatives, key)
+        cells = None if count == "edges" else 2 * count * len(self._non_edges)
+        return self._padder.batches(rows, sizes, self._examples_per_chunk(), negatives, cells)
 
     def _negatives(self, key: int, chosen: Selection) -> Iterator[Entry]:
         fill = int(self._settings.fill(torch.int64))

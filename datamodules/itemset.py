@@ -171,7 +171,7 @@ class ItemSetDataModule(BaseDataModule[Any]):
         rows = self._backend.permute(order, positions, self._table_device)
         if isinstance(items, ItemSetDict):
             return _typed_batches(items, rows, sizes)
-        return (_named(items, columns) for columns in _cut(items._take(rows), sizes))
+        return (_named(items, columns) for columns in ops.cut(items._take(rows), sizes))
 
     def _eval_loader(self, split: EvalSplit) -> Any:
         items = self._splits.get(split)
@@ -181,7 +181,7 @@ class ItemSetDataModule(BaseDataModule[Any]):
         batch_size = self.eval_batch_size or self.batch_size
         if items._length is None:
             return StreamLoader(partial(_in_order, items, batch_size, drop_last=False))
-        return FixedLoader(len(items), batch_size, partial(self._eval_batch, items))
+        return FixedLoader.of_slices(len(items), batch_size, partial(self._eval_batch, items))
 
     def _eval_batch(self, items: Items, part: slice) -> Any:
         rows = range(part.start, part.stop)
@@ -253,10 +253,6 @@ def _copies(columns: Columns) -> Columns:
     return tuple(column.clone() for column in columns)
 
 
-def _cut(columns: Columns, sizes: list[int]) -> Iterator[Columns]:
-    return zip(*(column.split_with_sizes(sizes) for column in columns), strict=True)
-
-
 def _typed_batches(items: ItemSetDict, rows: Tensor, sizes: list[int]) -> Iterator[dict[Any, Any]]:
     """Waits for the device once, to learn how many items of each type each batch has."""
     device, types = rows.device, len(items._sets)
@@ -267,7 +263,9 @@ def _typed_batches(items: ItemSetDict, rows: Tensor, sizes: list[int]) -> Iterat
     grouped = rows[kind.argsort(stable=True)].split_with_sizes(list(map(sum, counts)))
     batches: list[dict[Any, Any]] = [{} for _ in sizes]
     for (key, part, start), own, own_sizes in zip(items._spans(), grouped, counts, strict=True):
-        for typed, columns in zip(batches, _cut(part._take(own - start), own_sizes), strict=True):
+        for typed, columns in zip(
+            batches, ops.cut(part._take(own - start), own_sizes), strict=True
+        ):
             if len(columns[0]):
                 typed[key] = _named(items, columns)
     return iter(batches)

@@ -270,7 +270,7 @@ class LinkDataModule(BaseDataModule[Any]):
         edge = self._backend.permute(order, positions, self._training.triples.device)
         keys = {side: self._draw_key(epoch, f"negative {side}s") for side in _SIDES}
         columns = self._training.columns(self._backend, edge, keys)
-        batches = map(BATCH_TYPES[self._corrupt], *(c.split_with_sizes(sizes) for c in columns))
+        batches = map(BATCH_TYPES[self._corrupt]._make, ops.cut(columns, sizes))
         return map(LinkBatch.flatten, batches) if self._layout == "flat" else batches
 
     def _eval_loader(self, split: EvalSplit) -> FixedLoader[LinkEvalBatch] | None:

@@ -38,7 +38,7 @@ class LinkEvaluation:
         edges = torch.tensor(asked, device=device)
         negatives = torch.tensor(graph.parts[f"{split}_negatives"], device=device)
         make = partial(_eval_batch, edges, negatives, filters, inverse)
-        return FixedLoader(len(edges), batch_size, make)
+        return FixedLoader.of_slices(len(edges), batch_size, make)
 
     def questions(self, batch_size: int | None) -> FixedLoader[LinkPredictBatch]:
         """Those of the last split that has edges, whose own answers stay open unless it trains."""
@@ -52,7 +52,7 @@ class LinkEvaluation:
         known = graph.both_ways(*SPLIT_NAMES[: max(last, 1)])
         tails = RankingFilter.of_questions(graph.schema, asked, known).to(self._device)
         make = partial(_predict_batch, torch.tensor(asked, device=self._device), tails)
-        return FixedLoader(len(asked), batch_size, make)
+        return FixedLoader.of_slices(len(asked), batch_size, make)
 
     def _checked(self, batch_size: int | None, rows: int, masks: int) -> int:
         entities = len(self._graph.schema.entity_ids)

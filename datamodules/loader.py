@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain, pairwise
 from typing import TYPE_CHECKING, Generic, Self, TypeVar
 
@@ -139,20 +140,31 @@ class EpochLoader(Generic[Batch]):
 
 
 class FixedLoader(Generic[Batch]):
-    """Evaluation batches: the same in each pass and on each rank, so any model's mean is exact."""
+    """Evaluation batches: the same in each pass and on each rank, so any model's mean is exact.
 
-    def __init__(self, examples: int, batch_size: int, make: Callable[[slice], Batch]) -> None:
-        self._starts = range(0, examples, batch_size)
-        self._make = make
+    Args:
+        batches: Starts a pass of `length` batches.
+    """
+
+    def __init__(self, length: int, batches: Callable[[], Iterable[Batch]]) -> None:
+        self._length, self._batches = length, batches
         self.deliver: Callable[[Iterable[Batch]], Iterator[Batch]] = iter
 
+    @classmethod
+    def of_slices(cls, examples: int, batch_size: int, make: Callable[[slice], Batch]) -> Self:
+        """Each batch is made on its own, from its slice of range(examples)."""
+        starts = range(0, examples, batch_size)
+        return cls(len(starts), partial(_sliced, starts, make))
+
     def __len__(self) -> int:
-        return len(self._starts)
+        return self._length
 
     def __iter__(self) -> Iterator[Batch]:
-        starts = self._starts
-        parts = (slice(start, min(start + starts.step, starts.stop)) for start in starts)
-        yield from self.deliver(map(self._make, parts))
+        yield from self.deliver(self._batches())
+
+
+def _sliced(starts: range, make: Callable[[slice], Batch]) -> Iterator[Batch]:
+    return (make(slice(start, min(start + starts.step, starts.stop))) for start in starts)
 
 
 class StreamLoader(Generic[Batch]):

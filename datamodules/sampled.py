@@ -226,7 +226,7 @@ class SampledDataModule(RecommenderDataModule[Batch]):
         else:
             slots = self._slots(recipe, positions)
             columns = torch_backend.assemble(self._draw_table, recipe, slots, negatives)
-        return zip(*(column.split_with_sizes(sizes) for column in columns), strict=True)
+        return ops.cut(columns, sizes)
 
     def _check_indices(self, role: str, indices: Any, limit: int, shape: tuple[int, ...]) -> None:
         """Waits for the device, but only on the path of an override, and once per chunk."""

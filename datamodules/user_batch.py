@@ -13,6 +13,7 @@ from freshbatch.limits import MAX_BATCH_BYTES, MAX_LINE_BYTES
 from freshbatch.loader import Share
 from freshbatch.observation import ObservationBatch
 from freshbatch.ops import BackendName
+from freshbatch.ops.runs import upload
 from freshbatch.recommender import RecommenderDataModule
 from freshbatch.sources.columns import TextFormat
 from freshbatch.storage import Storage
@@ -150,24 +151,30 @@ class UserBatchDataModule(RecommenderDataModule[UserBatch]):
             if self._values is None
             else self._values[entry]
         )
-        columns = (column.split_with_sizes(totals) for column in (row, item, value))
-        batches = zip(users.split_with_sizes(sizes), starts.tolist(), *columns, strict=True)
-        for user, start, rows, items, values in batches:
-            yield UserBatch(user, self._arrange(user, rows - start, items, values))
+        # All that can be is done once a chunk, which leaves a dense batch two launches.
+        if self._layout == "flat":
+            row = users[row]
+        else:
+            row -= upload(starts.repeat(sizes), table.device)[row]
+        if self._layout == "dense":
+            item.add_(row, alpha=self.num_items)
+        batches = zip(ops.cut([users], sizes), ops.cut([row, item, value], totals), strict=True)
+        for (user,), columns in batches:
+            yield UserBatch(user, self._arrange(len(user), *columns))
 
     def _arrange(
-        self, user: Tensor, row: Tensor, item: Tensor, value: Tensor
+        self, users: int, row: Tensor, item: Tensor, value: Tensor
     ) -> Tensor | ObservationBatch:
-        shape = len(user), self.num_items
+        """In the dense layout `item` numbers the cells, and in the flat one `row` is the user."""
+        shape = users, self.num_items
         if self._layout == "dense":
-            cells = value.new_zeros(shape[0] * shape[1])
-            return cells.scatter_(0, row * shape[1] + item, value).view(shape)
+            return value.new_zeros(shape[0] * shape[1]).scatter_(0, item, value).view(shape)
         if self._layout == "coo":
             indices = torch.stack([row, item])
             return torch.sparse_coo_tensor(
                 indices, value, shape, is_coalesced=True, check_invariants=False
             )
         if self._layout == "csr":
-            offsets = torch.searchsorted(row, torch.arange(len(user) + 1, device=row.device))
+            offsets = torch.searchsorted(row, torch.arange(users + 1, device=row.device))
             return torch.sparse_csr_tensor(offsets, item, value, shape, check_invariants=False)
-        return ObservationBatch(user[row], item, value)
+        return ObservationBatch(row, item, value)

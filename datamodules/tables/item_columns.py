@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from freshbatch.errors import DataError
+from freshbatch.ops import take_rows
 
 _ITERATION_BLOCK = 4096
 _LARGEST_SIZE = 2**63 - 1
@@ -116,7 +117,7 @@ def take(column: Count | Tensor, rows: range | Tensor) -> Tensor:
         rows = torch.arange(len(rows), device=column.device) * rows.step + rows.start
     if isinstance(column, Count):
         return rows.to(column.device, column.dtype, copy=True)
-    return column[rows.to(column.device)]
+    return take_rows(column, rows.to(column.device))
 
 
 def iterate(column: Column) -> Iterator[Any]:

@@ -104,7 +104,7 @@ class Corrupter:
         first, table = self.tables[kind]
         width = draws.per_pair
         counters = torch.arange(width, device=edge.device).add(edge[:, None], alpha=width)
-        rows = self.row.index_select(0, edge)[:, None].expand(-1, width).contiguous()
+        rows = ops.take_rows(self.row, edge)[:, None].expand(-1, width).contiguous()
         drawn = backend.draw(table, rows.view(-1), counters.view(-1), draws).view(-1, width)
         return drawn.add_(first) if first else drawn
 

@@ -60,7 +60,7 @@ class TrainingEdges:
 
     def columns(self, backend: ops.Backend, edge: Tensor, keys: dict[Side, int]) -> list[Tensor]:
         """int64 head, relation and tail [n] and negatives [n, K], for the edges `edge` [n]."""
-        head, relation, tail = (c.long() for c in self.triples.index_select(0, edge).unbind(1))
+        head, relation, tail = (c.long() for c in ops.take_rows(self.triples, edge).unbind(1))
         drawn = [
             corrupter.draw(backend, edge, relation, ops.Draws(keys[side], self.widths[side]))
             for side, corrupter in self.corrupters.items()

@@ -97,11 +97,9 @@ class Padder:
             chosen = Selection(rows[part], everything.device_rows[part], run, widths, {}, {})
             yield from self._pad_run(chosen, extra)
 
-    def batch(
-        self, rows: Counts, device_rows: Tensor, extra: Extra | None = None
-    ) -> DenseGraphBatch:
+    def batch(self, rows: Counts, device_rows: Tensor) -> DenseGraphBatch:
         run = Run(np.array([len(rows)]), self._device)
-        return next(self._pad_run(self._select(rows, device_rows, run), extra))
+        return next(self._pad_run(self._select(rows, device_rows, run), None))
 
     def _select(self, rows: Counts, device_rows: Tensor, run: Run) -> Selection:
         widths = {

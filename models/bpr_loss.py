@@ -1,13 +1,21 @@
 """The BPR loss (Rendle et al. 2009), for models that score by a dot product."""
 
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
 from torch import Tensor
 from torch.nn import functional
 
 from freshbatch.bpr import BPRBatch
 from freshbatch.errors import DataError
+from freshbatch.models import cpu_kernels
+
+Triples = tuple[Tensor, Tensor, Tensor]
 
 
-def as_triples(batch: BPRBatch, model: object) -> tuple[Tensor, Tensor, Tensor]:
+def as_triples(batch: BPRBatch, model: object) -> Triples:
     """user [B], pos [B] and neg [B, K], from either layout."""
     if len(batch) != 3 or batch[2].is_floating_point():
         raise DataError(
@@ -15,16 +23,65 @@ def as_triples(batch: BPRBatch, model: object) -> tuple[Tensor, Tensor, Tensor]:
             "Use BPRDataModule (datamodule=bpr)."
         )
     user, pos, neg = batch
+    if user.ndim != 1 or pos.shape != user.shape or neg.shape[:1] != user.shape:
+        shapes = [list(column.shape) for column in batch]
+        raise DataError(f"user, pos and neg must be [B], [B] and [B] or [B, K], not {shapes}.")
     return user, pos, neg.reshape(len(user), -1)
 
 
-def bpr_loss(users: Tensor, positives: Tensor, negatives: Tensor) -> Tensor:
-    """The mean over triples, from embeddings [B, D], [B, D] and [B, K, D]."""
-    loss: Tensor = functional.softplus((users[:, None] * (negatives - positives[:, None])).sum(-1))
-    return loss.mean()
+def bpr_terms(
+    users: Tensor, items: Tensor, triples: Triples, sparse: bool = False
+) -> tuple[Tensor, Tensor]:
+    """Two means over triples: the BPR loss, and the sum of their three embeddings' squared norms.
+
+    Args:
+        users: The table [num_users, D].
+        items: The table [num_items, D].
+        sparse: Whether the tables get sparse gradients.
+    """
+    user, pos, neg = triples
+    if cpu_kernels.serves(users, items):
+        margins, norms = _fused_terms(users, items, user, pos, neg, sparse)
+    else:
+        own = functional.embedding(user[:, None], users, sparse=sparse)
+        # One lookup for both, as each costs a sort and a table of gradients.
+        both = functional.embedding(torch.cat([pos[:, None], neg], 1), items, sparse=sparse)
+        positives, negatives = both.split([1, neg.shape[1]], 1)
+        margins = (own * (negatives - positives)).sum(-1)
+        norms = (own.square().sum() + positives.square().sum()) * neg.shape[1]
+        norms = norms + negatives.square().sum()
+    return functional.softplus(margins).mean(), norms / neg.numel()
 
 
-def squared_norm(users: Tensor, positives: Tensor, negatives: Tensor) -> Tensor:
-    """The mean over triples of their three embeddings' squared norms."""
-    total = users.square().sum() + positives.square().sum()
-    return (total + negatives.square().sum() / negatives.shape[1]) / len(users)
+class _FusedTerms(torch.autograd.Function):
+    """The margins [B, K] and the summed norms, straight from the tables with no gathered copy."""
+
+    @staticmethod
+    def forward(context: Any, *inputs: Any) -> tuple[Tensor, Tensor]:
+        *tensors, context.sparse = inputs
+        context.save_for_backward(*tensors)
+        users, neg = tensors[0], tensors[-1]
+        margins = users.new_empty(neg.shape)
+        norms = cpu_kernels.triple_terms(*cpu_kernels.arrays(*tensors, margins))
+        return margins, users.new_full((), norms)
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(context: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
+        users, items, user, pos, neg = context.saved_tensors
+        tables, width = (users, items), users.shape[1]
+        rows = (len(user), len(pos) + neg.numel()) if context.sparse else map(len, tables)
+        sums = [users.new_zeros(count, width) for count in rows]
+        *inputs, norm_slope = cpu_kernels.arrays(*tables, user, pos, neg, *gradients)
+        decay = np.float32(2 * norm_slope)
+        cpu_kernels.triple_gradients(*inputs, decay, *cpu_kernels.arrays(*sums), context.sparse)
+        if context.sparse:
+            looked_up = user, torch.cat([pos, neg.flatten()])
+            sums = [
+                torch.sparse_coo_tensor(index[None], values, table.shape, check_invariants=False)
+                for index, values, table in zip(looked_up, sums, tables, strict=True)
+            ]
+        return *sums, None, None, None, None
+
+
+_fused_terms: Callable[..., tuple[Tensor, Tensor]] = _FusedTerms.apply

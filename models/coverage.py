@@ -8,6 +8,7 @@ from torchmetrics import Metric
 
 from freshbatch import options
 from freshbatch.models.metrics import cutoffs
+from freshbatch.models.top_k import top_items
 
 
 class Coverage(Metric):
@@ -46,13 +47,3 @@ class Coverage(Metric):
     def compute(self) -> dict[str, Tensor]:
         best = self.best_rank[:-1]
         return {f"{self.prefix}coverage@{k}": (best <= k).float().mean() for k in self.k}
-
-
-def top_items(scores: Tensor, seen: Tensor | None, k: int) -> tuple[Tensor, Tensor]:
-    """The best scores [B, k] and their columns, or -1 where only masked and NaN ones are left."""
-    inf = float("inf")
-    scores = scores.float().nan_to_num(-inf, inf, -inf)
-    if seen is not None:
-        scores.masked_fill_(seen.bool(), -inf)
-    best, item = scores.topk(min(k, scores.shape[1]))
-    return best, item.masked_fill_(best == -inf, -1)

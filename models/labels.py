@@ -11,18 +11,19 @@ class UnitLabels:
 
     def __init__(self, model_name: str) -> None:
         self._model_name = model_name
-        self._extremes: Tensor | None = None
+        self._extremes = torch.zeros(2, dtype=torch.float32, device="cpu")
 
-    def watch(self, label: Tensor, batch_idx: int) -> None:
-        known = [] if self._extremes is None else [self._extremes.to(label)]
-        self._extremes = torch.stack(torch.cat([label.detach().flatten(), *known]).aminmax())
-        if batch_idx == 0 or label.device.type == "cpu":
-            self.check()
+    def watch(self, label: Tensor) -> None:
+        """Works in place, so that a CUDA graph can repeat it."""
+        self._extremes = self._extremes.to(label.device)
+        both = torch.cat([label.detach().flatten().float(), self._extremes])
+        self._extremes.copy_(torch.stack(both.aminmax()))
 
     def check(self) -> None:
         """Raise if any label watched since the last check was out of range."""
-        extremes, self._extremes = self._extremes, None
-        for label in [] if extremes is None else extremes.tolist():
+        extremes = self._extremes.tolist()
+        self._extremes.zero_()
+        for label in extremes:
             if not 0 <= label <= 1:
                 raise DataError(
                     f"{self._model_name} uses cross-entropy and needs labels from 0 to 1, but got "

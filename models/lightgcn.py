@@ -13,7 +13,8 @@ from torch.nn import functional
 
 from freshbatch import options
 from freshbatch.bpr import BPRBatch
-from freshbatch.models.bpr_loss import as_triples, bpr_loss, squared_norm
+from freshbatch.models.bpr_loss import as_triples, bpr_terms
+from freshbatch.models.embedding import row_dots
 from freshbatch.models.recommender import HistoryRecommender
 
 
@@ -72,14 +73,16 @@ class LightGCN(HistoryRecommender):
         return functional.linear(nodes[user], nodes[self.num_users :])
 
     def score_items(self, user: Tensor, items: Tensor) -> Tensor:
-        return self.forward(user[:, None], items)
+        nodes = self._embeddings()
+        return row_dots(nodes[user], nodes[self.num_users :], items)
 
     def training_step(self, batch: BPRBatch, batch_idx: int) -> Tensor:
-        user, pos, neg = as_triples(batch, self)
-        triple, smoothed = (user, pos + self.num_users, neg + self.num_users), self._embeddings()
-        loss = bpr_loss(*(functional.embedding(node, smoothed) for node in triple))
-        loss = loss + self.l2 * squared_norm(*map(self.nodes, triple))
-        self._log_loss(loss, len(user))
+        triples, sizes = as_triples(batch, self), [self.num_users, self.num_items]
+        smoothed, raw = self._embeddings().split(sizes), self.nodes.weight.split(sizes)
+        ranking, _ = bpr_terms(smoothed[0], smoothed[1], triples)
+        _, norms = bpr_terms(raw[0], raw[1], triples)
+        loss = ranking + self.l2 * norms
+        self._log_loss(loss, len(triples[0]))
         return loss
 
     def configure_optimizers(self) -> OptimizerLRScheduler:

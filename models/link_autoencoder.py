@@ -10,14 +10,15 @@ from torch.nn import functional
 from freshbatch import options
 from freshbatch.errors import DataError
 from freshbatch.link import LinkDataModule
+from freshbatch.models.embedding import lookup
 from freshbatch.models.link_predictor import LinkPredictor
 
 
 class GCNAutoEncoder(LinkPredictor):
     """Two graph convolutions over the training edges. It ignores relations and directions.
 
-    It takes its graph from the Trainer's `LinkDataModule`, or from `set_graph`, and keeps it in
-    checkpoints.
+    It takes its graph from the Trainer's `LinkDataModule`, or from `set_graph`. Checkpoints hold no
+    copy of it.
 
     Args:
         num_features: The width of the node features. With 0, each node learns its own input.
@@ -77,11 +78,10 @@ class GCNAutoEncoder(LinkPredictor):
         if isinstance(datamodule, LinkDataModule):
             self.set_graph(datamodule.message_graph()[0], datamodule.features)
 
-    def get_extra_state(self) -> dict[str, Tensor]:
-        return self._graph
-
-    def set_extra_state(self, state: Any) -> None:
-        self._graph = dict(state)
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:  # type: ignore[override]
+        # Some checkpoints of format 1 hold the graph.
+        self._graph = dict(state_dict.pop(f"{prefix}_extra_state", self._graph))
+        super()._load_from_state_dict(state_dict, prefix, *rest)
 
     def embed(self) -> Tensor:
         if not self._graph:
@@ -97,7 +97,7 @@ class GCNAutoEncoder(LinkPredictor):
 
     def _convolve(self, vectors: Tensor) -> Tensor:
         source, target, weight = (self._graph[name] for name in ("source", "target", "weight"))
-        messages = vectors.index_select(0, source) * weight[:, None].to(vectors.dtype)
+        messages = lookup(vectors, source) * weight[:, None].to(vectors.dtype)
         return torch.zeros_like(vectors).index_add_(0, target, messages)
 
     def _query(self, kept: Tensor, relation: Tensor, for_head: bool) -> Tensor:

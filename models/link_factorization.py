@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from freshbatch import options
+from freshbatch.models.embedding import Embedding
 from freshbatch.models.link_predictor import LinkPredictor
 
 
@@ -27,14 +28,14 @@ class _Factorization(LinkPredictor):
         lr_decay: float = 0.75,
         n3: float = 0.005,
         k: int | Sequence[int] = (1, 3, 10),
+        sparse: bool = False,
+        fast_step: bool = False,
     ) -> None:
         super().__init__(locals())
         self.n3 = options.number("n3", n3, 0)
         width = self.dim * self._REALS_PER_DIMENSION
-        self.entities = nn.Embedding(self.num_entities, width)
-        self.relations = nn.Embedding(
-            options.whole_number("num_relations", num_relations, 1), width
-        )
+        self.entities = Embedding(self.num_entities, width, self.sparse)
+        self.relations = Embedding(options.whole_number("num_relations", num_relations, 1), width)
         for embedding in (self.entities, self.relations):
             nn.init.normal_(embedding.weight, std=0.05)
 
@@ -59,6 +60,8 @@ class DistMult(_Factorization):
         lr_decay: What each epoch multiplies the learning rate by.
         n3: The weight of the cubed 3-norms of the three embeddings in an edge.
         k: The cut-offs of Hits.
+        sparse: Update only the embeddings that a batch uses, which pays in large catalogues.
+        fast_step: On CUDA, replay each step from a captured graph. See docs/training-speed.md.
 
     Example:
         >>> model = DistMult(num_entities=5, num_relations=2)

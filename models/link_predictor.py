@@ -14,10 +14,9 @@ from freshbatch.errors import DataError
 from freshbatch.link import LinkDataModule
 from freshbatch.link_batches import FlatLinkBatch, LinkBatch, LinkEvalBatch
 from freshbatch.models.base import BaseModel
+from freshbatch.models.embedding import lookup, row_dots
+from freshbatch.models.fast_step import replayable
 from freshbatch.models.link_metrics import LinkPairMetrics, LinkRankMetrics
-
-# Up to this many entities for each negative, one product with all of them beats gathering a few.
-_DENSE_RATIO = 64
 
 
 class LinkPredictor(BaseModel, ABC):
@@ -79,6 +78,7 @@ class LinkPredictor(BaseModel, ABC):
                 "from. Raise num_negatives, or set layout='grouped' to score all entities."
             )
 
+    @replayable
     def training_step(self, batch: LinkBatch | FlatLinkBatch, batch_idx: int) -> Tensor:
         self._require_edges(batch)
         loss = self._flat_loss(batch) if isinstance(batch, FlatLinkBatch) else self._loss(batch)
@@ -116,20 +116,34 @@ class LinkPredictor(BaseModel, ABC):
     def _loss(self, batch: LinkBatch) -> Tensor:
         """With no negatives at all, each edge competes with every entity."""
         vectors, relation = self.embed(), batch.relation
-        head, tail = functional.embedding(torch.stack([batch.head, batch.tail]), vectors)
+        head, tail = lookup(vectors, torch.stack([batch.head, batch.tail]), self.sparse)
         losses = []
         if batch._corrupt != "head":
             query = self._query(head, relation, for_head=False)
-            losses.append(_softmax_loss(query, vectors, batch.tail, batch.neg_tail))
+            losses.append(self._softmax_loss(query, vectors, batch.tail, batch.neg_tail))
         if batch._corrupt != "tail":
             query = self._query(tail, relation, for_head=True)
-            losses.append(_softmax_loss(query, vectors, batch.head, batch.neg_head))
+            losses.append(self._softmax_loss(query, vectors, batch.head, batch.neg_head))
         return torch.stack(losses).mean() + self._penalty(head, relation, tail).mean()
+
+    def _softmax_loss(
+        self, query: Tensor, vectors: Tensor, answer: Tensor, negatives: Tensor
+    ) -> Tensor:
+        if negatives.shape[1] == 0:
+            if self.sparse:
+                raise DataError(
+                    "With no negatives for one end, every entity has a gradient. Raise "
+                    "num_negatives, or set sparse=False."
+                )
+            return functional.cross_entropy(query @ vectors.T, answer)
+        candidates = torch.cat([answer[:, None], negatives], dim=1)
+        scores = row_dots(query, vectors, candidates, self.sparse)
+        return functional.cross_entropy(scores, torch.zeros_like(answer))
 
     def _flat_loss(self, batch: FlatLinkBatch) -> Tensor:
         """The softmax of each edge with its negatives, found without asking how many there are."""
         vectors, group, label = self.embed(), batch.positive, batch.label.float()
-        head, tail = functional.embedding(torch.stack([batch.head, batch.tail]), vectors)
+        head, tail = lookup(vectors, torch.stack([batch.head, batch.tail]), self.sparse)
         score = (self._query(head, batch.relation, for_head=False) * tail).sum(-1).float()
         top = score.detach().scatter_reduce(0, group, score.detach(), "amax")
         total = (1 - label).index_add(0, group, (score - top[group]).exp())
@@ -156,14 +170,3 @@ class LinkPredictor(BaseModel, ABC):
         for metric in metrics:
             if metric.update_called:
                 self._log_metrics(metric, "val/mrr")
-
-
-def _softmax_loss(query: Tensor, vectors: Tensor, answer: Tensor, negatives: Tensor) -> Tensor:
-    if negatives.shape[1] == 0:
-        return functional.cross_entropy(query @ vectors.T, answer)
-    candidates = torch.cat([answer[:, None], negatives], dim=1)
-    if len(vectors) <= _DENSE_RATIO * candidates.shape[1]:
-        scores = (query @ vectors.T).gather(1, candidates)
-    else:
-        scores = (functional.embedding(candidates, vectors) @ query[:, :, None]).squeeze(-1)
-    return functional.cross_entropy(scores, torch.zeros_like(answer))

@@ -9,7 +9,9 @@ from torch.nn import functional
 
 from freshbatch import options
 from freshbatch.bpr import BPRBatch
-from freshbatch.models.bpr_loss import as_triples, bpr_loss, squared_norm
+from freshbatch.models.bpr_loss import as_triples, bpr_terms
+from freshbatch.models.embedding import Embedding, row_dots
+from freshbatch.models.fast_step import replayable
 from freshbatch.models.recommender import Recommender
 
 
@@ -23,6 +25,8 @@ class MatrixFactorization(Recommender):
         l2: The weight of the squared norms of the three embeddings in a triple.
         k: The cut-offs of the validation and test metrics.
         top_k: The length of the lists that `trainer.predict` gives.
+        sparse: Update only the embeddings that a batch uses, which pays in large catalogues.
+        fast_step: On CUDA, replay each step from a captured graph. See docs/training-speed.md.
 
     Example:
         >>> model = MatrixFactorization(num_users=3, num_items=5)
@@ -43,13 +47,15 @@ class MatrixFactorization(Recommender):
         l2: float = 0.009,
         k: int | Sequence[int] = (10, 20),
         top_k: int = 10,
+        sparse: bool = False,
+        fast_step: bool = False,
     ) -> None:
         super().__init__(locals())
         dim = options.whole_number("dim", dim, 1)
         self.lr, self.l2 = options.number("lr", lr, 0), options.number("l2", l2, 0)
         self.lr_decay = options.number("lr_decay", lr_decay, 0)
-        self.users = nn.Embedding(self.num_users, dim)
-        self.items = nn.Embedding(self.num_items, dim)
+        self.users = Embedding(self.num_users, dim, self.sparse)
+        self.items = Embedding(self.num_items, dim, self.sparse)
         for embedding in (self.users, self.items):
             nn.init.normal_(embedding.weight, std=0.01)
 
@@ -61,13 +67,14 @@ class MatrixFactorization(Recommender):
         return functional.linear(self.users(user), self.items.weight)
 
     def score_items(self, user: Tensor, items: Tensor) -> Tensor:
-        return self.forward(user[:, None], items)
+        return row_dots(self.users(user), self.items.weight, items, self.sparse)
 
+    @replayable
     def training_step(self, batch: BPRBatch, batch_idx: int) -> Tensor:
-        user, pos, neg = as_triples(batch, self)
-        embeddings = self.users(user), self.items(pos), self.items(neg)
-        loss = bpr_loss(*embeddings) + self.l2 * squared_norm(*embeddings)
-        self._log_loss(loss, len(user))
+        triples = as_triples(batch, self)
+        ranking, norms = bpr_terms(self.users.weight, self.items.weight, triples, self.sparse)
+        loss = ranking + self.l2 * norms
+        self._log_loss(loss, len(triples[0]))
         return loss
 
     def configure_optimizers(self) -> OptimizerLRScheduler:

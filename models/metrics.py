@@ -9,6 +9,7 @@ from torchmetrics import Metric
 
 from freshbatch import options
 from freshbatch.errors import DataError
+from freshbatch.models.top_k import count_true, top_scores
 
 _NAMES = ("recall", "precision", "ndcg", "mrr", "map", "hit")
 # Sums are kept in fixed point. Integers add up to the same in any order and over any ranks, no
@@ -69,7 +70,7 @@ class RankingMetrics(Metric):
         if seen is not None:
             target, excluded = target & ~seen.bool(), target | seen.bool()
         rank = _target_ranks(scores.detach(), target, excluded, max(self.k))
-        relevant = target.sum(1, dtype=torch.int32)
+        relevant = count_true(target)
         per_user = torch.stack([self._at(k, rank, relevant.clamp(min=1)) for k in self.k], dim=1)
         # Not in place: a reset in inference mode leaves states that cannot be changed outside it.
         self.totals = self.totals + (per_user * _UNIT).round().long().sum(-1)
@@ -117,8 +118,8 @@ def _target_ranks(scores: Tensor, target: Tensor, excluded: Tensor, depth: int) 
     depth = min(depth, scores.shape[1])
     scores = scores if scores.dtype == torch.float64 else scores.float()
     inf = float("inf")
-    best = scores.nan_to_num(-inf, inf, -inf).masked_fill_(~target, -inf).topk(depth).values
-    rivals = scores.masked_fill(excluded, -inf).topk(depth).values.nan_to_num_(inf, inf, -inf)
+    best, _ = top_scores(scores, target, True, depth)
+    rivals, _ = top_scores(scores, excluded, False, depth, nan=inf)
     ahead = torch.searchsorted(-rivals, -best, right=True)
     rank = ahead + torch.arange(1, depth + 1, device=scores.device)
     return rank.float().masked_fill_(best == -inf, inf)

@@ -2,15 +2,17 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import Literal
+from typing import Any, Literal
 
 import torch
-from lightning.pytorch.utilities.types import OptimizerLRScheduler
+from lightning.pytorch.utilities.types import STEP_OUTPUT, OptimizerLRScheduler
 from torch import Tensor, nn
 from torch.nn import functional
 
 from freshbatch import options
 from freshbatch.errors import DataError
+from freshbatch.models.embedding import Embedding
+from freshbatch.models.fast_step import replayable
 from freshbatch.models.labels import UnitLabels
 from freshbatch.models.recommender import Recommender
 from freshbatch.observation import ObservationBatch
@@ -35,6 +37,8 @@ class NeuMF(Recommender):
         weight_decay: AdamW's decay, on the embeddings only.
         k: The cut-offs of the validation and test metrics.
         top_k: The length of the lists that `trainer.predict` gives.
+        sparse: Update only the embeddings that a batch uses, which pays in large catalogues.
+        fast_step: On CUDA, replay each step from a captured graph. See docs/training-speed.md.
 
     Example:
         >>> model = NeuMF(num_users=3, num_items=5, variant="gmf")
@@ -57,6 +61,8 @@ class NeuMF(Recommender):
         weight_decay: float = 0.4,
         k: int | Sequence[int] = (10, 20),
         top_k: int = 10,
+        sparse: bool = False,
+        fast_step: bool = False,
     ) -> None:
         super().__init__(locals())
         options.one_of("variant", variant, Variant)
@@ -65,9 +71,9 @@ class NeuMF(Recommender):
         self.weight_decay = options.number("weight_decay", weight_decay, 0)
         self.halves = nn.ModuleDict()
         if variant != "mlp":
-            self.halves["gmf"] = _GMF(self.num_users, self.num_items, dim)
+            self.halves["gmf"] = _GMF(self.num_users, self.num_items, dim, self.sparse)
         if variant != "gmf":
-            self.halves["mlp"] = _MLP(self.num_users, self.num_items, layers)
+            self.halves["mlp"] = _MLP(self.num_users, self.num_items, layers, self.sparse)
         self.bias = nn.Parameter(torch.zeros(()))
         self._labels = UnitLabels(type(self).__name__)
 
@@ -81,6 +87,7 @@ class NeuMF(Recommender):
     def score_items(self, user: Tensor, items: Tensor) -> Tensor:
         return self.forward(user[:, None], items)
 
+    @replayable
     def training_step(self, batch: ObservationBatch, batch_idx: int) -> Tensor:
         if len(batch) != 3 or not batch[2].is_floating_point():
             raise DataError(
@@ -88,13 +95,19 @@ class NeuMF(Recommender):
                 "Use ObservationDataModule (datamodule=observation)."
             )
         user, item, label = batch
-        self._labels.watch(label, batch_idx)
+        self._labels.watch(label)
         loss = functional.binary_cross_entropy_with_logits(self(user, item), label)
         self._log_loss(loss, len(user))
         return loss
 
+    def on_train_batch_end(self, outputs: STEP_OUTPUT, batch: Any, batch_idx: int) -> None:
+        if batch_idx == 0:
+            self._labels.check()
+        super().on_train_batch_end(outputs, batch, batch_idx)
+
     def on_train_epoch_end(self) -> None:
         self._labels.check()
+        super().on_train_epoch_end()
 
     def configure_optimizers(self) -> OptimizerLRScheduler:
         embeddings = [m.weight for m in self.modules() if isinstance(m, nn.Embedding)]
@@ -104,16 +117,17 @@ class NeuMF(Recommender):
 
 
 class _Half(nn.Module):
-    def __init__(self, num_users: int, num_items: int, dim: int) -> None:
+    def __init__(self, num_users: int, num_items: int, dim: int, sparse: bool) -> None:
         super().__init__()
-        self.users, self.items = nn.Embedding(num_users, dim), nn.Embedding(num_items, dim)
+        self.users = Embedding(num_users, dim, sparse)
+        self.items = Embedding(num_items, dim, sparse)
         for embedding in (self.users, self.items):
             nn.init.normal_(embedding.weight, std=0.01)
 
 
 class _GMF(_Half):
-    def __init__(self, num_users: int, num_items: int, dim: int) -> None:
-        super().__init__(num_users, num_items, options.whole_number("dim", dim, 1))
+    def __init__(self, num_users: int, num_items: int, dim: int, sparse: bool) -> None:
+        super().__init__(num_users, num_items, options.whole_number("dim", dim, 1), sparse)
         self.weight = nn.Parameter(torch.ones(dim))  # starts as a plain dot product
 
     def forward(self, user: Tensor, item: Tensor) -> Tensor:
@@ -124,12 +138,12 @@ class _GMF(_Half):
 
 
 class _MLP(_Half):
-    def __init__(self, num_users: int, num_items: int, layers: Sequence[int]) -> None:
+    def __init__(self, num_users: int, num_items: int, layers: Sequence[int], sparse: bool) -> None:
         given = layers if isinstance(layers, Sequence) else [layers]
         widths = [options.whole_number("Each of layers", width, 1) for width in given]
         if len(widths) < 2 or widths[0] % 2:
             raise DataError(f"layers must be two or more widths, the first even, not {widths}.")
-        super().__init__(num_users, num_items, widths[0] // 2)
+        super().__init__(num_users, num_items, widths[0] // 2, sparse)
         # The first layer in two parts, so that ranking applies it per user and item, not per pair.
         self.from_user = nn.Linear(widths[0] // 2, widths[1])
         self.from_item = nn.Linear(widths[0] // 2, widths[1], bias=False)

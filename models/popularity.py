@@ -6,8 +6,10 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 import torch
+from lightning.pytorch.strategies import ParallelStrategy
 from torch import Tensor
 
+from freshbatch.errors import DataError
 from freshbatch.models.recommender import HistoryRecommender
 
 
@@ -29,6 +31,14 @@ class Popularity(HistoryRecommender):
         super().__init__(locals())
         self.automatic_optimization = False
         self.register_buffer("place", torch.zeros(self.num_items, dtype=torch.int64), False)
+
+    def setup(self, stage: str) -> None:
+        if stage == "fit" and isinstance(self.trainer.strategy, ParallelStrategy):
+            raise DataError(
+                "Popularity has no weights for a distributed fit to share, and needs no fit. Call "
+                "the Trainer's validate, test or predict straight away."
+            )
+        super().setup(stage)
 
     def score_all(self, user: Tensor) -> Tensor:
         self._require_history()

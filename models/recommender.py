@@ -13,8 +13,9 @@ from freshbatch import options
 from freshbatch.errors import DataError
 from freshbatch.evaluation import CandidateBatch, PredictBatch, RankingBatch
 from freshbatch.models.base import BaseModel
-from freshbatch.models.coverage import Coverage, top_items
+from freshbatch.models.coverage import Coverage
 from freshbatch.models.metrics import RankingMetrics
+from freshbatch.models.top_k import top_items
 from freshbatch.recommendations import Recommendations
 
 

@@ -9,6 +9,7 @@ from torch.nn import functional
 
 from freshbatch import options
 from freshbatch.errors import DataError
+from freshbatch.models import cpu_kernels
 from freshbatch.models.retriever import RetrievalLoss, Retriever, Side
 from freshbatch.ops.packed_text import PaddedText
 
@@ -31,7 +32,9 @@ def bag_sums(table: Tensor, text: PaddedText, word_weight: Tensor | None = None)
         ids, mask = ids.flatten(1), mask.flatten(1)
     bags, width = ids.shape[:-1], ids.shape[-1]
     ids, weight = ids.reshape(-1), weight.reshape(-1)
-    if ids.is_cpu:  # most cells are padding, and only an accelerator would wait to drop them
+    if cpu_kernels.on_host(
+        ids
+    ):  # most cells are padding, but an accelerator would wait to drop them
         real, sizes = mask.reshape(-1).nonzero().view(-1), mask.sum(-1).view(-1)
         ids, weight, starts = ids[real], weight[real], sizes.cumsum(0) - sizes
     else:

@@ -5,3 +5,5 @@ lr: 0.02
 lr_decay: 0.75 # per epoch
 n3: 0.005
 k: [1, 3, 10]
+sparse: false # update only the rows that a batch uses; pays in large catalogues
+fast_step: false # on CUDA, replay each step from a captured graph

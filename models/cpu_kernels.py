@@ -1,0 +1,167 @@
+"""Numba kernels for what torch does slowly on a CPU: embedding gradients and top-k lists.
+
+Each has a plain torch twin beside its caller, which other devices and precisions run. Sums are
+serial, so no result depends on the number of threads.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numba
+import numpy as np
+import torch
+from numba import uint64 as u64
+from torch import Tensor
+
+from freshbatch.ops.numba_kernels import Array, kernel
+
+# A list is kept sorted by insertion, which torch's heap beats when it is longer than this.
+LONGEST_LIST = 128
+
+# Sums vectorise only if they may be regrouped. The grouping is fixed once a kernel is compiled.
+_regrouping: Callable[[Callable[..., Any]], Callable[..., Any]] = numba.njit(fastmath={"reassoc"})
+
+
+def on_host(tensor: Tensor) -> bool:
+    """Whether values can be read with no wait for a device, and with no tracer to mislead."""
+    return tensor.is_cpu and not torch.compiler.is_compiling() and not torch.jit.is_tracing()  # type: ignore[attr-defined]
+
+
+def serves(*tensors: Tensor) -> bool:
+    """Whether the kernels can take these floating-point tensors."""
+    return all(tensor.dtype == torch.float32 and on_host(tensor) for tensor in tensors)
+
+
+def arrays(*tensors: Tensor) -> list[Array]:
+    """Contiguous, so that each kernel is compiled for one layout only."""
+    return [tensor.detach().contiguous().numpy() for tensor in tensors]
+
+
+@kernel
+def add_rows(table: Array, index: Array, rows: Array) -> None:
+    """table[index] += rows. The indices are trusted to be in range."""
+    for at in range(len(index)):
+        row = u64(index[at])
+        for column in range(table.shape[1]):
+            table[row, column] += rows[at, column]
+
+
+@_regrouping
+def _dot(queries: Array, table: Array, query: int, row: int) -> Any:
+    total = np.float32(0)
+    for column in range(table.shape[1]):
+        total += queries[query, column] * table[row, column]
+    return total
+
+
+@kernel
+def row_dots(queries: Array, table: Array, index: Array, dots: Array) -> None:
+    """dots[b, m] = queries[b] . table[index[b, m]]"""
+    for at in range(len(index)):
+        for slot in range(index.shape[1]):
+            row = u64(index[at, slot])
+            if row >= u64(len(table)):
+                raise IndexError("an index is outside the model's embeddings")
+            dots[at, slot] = _dot(queries, table, u64(at), row)
+
+
+@kernel
+def row_dot_gradients(
+    queries: Array, table: Array, index: Array, slopes: Array, to_queries: Array, to_table: Array
+) -> None:
+    """Adds the gradients of sum(slopes * dots)."""
+    for at in range(len(index)):
+        for slot in range(index.shape[1]):
+            row, slope = u64(index[at, slot]), slopes[at, slot]
+            # One loop for each row written, or the compiler would fear that they overlap.
+            for column in range(table.shape[1]):
+                to_queries[at, column] += slope * table[row, column]
+            for column in range(table.shape[1]):
+                to_table[row, column] += slope * queries[at, column]
+
+
+@_regrouping
+def _triple(users: Array, items: Array, user: int, pos: int, neg: int) -> Any:
+    margin = norm = np.float32(0)
+    for column in range(users.shape[1]):
+        u, p, n = users[user, column], items[pos, column], items[neg, column]
+        margin += u * (n - p)
+        norm += u * u + p * p + n * n
+    return margin, norm
+
+
+@kernel
+def triple_terms(
+    users: Array, items: Array, user: Array, pos: Array, neg: Array, margins: Array
+) -> float:
+    """Fills `margins` [B, K], and returns the sum of all triples' squared norms."""
+    total = 0.0
+    for at in range(len(user)):
+        for slot in range(neg.shape[1]):
+            u, p, n = u64(user[at]), u64(pos[at]), u64(neg[at, slot])
+            if u >= u64(len(users)) or max(p, n) >= u64(len(items)):
+                raise IndexError("a user or an item is outside the model's embeddings")
+            margins[at, slot], norm = _triple(users, items, u, p, n)
+            total += norm
+    return total
+
+
+@kernel
+def triple_gradients(
+    users: Array,
+    items: Array,
+    user: Array,
+    pos: Array,
+    neg: Array,
+    slopes: Array,
+    decay: np.float32,
+    to_users: Array,
+    to_items: Array,
+    is_sparse: bool,
+) -> None:
+    """Adds the gradients of sum(slopes * margins) + decay / 2 * squared norms.
+
+    Sparse ones get a row per lookup: B for the users, and B then B * K for the items.
+    """
+    count, slots = neg.shape
+    for at in range(count):
+        for slot in range(slots):
+            u, p, n = u64(user[at]), u64(pos[at]), u64(neg[at, slot])
+            to_u, to_p, to_n = u, p, n
+            if is_sparse:
+                to_u, to_p, to_n = u64(at), u64(at), u64(count + at * slots + slot)
+            slope = slopes[at, slot]
+            for c in range(users.shape[1]):
+                to_users[to_u, c] += slope * (items[n, c] - items[p, c]) + decay * users[u, c]
+            for c in range(users.shape[1]):
+                to_items[to_p, c] += decay * items[p, c] - slope * users[u, c]
+            for c in range(users.shape[1]):
+                to_items[to_n, c] += decay * items[n, c] + slope * users[u, c]
+
+
+@kernel
+def top_scores(
+    scores: Array, mask: Array, wanted: bool, nan: np.float32, best: Array, columns: Array
+) -> None:
+    """Each row's highest scores among the cells where `mask` is `wanted`, with NaN read as `nan`.
+
+    Ties keep the lower column first. `best` starts as -inf, and slots with no higher score stay so.
+    """
+    last = best.shape[1] - 1
+    for row in range(len(scores)):
+        floor = np.float32(-np.inf)
+        for column in range(scores.shape[1]):
+            score = scores[row, column]
+            if score <= floor or mask[row, column] != wanted:
+                continue
+            if score != score:
+                score = nan
+                if score <= floor:
+                    continue
+            slot = last
+            while slot > 0 and best[row, u64(slot - 1)] < score:
+                best[row, u64(slot)] = best[row, u64(slot - 1)]
+                columns[row, u64(slot)] = columns[row, u64(slot - 1)]
+                slot -= 1
+            best[row, u64(slot)], columns[row, u64(slot)] = score, column
+            floor = best[row, u64(last)]

@@ -15,7 +15,7 @@ from freshbatch.errors import DataError
 from freshbatch.formats import CHECKPOINT_FORMAT, check_format
 from freshbatch.models import fast_step
 from freshbatch.models.epoch_loss import EpochLoss
-from freshbatch.models.lazy_adam import LazyAdam
+from freshbatch.models.table_adam import TableAdam
 
 
 class BaseModel(LightningModule):
@@ -70,13 +70,17 @@ class BaseModel(LightningModule):
             raise DataError("torch cannot clip sparse gradients. Drop gradient_clip_val or sparse.")
         if self.sparse and _backend() == "nccl":
             raise DataError("NCCL cannot sum sparse gradients. Use gloo, or set sparse=False.")
-        kind = LazyAdam if self.sparse else torch.optim.AdamW
+        kind = TableAdam if self.sparse or self._has_serial_step() else torch.optim.AdamW
         fused = self.device.type in ("cpu", "cuda")
         optimizer = kind(parameters, lr=lr, weight_decay=0, fused=fused)
-        if clips or self.sparse:
+        if clips or kind is TableAdam:
             # Leaves unscaling to the scaler: Lightning will not clip if the fused step does it.
             optimizer._step_supports_amp_scaling = False
         return [optimizer], [torch.optim.lr_scheduler.ExponentialLR(optimizer, lr_decay)]
+
+    def _has_serial_step(self) -> bool:
+        """Whether forward and backward run on one CPU thread, so that the optimiser should too."""
+        return False
 
     def _log_loss(self, loss: Tensor, batch_size: int) -> None:
         """Count a step's mean loss towards `train/loss`, which is logged per epoch."""

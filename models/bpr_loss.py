@@ -71,7 +71,7 @@ class _FusedTerms(torch.autograd.Function):
         users, items, user, pos, neg = context.saved_tensors
         tables, width = (users, items), users.shape[1]
         rows = (len(user), len(pos) + neg.numel()) if context.sparse else map(len, tables)
-        sums = [users.new_zeros(count, width) for count in rows]
+        sums = [cpu_kernels.zeros(count, width) for count in rows]
         *inputs, norm_slope = cpu_kernels.arrays(*tables, user, pos, neg, *gradients)
         decay = np.float32(2 * norm_slope)
         cpu_kernels.triple_gradients(*inputs, decay, *cpu_kernels.arrays(*sums), context.sparse)

@@ -10,6 +10,7 @@ from typing import Any
 import numba
 import numpy as np
 import torch
+from numba import uint32 as u32
 from numba import uint64 as u64
 from torch import Tensor
 
@@ -35,6 +36,11 @@ def serves(*tensors: Tensor) -> bool:
 def arrays(*tensors: Tensor) -> list[Array]:
     """Contiguous, so that each kernel is compiled for one layout only."""
     return [tensor.detach().contiguous().numpy() for tensor in tensors]
+
+
+def zeros(rows: int, width: int) -> Tensor:
+    """By NumPy: torch would wake its other threads, which then spin through the serial kernels."""
+    return torch.from_numpy(np.zeros((rows, width), np.float32))
 
 
 @kernel
@@ -140,10 +146,36 @@ def triple_gradients(
 
 
 @kernel
+def adamw(weight: Array, gradient: Array, mean: Array, square: Array, factors: Array) -> None:
+    """One step on flat arrays. `factors` are float32, in the order in which they are unpacked."""
+    kept, beta1, rest1, beta2, rest2, correction, eps, step_size = factors
+    for at in range(len(weight)):
+        first = beta1 * mean[at] + rest1 * gradient[at]
+        second = beta2 * square[at] + rest2 * gradient[at] * gradient[at]
+        weight[at] = kept * weight[at] - step_size * first / (np.sqrt(second) * correction + eps)
+        mean[at], square[at] = first, second
+
+
+@kernel
+def count_unseen(mask: Array, seen: Array, counts: Array) -> None:
+    for row in range(len(mask)):
+        count = u32(0)
+        for column in range(mask.shape[1]):
+            count = u32(count + u32(mask[row, column] > seen[row, column]))
+        counts[row] = count
+
+
+@kernel
 def top_scores(
-    scores: Array, mask: Array, wanted: bool, nan: np.float32, best: Array, columns: Array
+    wanted: bool,
+    nan: np.float32,
+    scores: Array,
+    seen: Array,
+    mask: Array,
+    best: Array,
+    columns: Array,
 ) -> None:
-    """Each row's highest scores among the cells where `mask` is `wanted`, with NaN read as `nan`.
+    """Each row's highest scores not `seen` where `mask` is `wanted`, with NaN read as `nan`.
 
     Ties keep the lower column first. `best` starts as -inf, and slots with no higher score stay so.
     """
@@ -152,7 +184,7 @@ def top_scores(
         floor = np.float32(-np.inf)
         for column in range(scores.shape[1]):
             score = scores[row, column]
-            if score <= floor or mask[row, column] != wanted:
+            if score <= floor or mask[row, column] != wanted or seen[row, column]:
                 continue
             if score != score:
                 score = nan

@@ -48,7 +48,7 @@ def sum_by_row(rows: Tensor, index: Tensor, count: int) -> Tensor:
         # Unlike index_add, this adds in a fixed order on CUDA too.
         sums: Tensor = torch.ops.aten.embedding_dense_backward(rows, index, count, -1, False)
         return sums
-    sums = rows.new_zeros(count, rows.shape[1])
+    sums = cpu_kernels.zeros(count, rows.shape[1])
     cpu_kernels.add_rows(*cpu_kernels.arrays(sums, index, rows))
     return sums
 
@@ -78,7 +78,7 @@ class _RowDots(torch.autograd.Function):
     @torch.autograd.function.once_differentiable
     def backward(context: Any, *gradients: Tensor) -> tuple[Tensor, Tensor, None]:
         queries, table, index = context.saved_tensors
-        sums = queries.new_zeros(queries.shape), table.new_zeros(table.shape)
+        sums = cpu_kernels.zeros(*queries.shape), cpu_kernels.zeros(*table.shape)
         cpu_kernels.row_dot_gradients(*cpu_kernels.arrays(queries, table, index, *gradients, *sums))
         return *sums, None
 

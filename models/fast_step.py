@@ -19,6 +19,7 @@ from torch.optim import Optimizer
 
 from freshbatch.errors import DataError
 from freshbatch.models.captured_step import Batch, CapturedStep
+from freshbatch.models.table_adam import TableAdam
 
 log = logging.getLogger("freshbatch")
 
@@ -106,7 +107,7 @@ def _obstacles(trainer: Trainer, model: LightningModule) -> Iterator[str]:
     if not model.automatic_optimization or not hasattr(model.training_step, "is_replayable"):
         yield f"{type(model).__name__}'s own training_step"
     for optimizer in trainer.optimizers:
-        if type(optimizer) not in (torch.optim.Adam, torch.optim.AdamW):
+        if type(optimizer) not in (torch.optim.Adam, torch.optim.AdamW, TableAdam):
             yield f"the optimiser {type(optimizer).__name__}"
     hooked: list[tuple[object, type, tuple[str, ...]]] = [
         (model, LightningModule, _MODEL_HOOKS + _CALLBACK_HOOKS),

@@ -9,6 +9,7 @@ from torch.nn import functional
 
 from freshbatch import options
 from freshbatch.bpr import BPRBatch
+from freshbatch.models import cpu_kernels
 from freshbatch.models.bpr_loss import as_triples, bpr_terms
 from freshbatch.models.embedding import Embedding, row_dots
 from freshbatch.models.fast_step import replayable
@@ -79,3 +80,6 @@ class MatrixFactorization(Recommender):
 
     def configure_optimizers(self) -> OptimizerLRScheduler:
         return self._adam(self.parameters(), self.lr, self.lr_decay)
+
+    def _has_serial_step(self) -> bool:
+        return cpu_kernels.serves(self.users.weight)

@@ -9,7 +9,7 @@ from torchmetrics import Metric
 
 from freshbatch import options
 from freshbatch.errors import DataError
-from freshbatch.models.top_k import count_true, top_scores
+from freshbatch.models.top_k import as_mask, count_unseen, top_scores
 
 _NAMES = ("recall", "precision", "ndcg", "mrr", "map", "hit")
 # Sums are kept in fixed point. Integers add up to the same in any order and over any ranks, no
@@ -66,11 +66,9 @@ class RankingMetrics(Metric):
         if scores.ndim != 2 or any(mask.shape != scores.shape for mask in masks):
             shapes = [list(tensor.shape) for tensor in (scores, *masks)]
             raise DataError(f"scores, target and seen must all be [users, items], not {shapes}.")
-        target = excluded = target.bool()
-        if seen is not None:
-            target, excluded = target & ~seen.bool(), target | seen.bool()
-        rank = _target_ranks(scores.detach(), target, excluded, max(self.k))
-        relevant = count_true(target)
+        target, seen = target.bool(), as_mask(seen, scores)
+        rank = _target_ranks(scores.detach(), target, seen, max(self.k))
+        relevant = count_unseen(target, seen)
         per_user = torch.stack([self._at(k, rank, relevant.clamp(min=1)) for k in self.k], dim=1)
         # Not in place: a reset in inference mode leaves states that cannot be changed outside it.
         self.totals = self.totals + (per_user * _UNIT).round().long().sum(-1)
@@ -110,7 +108,7 @@ def cutoffs(k: int | Sequence[int]) -> list[int]:
     return sorted({options.whole_number("k", one, 1) for one in many})
 
 
-def _target_ranks(scores: Tensor, target: Tensor, excluded: Tensor, depth: int) -> Tensor:
+def _target_ranks(scores: Tensor, target: Tensor, seen: Tensor, depth: int) -> Tensor:
     """float32 [B, depth]: the ranks, from 1, of each user's best targets.
 
     They are exact up to `depth`, above it otherwise, and inf where there is no further target.
@@ -118,8 +116,8 @@ def _target_ranks(scores: Tensor, target: Tensor, excluded: Tensor, depth: int) 
     depth = min(depth, scores.shape[1])
     scores = scores if scores.dtype == torch.float64 else scores.float()
     inf = float("inf")
-    best, _ = top_scores(scores, target, True, depth)
-    rivals, _ = top_scores(scores, excluded, False, depth, nan=inf)
+    best, _ = top_scores(scores, seen, target, True, depth)
+    rivals, _ = top_scores(scores, seen, target, False, depth, nan=inf)
     ahead = torch.searchsorted(-rivals, -best, right=True)
     rank = ahead + torch.arange(1, depth + 1, device=scores.device)
     return rank.float().masked_fill_(best == -inf, inf)

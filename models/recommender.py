@@ -42,8 +42,8 @@ class Recommender(BaseModel, ABC):
         if batch[1].dtype == torch.bool:
             user, target, seen = batch
             scores = self.score_all(user)
-            self.ranking_metrics.update(scores, target, seen)
             self.coverage.update(scores, seen)
+            self.ranking_metrics.update(scores, target, seen)
         else:
             user, candidates, label = batch
             scores = self.score_items(user, candidates)

@@ -59,7 +59,6 @@ def test_the_encoder_is_a_gcn():
     torch.testing.assert_close(model.embed(), expected)
 
 
-@pytest.mark.filterwarnings("ignore:.*self.log")
 @pytest.mark.parametrize("corrupt", ["tail", "head"])
 @pytest.mark.parametrize("num_negatives", [2, 20])
 def test_both_layouts_give_one_loss(corrupt, num_negatives):
@@ -114,16 +113,20 @@ def test_a_model_refuses_data_that_it_cannot_learn(sizes, datamodule, message):
         quiet_trainer(max_epochs=1, num_sanity_val_steps=1).fit(ComplEx(*sizes), datamodule)
 
 
-def test_the_auto_encoder_sees_training_edges_only_and_keeps_them(tmp_path):
+def test_the_auto_encoder_sees_training_edges_only_and_stores_none(tmp_path):
     datamodule = LinkDataModule(pairs(30, 30, 90), undirected=True, full_ranking=False)
     model, trainer = GCNAutoEncoder(datamodule.num_entities), quiet_trainer(max_epochs=1)
     trainer.fit(model, datamodule)
     trainer.save_checkpoint(tmp_path / "model.ckpt")
     assert set(trainer.callback_metrics) == {"train/loss", "val/auc", "val/ap"}
     loaded = GCNAutoEncoder.load_from_checkpoint(tmp_path / "model.ckpt")
-    assert torch.equal(loaded.embed(), model.embed())
+    with pytest.raises(DataError, match="no graph"):
+        loaded.embed()
     loaded.set_graph(datamodule.triples("train")[:, ::2].T)
     assert torch.equal(loaded.embed(), model.embed())
+    earlier = GCNAutoEncoder(datamodule.num_entities)  # the first checkpoints held the graph
+    earlier.load_state_dict(model.state_dict() | {"_extra_state": model._graph})
+    assert torch.equal(earlier.embed(), model.embed())
 
 
 @pytest.mark.parametrize(

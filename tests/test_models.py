@@ -32,7 +32,6 @@ def test_ranking_scores_are_the_trained_scores(model_class, options):
     torch.testing.assert_close(model.score_all(user), model(user[:, None], torch.arange(3000)))
 
 
-@pytest.mark.filterwarnings("ignore:You are trying to `self.log")
 @pytest.mark.parametrize("neg", [[1, 2], [[1, 1], [2, 2]]])
 def test_the_bpr_loss(neg):
     model = MatrixFactorization(1, 3, dim=1, l2=0.1)

@@ -1,16 +1,21 @@
-"""AdamW for large tables: a step costs in proportion to the batch, not to the catalogue."""
+"""AdamW for embedding tables, both the very large and the small."""
 
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.optim.adamw import adamw
 
+from freshbatch.models import cpu_kernels
 from freshbatch.models.embedding import sum_by_row
 
+# Up to this many weights, a CPU's other threads would save little, and spin until the next step.
+_SERIAL_WEIGHTS = 1 << 20
 
-class LazyAdam(torch.optim.AdamW):
+
+class TableAdam(torch.optim.AdamW):
     """Where a gradient is sparse, only its rows move, decay and update their moments.
 
     Unlike torch's SparseAdam it takes dense parameters and weight decay too, and keeps AdamW's
@@ -47,7 +52,17 @@ class LazyAdam(torch.optim.AdamW):
 
 
 def _adamw(group: dict[str, Any], gradient: Tensor, step: Tensor, *tables: Tensor) -> None:
+    """Step `tables` in place: the weights and their two moments."""
     (beta1, beta2), (weight, mean, square) = group["betas"], tables
-    settings = {name: group[name] for name in ("lr", "weight_decay", "eps", "maximize", "fused")}
-    lists = [weight], [gradient], [mean], [square]
-    adamw(*lists, [], [step], amsgrad=False, beta1=beta1, beta2=beta2, **settings)
+    is_small = weight.numel() <= _SERIAL_WEIGHTS and all(t.is_contiguous() for t in tables)
+    if not (is_small and cpu_kernels.serves(gradient, *tables)):
+        settings = {name: group[name] for name in ("lr", "weight_decay", "eps", "fused")}
+        settings |= {"beta1": beta1, "beta2": beta2, "amsgrad": False, "maximize": False}
+        adamw([weight], [gradient], [mean], [square], [], [step], **settings)
+        return
+    steps, lr = step.add_(1).item(), float(group["lr"])
+    moments = beta1, 1 - beta1, beta2, 1 - beta2, (1 - beta2**steps) ** -0.5
+    factors = 1 - lr * group["weight_decay"], *moments, group["eps"], lr / (1 - beta1**steps)
+    flat = (array.reshape(-1) for array in cpu_kernels.arrays(weight, gradient, mean, square))
+    cpu_kernels.adamw(*flat, np.array(factors, np.float32))
+    torch.autograd.graph.increment_version(weight)

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.optim.optimizer import ParamsT
 from torchmetrics import Metric
 
-from freshbatch import options
+from freshbatch import ops, options
 from freshbatch.errors import DataError
 from freshbatch.formats import CHECKPOINT_FORMAT, check_format
 from freshbatch.models import fast_step
@@ -37,9 +37,16 @@ class BaseModel(LightningModule):
             fast_step.start(self)
 
     def on_train_batch_start(self, batch: Any, batch_idx: int) -> None:
-        # Not in an epoch's hooks: after a resume, Lightning skips some and repeats others.
-        if batch_idx == 0:
-            self._epoch_loss.clear()
+        self._epoch_loss.begin_batch(self.trainer, batch_idx)
+        # A checkpoint holds one process's generators. With more, each seeds its dropout anew for
+        # each step, which also keeps ranks that were seeded alike from drawing the same noise.
+        if self.trainer.world_size > 1:
+            seed = getattr(self.trainer.datamodule, "seed", 0)  # type: ignore[attr-defined]
+            purpose = f"noise of rank {self.global_rank} in batch {batch_idx}"
+            key = ops.derive_key(seed, purpose, self.current_epoch)
+            torch.default_generator.manual_seed(key)
+            if self.device.type == "cuda":
+                torch.cuda.manual_seed(key)
 
     def on_train_batch_end(self, outputs: STEP_OUTPUT, batch: Any, batch_idx: int) -> None:
         if self.trainer.is_last_batch:  # callbacks see the epoch end before the model does

@@ -1,10 +1,12 @@
 """What holds for the training step of every model."""
 
+from functools import partial
+
 import pytest
 import torch
 from helpers import quiet_trainer, random_matrix, same
 from lightning.pytorch import Callback, LightningModule
-from lightning.pytorch.callbacks import ModelCheckpoint
+from lightning.pytorch.callbacks import ModelCheckpoint, OnExceptionCheckpoint
 from lightning.pytorch.tuner import Tuner
 from model_helpers import MODELS, TABLE_MODELS, Waits, build, fit, two_ranks
 
@@ -95,6 +97,27 @@ def test_the_logged_loss_survives_a_resume(tmp_path, step):
     assert fit("mf", callbacks=[saver, whole], enable_checkpointing=True).global_step == 12
     fit("mf", ckpt_path=tmp_path / f"step={step}.ckpt", callbacks=[resumed])
     assert resumed.logged == whole.logged[step // 6 :]
+
+
+@pytest.mark.parametrize("accumulate", [1, 3])
+def test_batches_that_a_resume_repeats_count_once(tmp_path, accumulate):
+    class Failure(Callback):
+        def on_after_backward(self, trainer, model):
+            if trainer.fit_loop.batch_idx == 4:
+                raise ArithmeticError
+
+    train, whole, resumed = (
+        partial(fit, "mf", accumulate_grad_batches=accumulate),
+        Losses(),
+        Losses(),
+    )
+    train(callbacks=[whole])
+    with pytest.raises(ArithmeticError):
+        train(
+            callbacks=[Failure(), OnExceptionCheckpoint(tmp_path, "a")], enable_checkpointing=True
+        )
+    train(callbacks=[resumed], ckpt_path=tmp_path / "a.ckpt")
+    assert resumed.logged == whole.logged
 
 
 class SavedLosses(Losses):

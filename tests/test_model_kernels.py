@@ -103,7 +103,8 @@ def test_top_scores_are_torchs(seed, k, wanted, nan):
 def stepped(kind, gradients, **options):
     weight = torch.linspace(-1, 1, 30).view(6, 5).clone().requires_grad_()
     optimizer = kind([weight], lr=0.1, **options)
-    for weight.grad in gradients:  # noqa: B020
+    for gradient in gradients:
+        weight.grad = gradient
         optimizer.step()
     return weight.detach()
 

@@ -72,9 +72,9 @@ class _FusedTerms(torch.autograd.Function):
         tables, width = (users, items), users.shape[1]
         rows = (len(user), len(pos) + neg.numel()) if context.sparse else map(len, tables)
         sums = [cpu_kernels.zeros(count, width) for count in rows]
-        *inputs, norm_slope = cpu_kernels.arrays(*tables, user, pos, neg, *gradients)
-        decay = np.float32(2 * norm_slope)
-        cpu_kernels.triple_gradients(*inputs, decay, *cpu_kernels.arrays(*sums), context.sparse)
+        slopes, norm_slope = gradients
+        arrays = cpu_kernels.arrays(*tables, user, pos, neg, slopes, *sums)
+        cpu_kernels.triple_gradients(np.float32(2 * norm_slope.item()), context.sparse, *arrays)
         if context.sparse:
             looked_up = user, torch.cat([pos, neg.flatten()])
             sums = [

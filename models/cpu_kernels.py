@@ -1,4 +1,4 @@
-"""Numba kernels for what torch does slowly on a CPU: embedding gradients and top-k lists.
+"""Numba kernels for what torch does slowly on a CPU: embedding steps and top-k lists.
 
 Each has a plain torch twin beside its caller, which other devices and precisions run. Sums are
 serial, so no result depends on the number of threads.
@@ -25,7 +25,7 @@ _regrouping: Callable[[Callable[..., Any]], Callable[..., Any]] = numba.njit(fas
 
 def on_host(tensor: Tensor) -> bool:
     """Whether values can be read with no wait for a device, and with no tracer to mislead."""
-    return tensor.is_cpu and not torch.compiler.is_compiling() and not torch.jit.is_tracing()  # type: ignore[attr-defined]
+    return tensor.is_cpu and not torch.compiler.is_compiling() and not torch.jit.is_tracing()  # type: ignore[attr-defined, no-untyped-call]
 
 
 def serves(*tensors: Tensor) -> bool:
@@ -114,16 +114,16 @@ def triple_terms(
 
 @kernel
 def triple_gradients(
+    decay: np.float32,
+    is_sparse: bool,
     users: Array,
     items: Array,
     user: Array,
     pos: Array,
     neg: Array,
     slopes: Array,
-    decay: np.float32,
     to_users: Array,
     to_items: Array,
-    is_sparse: bool,
 ) -> None:
     """Adds the gradients of sum(slopes * margins) + decay / 2 * squared norms.
 
@@ -146,14 +146,20 @@ def triple_gradients(
 
 
 @kernel
-def adamw(weight: Array, gradient: Array, mean: Array, square: Array, factors: Array) -> None:
-    """One step on flat arrays. `factors` are float32, in the order in which they are unpacked."""
+def adamw(
+    factors: Array, rows: Array, gradients: Array, weight: Array, mean: Array, square: Array
+) -> None:
+    """One step on distinct `rows`. `factors` are float32, in the order that they are unpacked."""
     kept, beta1, rest1, beta2, rest2, correction, eps, step_size = factors
-    for at in range(len(weight)):
-        first = beta1 * mean[at] + rest1 * gradient[at]
-        second = beta2 * square[at] + rest2 * gradient[at] * gradient[at]
-        weight[at] = kept * weight[at] - step_size * first / (np.sqrt(second) * correction + eps)
-        mean[at], square[at] = first, second
+    for at in range(len(rows)):
+        row = u64(rows[at])
+        for column in range(weight.shape[1]):
+            gradient = gradients[at, column]
+            first = beta1 * mean[row, column] + rest1 * gradient
+            second = beta2 * square[row, column] + rest2 * gradient * gradient
+            change = step_size * first / (np.sqrt(second) * correction + eps)
+            weight[row, column] = kept * weight[row, column] - change
+            mean[row, column], square[row, column] = first, second
 
 
 @kernel

@@ -78,7 +78,7 @@ class GCNAutoEncoder(LinkPredictor):
         if isinstance(datamodule, LinkDataModule):
             self.set_graph(datamodule.message_graph()[0], datamodule.features)
 
-    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:  # type: ignore[override]
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:
         # Some checkpoints of format 1 hold the graph.
         self._graph = dict(state_dict.pop(f"{prefix}_extra_state", self._graph))
         super()._load_from_state_dict(state_dict, prefix, *rest)

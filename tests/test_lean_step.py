@@ -21,7 +21,7 @@ class Losses(Callback):
     """Each epoch's mean loss worked out by hand, and as callbacks find it logged."""
 
     def __init__(self):
-        self.steps, self.expected, self.logged = [], [], []
+        self.steps, self.expected, self.logged = [(0.0, 0)], [], []
 
     def on_train_batch_end(self, trainer, model, outputs, batch, batch_idx):
         loss = outputs["loss"].item() * trainer.accumulate_grad_batches
@@ -31,7 +31,7 @@ class Losses(Callback):
         total, examples = model.all_gather(torch.tensor(self.steps).sum(0)).view(-1, 2).sum(0)
         self.expected.append(float(total / examples))
         self.logged.append(float(trainer.callback_metrics["train/loss"]))
-        self.steps = []
+        del self.steps[1:]
 
 
 @pytest.mark.parametrize(
@@ -96,7 +96,7 @@ def test_the_logged_loss_survives_a_resume(tmp_path, step):
     whole, resumed = Losses(), Losses()
     assert fit("mf", callbacks=[saver, whole], enable_checkpointing=True).global_step == 12
     fit("mf", ckpt_path=tmp_path / f"step={step}.ckpt", callbacks=[resumed])
-    assert resumed.logged == whole.logged[step // 6 :]
+    assert resumed.logged == whole.logged[(step - 1) // 6 :]
 
 
 @pytest.mark.parametrize("accumulate", [1, 3])

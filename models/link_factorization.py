@@ -28,6 +28,7 @@ class _Factorization(LinkPredictor):
         lr_decay: float = 0.75,
         n3: float = 0.005,
         k: int | Sequence[int] = (1, 3, 10),
+        top_k: int = 10,
         sparse: bool = False,
         fast_step: bool = False,
     ) -> None:

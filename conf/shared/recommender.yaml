@@ -14,7 +14,7 @@ datamodule:
   source: null # a file, a folder, ml-100k or {train:a.csv,val:b.csv}; null is synthetic data
   shuffle: true
   drop_last: false
-  seed: ${seed}
+  seed: ${oc.select:seed,0}
   device: null # the Trainer's
   storage: auto # or device; host for data that is larger than the device
 
@@ -46,5 +46,9 @@ datamodule:
   mask_seen: true
   eval_batch_size: null
 
+  cache: true # docs/cache-and-limits.md describes this and the limits
+  max_line_bytes: 16777216
+  max_unpacked_bytes: null # of a compressed file; null is 100 times its size, and at least 256 MiB
+  max_batch_bytes: 8589934592
   chunk_size: null
   backend: auto

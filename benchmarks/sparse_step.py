@@ -6,6 +6,7 @@ python benchmarks/sparse_step.py [--device cuda]
 import argparse
 import logging
 import statistics
+from typing import Any
 
 import numpy as np
 import scipy.sparse
@@ -24,7 +25,8 @@ def step_timer(datamodule: BPRDataModule, device: str, sparse: bool) -> Timer:
     model = MatrixFactorization(datamodule.num_users, datamodule.num_items, sparse=sparse).to(
         device
     )
-    (optimizer,), _ = model.configure_optimizers()  # type: ignore[misc]
+    configured: Any = model.configure_optimizers()
+    (optimizer,), _ = configured
     batches = iter(datamodule.train_dataloader())
 
     def step() -> None:

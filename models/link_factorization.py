@@ -61,6 +61,7 @@ class DistMult(_Factorization):
         lr_decay: What each epoch multiplies the learning rate by.
         n3: The weight of the cubed 3-norms of the three embeddings in an edge.
         k: The cut-offs of Hits.
+        top_k: The length of the lists that `trainer.predict` gives.
         sparse: Update only the embeddings that a batch uses, which pays in large catalogues.
         fast_step: On CUDA, replay each step from a captured graph. See docs/training-speed.md.
 

@@ -12,6 +12,7 @@ from freshbatch.models import cpu_kernels
 
 # Up to this many rows for each one wanted, torch multiplies with all faster than it gathers a few.
 _DENSE_RATIO = 64
+_DENSE_RATIO_PER_THREAD = 8  # against the kernel, which is serial
 
 
 class Embedding(nn.Embedding):
@@ -35,10 +36,14 @@ def row_dots(queries: Tensor, table: Tensor, index: Tensor, sparse: bool = False
     """[B, M]: the dot product of each of `queries` [B, width] with its rows `index` [B, M]."""
     if queries.shape != (len(index), table.shape[1]) or index.ndim != 2:
         raise DataError(f"{len(queries)} queries need indices [B, M], not {list(index.shape)}.")
-    if cpu_kernels.serves(queries, table) and not (sparse and torch.is_grad_enabled()):
-        return _row_dots(queries, table, index)
-    if len(table) <= _DENSE_RATIO * index.shape[1] and not sparse:
+    has_kernel = cpu_kernels.serves(queries, table) and not (sparse and torch.is_grad_enabled())
+    ratio = _DENSE_RATIO
+    if has_kernel:
+        ratio = min(ratio, _DENSE_RATIO_PER_THREAD * torch.get_num_threads())
+    if len(table) <= ratio * index.shape[1] and not sparse:
         return (queries @ table.T).gather(1, index)
+    if has_kernel:
+        return _row_dots(queries, table, index)
     return (lookup(table, index, sparse) @ queries[:, :, None]).squeeze(-1)
 
 

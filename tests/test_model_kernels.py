@@ -61,10 +61,10 @@ def test_the_bpr_terms_follow_the_formula(seed, width, negatives, sparse, in_ker
     torch.testing.assert_close(ours, with_gradients(formula, *tables), atol=1e-5, rtol=1e-5)
 
 
-@pytest.mark.parametrize("bad", [-1, 3])
+@pytest.mark.parametrize("bad", [-1, 500])
 @pytest.mark.parametrize("column", range(3))
 def test_an_index_outside_the_model_is_an_error(column, bad):
-    model, batch = MatrixFactorization(3, 3), torch.zeros(3, 2, dtype=torch.int64)
+    model, batch = MatrixFactorization(500, 500), torch.zeros(3, 2, dtype=torch.int64)
     batch[column, 1] = bad
     with pytest.raises(IndexError):
         model.training_step(tuple(batch), 0)

@@ -13,8 +13,9 @@ from freshbatch import options
 from freshbatch.errors import DataError
 from freshbatch.evaluation import CandidateBatch, PredictBatch, RankingBatch
 from freshbatch.models.base import BaseModel
-from freshbatch.models.coverage import Coverage, top_items
+from freshbatch.models.coverage import Coverage
 from freshbatch.models.metrics import RankingMetrics
+from freshbatch.models.top_k import top_items
 from freshbatch.recommendations import Recommendations
 
 
@@ -41,8 +42,8 @@ class Recommender(BaseModel, ABC):
         if batch[1].dtype == torch.bool:
             user, target, seen = batch
             scores = self.score_all(user)
-            self.ranking_metrics.update(scores, target, seen)
             self.coverage.update(scores, seen)
+            self.ranking_metrics.update(scores, target, seen)
         else:
             user, candidates, label = batch
             scores = self.score_items(user, candidates)

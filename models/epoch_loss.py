@@ -1,0 +1,48 @@
+"""The mean training loss of an epoch, at a fraction of what `self.log` costs at each step."""
+
+import torch
+from lightning.pytorch import Trainer
+from torch import Tensor
+
+
+class EpochLoss:
+    """Sums that stay on the device and change in place, so that a CUDA graph can hold them.
+
+    They are not buffers, which DDP would broadcast and a precision setting would round.
+    """
+
+    def __init__(self, total: float = 0.0, examples: float = 0.0) -> None:
+        self._sums = torch.tensor([total, examples], dtype=torch.float64, device="cpu")
+        self._before_step: tuple[int, Tensor] | None = None
+
+    def begin_batch(self, trainer: Trainer, batch_idx: int) -> None:
+        # Not in an epoch's hooks: after a resume, Lightning skips some and repeats others.
+        if batch_idx == 0:
+            self._sums.zero_()
+        if batch_idx % trainer.accumulate_grad_batches == 0:
+            self._before_step = trainer.global_step, self._sums.clone()
+
+    def add(self, loss: Tensor, examples: int) -> None:
+        if loss.device != self._sums.device:
+            self.move_to(loss.device)
+        self._sums[0].add_(loss.detach(), alpha=examples)
+        self._sums[1].add_(examples)
+
+    def move_to(self, device: torch.device) -> None:
+        dtype = torch.float32 if device.type == "mps" else torch.float64  # MPS has no float64
+        self._sums, self._before_step = self._sums.to(dtype).to(device), None
+
+    def sums(self, trainer: Trainer) -> list[float]:
+        """The summed loss and the examples of all ranks, each of which must call this.
+
+        Batches whose optimiser step is still to come are left out, as a resume repeats them.
+        """
+        sums = self._sums
+        if self._before_step is not None and self._before_step[0] == trainer.global_step:
+            sums = self._before_step[1]
+        if trainer.interrupted:  # the other ranks may never answer, so this one stands for all
+            sums = sums * trainer.world_size
+        elif trainer.world_size > 1:
+            own = sums.to(trainer.strategy.root_device, copy=True)
+            sums = trainer.strategy.reduce(own, reduce_op="sum")
+        return sums.tolist()

@@ -1,0 +1,1 @@
+"""What freshbatch is measured against. Nothing here imports it, as the peers lack it."""

@@ -1,0 +1,42 @@
+"""Whole training runs on a folder of train, val and test: ours and RecBole's."""
+
+import gzip
+import json
+import os
+import resource
+import subprocess
+import sys
+from pathlib import Path
+
+from baselines import with_recbole
+from timing import Turns
+
+NDCG, CPU_SECONDS = "test NDCG@10", "CPU seconds"
+_BENCHMARKS = Path(__file__).resolve().parent.parent
+
+
+def _whole_process(turns: Turns, *arguments: str) -> None:
+    # On one thread, where neither burns CPU seconds in waiting for another.
+    environment = os.environ | {"OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
+    with turns.lap():
+        subprocess.run([sys.executable, *arguments], env=environment, check=True)
+    result, metrics = turns.result, json.loads(Path("metrics.json").read_text())
+    peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss
+    result.peak_bytes = peak if sys.platform == "darwin" else peak * 1024
+    result.facts = {CPU_SECONDS: result.cpu_seconds[-1], NDCG: metrics["test/ndcg@10"]}
+
+
+def ours(turns: Turns, split: Path) -> None:
+    overrides = f"datamodule.source='{split}'", "trainer.accelerator=cpu", "hydra.run.dir=."
+    _whole_process(turns, str(_BENCHMARKS.parent / "train.py"), "datamodule=bpr", *overrides)
+
+
+def recbole(turns: Turns, split: Path) -> None:
+    Path("split").mkdir()
+    for part in ("train", "val", "test"):
+        path = next(split.glob(f"{part}.csv*"))
+        text = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
+        rows = text.decode().partition("\n")[2].replace(",", "\t")
+        Path(f"split/split.{part}.inter").write_text(with_recbole.HEADER + rows)
+    os.environ["PYTHONPATH"] = str(_BENCHMARKS)
+    _whole_process(turns, "-c", "from baselines.with_recbole import train_bpr; train_bpr()")

@@ -1,0 +1,64 @@
+"""PyG's loader and sampler, used as its examples use them."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from epochs import time_epochs
+from leaks import joined
+from plan import BATCH_SIZE, NEGATIVES
+from synthetic import Pairs
+from timing import Turns
+from torch import Tensor
+
+
+def link_negatives(turns: Turns, pairs: Pairs) -> None:
+    """One call for the whole epoch: each call goes over all edges, so one a batch is far slower."""
+    from torch_geometric.utils import negative_sampling
+
+    with turns.setting_up():
+        edge_index = torch.stack(pairs.columns(turns.device))
+    # The dense method is the faster, where a mask of all cells fits.
+    method = "dense" if pairs.rows**2 <= 1 << 28 else "sparse"
+    turns.result.facts["method"] = method
+
+    def epoch() -> Iterator[tuple[Tensor, ...]]:
+        neg = negative_sampling(edge_index, pairs.rows, NEGATIVES * pairs.count, method)
+        edges = edge_index[:, torch.randperm(pairs.count, device=turns.device)]
+        return zip(edges.T.split(BATCH_SIZE), neg.T.split(NEGATIVES * BATCH_SIZE), strict=False)
+
+    def negatives(batches: Sequence[Any]) -> tuple[Tensor, Tensor]:
+        head, tail = joined(batches, 1)[0].T
+        return head, tail
+
+    time_epochs(turns, epoch, (negatives, pairs))
+
+
+def dense_batches(turns: Turns, path: Path, batch_size: int, workers: int, scale: float) -> None:
+    """Collate on the host, copy, and pad on the device."""
+    from torch_geometric.data import Data
+    from torch_geometric.loader import DataLoader
+    from torch_geometric.utils import to_dense_adj, to_dense_batch
+
+    stored = torch.load(path)
+    with turns.setting_up():
+        # A list, from which PyG collates faster than from an InMemoryDataset.
+        loader = DataLoader(
+            [Data(**graph) for graph in stored],
+            batch_size,
+            shuffle=True,
+            num_workers=workers,
+            persistent_workers=workers > 0,
+            pin_memory=turns.device.type == "cuda",
+            multiprocessing_context="fork" if workers else None,
+        )
+
+    def epoch() -> Iterator[Any]:
+        for batch in loader:
+            batch = batch.to(turns.device, non_blocking=True)
+            x, mask = to_dense_batch(batch.x, batch.batch, batch_size=batch.num_graphs)
+            adj = to_dense_adj(batch.edge_index, batch.batch, None, x.shape[1], batch.num_graphs)
+            yield x, mask, adj, batch.y
+
+    time_epochs(turns, epoch, scale=scale)

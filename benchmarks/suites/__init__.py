@@ -1,0 +1,31 @@
+"""Each suite is a function from the settings to its cases."""
+
+from collections.abc import Callable, Iterable
+
+from plan import Case, Settings
+from suites import fever, fever_scale, graphs, links, loader, pairs, reading, retail, training
+
+# In the order of running. Start-up comes first, as it must find the kernels' cache empty.
+SUITES: dict[str, Callable[[Settings], Iterable[Case]]] = {
+    "startup": loader.startup,
+    "making": pairs.making,
+    "bpr": pairs.bpr,
+    "observation": pairs.observation,
+    "user_batch": pairs.user_batch,
+    "itemset": pairs.itemset,
+    "link": links.cases,
+    "graph": graphs.cases,
+    "fever": fever.cases,
+    "weighted": pairs.weighted,
+    "handout": loader.handout,
+    "share": training.share,
+    "fast_step": training.fast_step,
+    "retail": retail.cases,
+    "reading": reading.cases,
+    "fever_scale": fever_scale.cases,
+}
+
+
+def default_suites(device: str) -> list[str]:
+    elsewhere = {"making", "fast_step"} if device == "cpu" else {"retail"}
+    return [name for name in SUITES if name not in {"reading", "fever_scale", *elsewhere}]

@@ -1,0 +1,120 @@
+"""A shuffled epoch of dense graph batches."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from itertools import cycle, islice
+from pathlib import Path
+from typing import Any
+
+import torch
+from baselines import plain, with_pyg
+from epochs import time_epochs
+from plan import OURS, Case, Contender, Settings, short
+from suites.pairs import FLOOR, TORCH_BACKEND
+from timing import Turns
+
+from freshbatch import DenseGraphDataModule, DensePaddingDataLoader
+from freshbatch.sources.synthetic_graphs import synthetic_graphs
+
+PYG, PYG_WORKERS = "PyG", "PyG with workers"
+_BATCH_SIZE = 128
+_EDGES_PER_GRAPH = 125  # about; the table gives the count
+_MOST_DISTINCT = 8000  # larger sets repeat these, and the baselines go over them once
+
+
+def _write(path: Path, source: str | int) -> None:
+    """As dicts of tensors, which every environment can read."""
+    if path.exists():
+        return
+    given = synthetic_graphs(source) if isinstance(source, int) else source
+    graphs = [
+        {
+            "x": batch.x[at, batch.node_mask[at]],
+            "edge_index": batch.edge_index[at][:, batch.edge_mask[at]],
+            "y": batch.y[at : at + 1].clone(),
+        }
+        for batch in DenseGraphDataModule(given, split="none").train_dataloader()
+        for at in range(batch.num_graphs)
+    ]
+    torch.save(graphs, path)
+
+
+def _ours(turns: Turns, path: Path, scale: float, **options: Any) -> None:
+    stored = torch.load(path)
+    graphs = list(islice(cycle(stored), round(len(stored) * scale)))
+    with turns.setting_up():
+        datamodule = DenseGraphDataModule(
+            graphs, batch_size=_BATCH_SIZE, split="none", device=turns.device, **options
+        )
+        loader = datamodule.train_dataloader()
+    if not options:
+        held = sum(c.values.nbytes + c.offsets.nbytes for c in datamodule._graphs.columns.values())
+        own = sum(value.nbytes for graph in graphs for value in graph.values())
+        edges = sum(graph["edge_index"].shape[1] for graph in graphs)
+        turns.result.facts |= {"edges": edges, "tensors held over the graphs' own": held / own}
+    time_epochs(turns, lambda: loader)
+
+
+def _padding_loader(turns: Turns, path: Path, scale: float) -> None:
+    graphs = torch.load(path)
+    with turns.setting_up():
+        loader = DensePaddingDataLoader(graphs, _BATCH_SIZE, True)
+    time_epochs(turns, lambda: (batch.to(turns.device) for batch in loader), scale=scale)
+
+
+def _floor(turns: Turns, path: Path, scale: float) -> None:
+    graphs, batches = torch.load(path), []
+    for start in range(0, len(graphs), _BATCH_SIZE):
+        part = graphs[start : start + _BATCH_SIZE]
+        count, features = len(part), part[0]["x"].shape[1]
+        nodes = max(len(graph["x"]) for graph in part)
+        edges = max(graph["edge_index"].shape[1] for graph in part)
+        batches.append(
+            [
+                ((count, nodes, features), torch.float32),
+                ((count, nodes, nodes), torch.float32),
+                ((count, 2, edges), torch.int64),
+                ((count, nodes), torch.bool),
+                ((count, edges), torch.bool),
+                ((count,), torch.int64),
+            ]
+        )
+    plain.padded_floor(turns, batches, scale)
+
+
+def _case(settings: Settings, key: str, what: str, source: str | int, scale: float = 1.0) -> Case:
+    path = settings.scratch / f"graphs-{source if isinstance(source, int) else 'given'}.pt"
+    same: dict[str, Any] = {"path": path, "scale": scale}
+    pyg = partial(with_pyg.dense_batches, batch_size=_BATCH_SIZE, **same)
+    variants = [
+        Contender(f"{OURS}, bucketed", partial(_ours, bucket=True, **same)),
+        Contender(TORCH_BACKEND, partial(_ours, backend="torch", **same)),
+        Contender("DensePaddingDataLoader", partial(_padding_loader, **same)),
+    ]
+    contenders = [
+        Contender(OURS, partial(_ours, **same)),
+        *(variants if key == "graph" else []),
+        # NumPy's version does not matter to the loader.
+        Contender(PYG, partial(pyg, workers=0), "pyg", "torch_geometric"),
+        Contender(PYG_WORKERS, partial(pyg, workers=settings.threads), "pyg", "torch_geometric"),
+        Contender(FLOOR, partial(_floor, **same)),
+    ]
+    title = f"Dense batches of {_BATCH_SIZE}, {what}"
+    return Case(key, title, contenders, partial(_write, path, source))
+
+
+def cases(settings: Settings) -> Iterator[Case]:
+    """The case with all variants has about 1M edges, or is a TU set. Larger sizes follow it."""
+    if settings.graphs:
+        yield _case(settings, "graph", Path(settings.graphs).stem, settings.graphs)
+        return
+    first = min(settings.sizes[0], _MOST_DISTINCT * _EDGES_PER_GRAPH)
+    distinct = first // _EDGES_PER_GRAPH
+    yield _case(settings, "graph", f"{distinct:,} graphs", distinct)
+    for size in settings.sizes:
+        if size > first:
+            count = size // _EDGES_PER_GRAPH
+            key, what = f"graph/{short(size)}", f"{count:,} graphs"
+            case = _case(settings, key, what, distinct, count / distinct)
+            yield replace(case, left_out=settings.unless_full(size // 10))

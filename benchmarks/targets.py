@@ -1,0 +1,135 @@
+"""The targets, and whether the cases of a run meet them."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Literal
+
+from baselines.processes import CPU_SECONDS, NDCG
+from plan import OURS
+from suites.graphs import PYG, PYG_WORKERS
+from suites.loader import CUT_FROM_CHUNKS, DATAMODULES
+from suites.pairs import GROUPED, TORCH_BACKEND, UNCHECKED
+from suites.training import DEFAULT_STEP, FAST_STEP, SHARE
+
+Row = Mapping[str, Any]
+RETAIL_NDCG = 0.116
+
+
+@dataclass(frozen=True)
+class Target:
+    """`figure` takes the rows named by `rows`, and gives None if they cannot tell."""
+
+    work: str
+    case: str
+    rows: tuple[str, ...]
+    figure: Callable[..., float | None]
+    bound: Literal["≥", "≤"]
+    limit: float
+    unit: str
+    device: str | None = None
+
+
+def _speed_up(ours: Row, *others: Row) -> float:
+    return float(min(other["median_seconds"] for other in others) / ours["median_seconds"])
+
+
+def _faster(device: str, work: str, case: str, limit: float, *rows: str, us: str = OURS) -> Target:
+    return Target(work, case, (us, *rows), _speed_up, "≥", limit, "×", device)
+
+
+def _retail(ours: Row, recbole: Row) -> float:
+    has_arrived = ours["facts"][NDCG] >= RETAIL_NDCG
+    return float(recbole["facts"][CPU_SECONDS] / ours["facts"][CPU_SECONDS]) if has_arrived else 0
+
+
+def _bytes_each(count: int, field: str, row: Row) -> float | None:
+    return None if row[field] is None else row[field] / count
+
+
+def _microseconds_each(row: Row) -> float:
+    return float(row["median_seconds"] / row["batches"] * 1e6)
+
+
+def _percent(row: Row) -> float:
+    return float(100 * row["facts"][SHARE])
+
+
+def _seconds(row: Row) -> float:
+    return float(row["median_seconds"])
+
+
+def _targets() -> Iterator[Target]:
+    cpu, gpu = partial(_faster, "cpu"), partial(_faster, "cuda")
+    yield cpu("CPU epoch, 1M pairs, against unchecked torch", "bpr/1M", 4, UNCHECKED)
+    yield cpu("CPU epoch, 1M pairs, against LensKit", "bpr/1M", 6, "LensKit")
+    yield cpu("The same in LensKit's grouped layout", "bpr/1M", 6, "LensKit", us=GROUPED)
+    yield cpu("CPU epoch, 1M pairs, against RecBole", "bpr/1M", 25, "RecBole")
+    yield cpu("CPU epoch, 20M pairs, against unchecked torch", "bpr/20M", 3, UNCHECKED)
+    for size in ("20M", "200M"):
+        work, case = f"GPU, making an epoch of {size} pairs, against", f"making/{size}"
+        yield gpu(f"{work} unchecked torch", case, 2, UNCHECKED)
+        yield gpu(f"{work} the torch back end", case, 4, TORCH_BACKEND)
+    yield gpu("GPU, dense graph epoch, against PyG at its best", "graph", 30, PYG, PYG_WORKERS)
+    work = "GPU, BPR training epoch with the fast step, against the default"
+    yield gpu(work, "fast_step", 3, DEFAULT_STEP, us=FAST_STEP)
+    for name in CUT_FROM_CHUNKS:
+        work = f"Loader's time per batch, `{name}`"
+        yield Target(work, "handout", (name,), _microseconds_each, "≤", 5, " µs")
+    for name in DATAMODULES:
+        work = f"Loader's share of a training step, `{name}`"
+        yield Target(work, "share", (name,), _percent, "≤", 5, "%")
+    for name in ("bpr", "observation", "link"):
+        work = f"Memory held per pair at 20M, index included, `{name}`"
+        held = partial(_bytes_each, 20_000_000, "held_bytes")
+        yield Target(work, f"{name}/20M", (OURS,), held, "≤", 24, " B")
+    work = f"Online Retail, CPU seconds to test NDCG@10 {RETAIL_NDCG}, against RecBole"
+    yield Target(work, "retail", (OURS, "RecBole"), _retail, "≥", 5, "×")
+    for name in DATAMODULES:
+        work = f"First batch in a second process, `{name}`"
+        yield Target(work, "startup/second", (name,), _seconds, "≤", 1, " s")
+
+    yield cpu("CPU observations, 1M pairs, against unchecked torch", "observation/1M", 3, UNCHECKED)
+    yield cpu("CPU links, 1M edges, against PyG", "link/1M", 10, "PyG")
+    yield cpu("CPU links, 1M edges, 11% dense, against PyG", "link/dense/1M", 10, "PyG")
+    for exponent in (0.75, 1):
+        work = f"Cost of popularity negatives over uniform, exponent {exponent}"
+        rows = f"{OURS}, uniform", f"{OURS}, exponent {exponent}"
+        yield Target(work, "weighted/1M", rows, _speed_up, "≤", 2, "×")
+    for split in ("random", "time"):
+        work, ours = f"Reading 10M rows, {split} split", f"{OURS}, {split} split"
+        rows, peak = ("pyarrow", ours), partial(_bytes_each, 10_000_000, "peak_bytes")
+        yield Target(f"{work}, time over pyarrow's", "reading/10M", rows, _speed_up, "≤", 3, "×")
+        yield Target(f"{work}, peak memory a row", "reading/10M", (ours,), peak, "≤", 150, " B")
+
+
+TARGETS = list(_targets())
+
+
+def judge(run: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """A verdict for every target. What did not run is "not measured", and never "met"."""
+    verdicts = []
+    for target in TARGETS:
+        value, reason = _measure(target, run)
+        status = "not measured"
+        if value is not None:
+            is_met = value >= target.limit if target.bound == "≥" else value <= target.limit
+            status = "met" if is_met else "missed"
+        goal = {name: getattr(target, name) for name in ("work", "case", "bound", "limit", "unit")}
+        verdicts.append(goal | {"value": value, "status": status, "reason": reason})
+    return verdicts
+
+
+def _measure(target: Target, run: Mapping[str, Any]) -> tuple[float | None, str | None]:
+    if target.device not in (None, run["device"].partition(":")[0]):
+        return None, f"needs --device {target.device}"
+    if run["quick"]:
+        return None, "a quick run"
+    rows = run["cases"].get(target.case, {}).get("rows")
+    if rows is None:
+        return None, "not in this run"
+    for name in target.rows:
+        if rows[name]["status"] != "ok":
+            return None, f"{name}: {rows[name]['status']}, {rows[name]['reason']}"
+    value = target.figure(*(rows[name] for name in target.rows))
+    return value, "this system does not tell" if value is None else None

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from plan import OURS
-from table import Record, duration, figure, hardware, leaks
+from table import TIMES, Record, duration, figure, hardware, leaks
 
 _COLOURS = {"ours": "#0072b2", "exact": "#7d8590", "leaky": "#d55e00", "floor": "#c9ced6"}
 _LEGEND = {
@@ -99,6 +99,6 @@ def _panel(axes: Any, case: Record, top: float) -> None:
         axes.plot(median, y, "o", color=colour, ms=6)
         write(1.16, y, duration(median), ha="right")
         if at and row["ratio"] is not None:
-            write(1.34, y, figure(row["ratio"]) + "×", ha="right", weight="bold")
+            write(1.34, y, figure(row["ratio"]) + TIMES, ha="right", weight="bold")
         if row["leaked"]:
             write(1.38, y, f"{leaks(row)} leaked", color=colour, size=8)

@@ -2,6 +2,7 @@
 
 import ctypes
 import gc
+import os
 import re
 from contextlib import suppress
 from pathlib import Path
@@ -12,7 +13,7 @@ import torch
 class Memory:
     """On CUDA, what torch has allocated. On the host, private resident memory, as Linux tells it.
 
-    Mapped files, which are the libraries and the source's pairs, do not count.
+    Mapped files count if they are freshbatch's prepared data. Libraries and the source do not.
     """
 
     def __init__(self, device: torch.device) -> None:
@@ -29,7 +30,8 @@ class Memory:
             return self._growth(torch.cuda.memory_allocated(self._device))
         with suppress(AttributeError):  # only glibc has it
             ctypes.CDLL(None).malloc_trim(0)
-        return self._growth(_status().get("RssAnon"))
+        private = _status().get("RssAnon")
+        return None if private is None else self._growth(private + _mapped_from_cache())
 
     def reset_peak(self) -> None:
         self._knows_peak = True
@@ -47,7 +49,7 @@ class Memory:
         status = _status()
         if not self._knows_peak or not {"VmHWM", "RssFile"} <= status.keys():
             return None
-        return self._growth(status["VmHWM"] - status["RssFile"])
+        return self._growth(status["VmHWM"] - status["RssFile"] + _mapped_from_cache())
 
     def _growth(self, size: int | None) -> int | None:
         return None if size is None or self._start is None else max(0, size - self._start)
@@ -57,3 +59,11 @@ def _status() -> dict[str, int]:
     path = Path("/proc/self/status")
     text = path.read_text() if path.exists() else ""
     return {name: 1024 * int(size) for name, size in re.findall(r"(\w+):\s*(\d+) kB", text)}
+
+
+def _mapped_from_cache() -> int:
+    folder = os.environ.get("FRESHBATCH_CACHE")
+    if not folder or folder not in Path("/proc/self/maps").read_text():
+        return 0
+    pattern = rf"{re.escape(folder)}/.*?\nRss:\s*(\d+) kB"
+    return 1024 * sum(map(int, re.findall(pattern, Path("/proc/self/smaps").read_text(), re.S)))

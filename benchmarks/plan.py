@@ -8,7 +8,7 @@ from timing import Turns
 
 OURS = "freshbatch"
 NEGATIVES, BATCH_SIZE = 4, 4096
-_HEAVY_FROM = 5_000_000
+LARGE = 5_000_000  # pairs, from which the slower baselines take minutes
 
 
 @dataclass(frozen=True)
@@ -23,9 +23,9 @@ class Settings:
     data: Path | None = None
     graphs: str | None = None
 
-    def unless_full(self, size: int) -> str | None:
-        """Why something that takes minutes at this size is left out, if it is."""
-        return "takes minutes; pass --full" if size >= _HEAVY_FROM and not self.full else None
+    def unless_full(self, is_slow: bool) -> str | None:
+        """Why a slow row is left out, if it is."""
+        return "slow; pass --full" if is_slow and not self.full else None
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ class Case:
         key: What targets and the JSON call it.
         prepare: Writes the data, untimed.
         compares: Whether the rows are given as ratios to the first.
-        rounds: A fixed number of them, where a round is long or cannot be repeated.
+        rounds: A fixed number of them. 1 is for what cannot be repeated, so --rounds leaves it.
     """
 
     key: str

@@ -1,6 +1,5 @@
 """Runs a case: a process for each contender, set up one after the other, and then taking turns."""
 
-import gc
 import importlib.util
 import multiprocessing
 import os
@@ -19,8 +18,9 @@ import worker
 from plan import Case, Contender, Settings
 from timing import Result, Turns
 
-FEWEST_ROUNDS, MOST_ROUNDS = 3, 9
-_SECONDS_PER_CASE = 10  # of rounds; past it, no more than the fewest are begun
+_MOST_ROUNDS = 9
+# No further round is begun once this many are done and they have taken this many seconds.
+_ENOUGH = ((2, 12.0), (3, 5.0))
 _SECONDS_TO_EXIT = 30
 _SETTLE_SECONDS = 0.02  # OpenMP's threads spin for a while after their work
 _THREAD_VARIABLES = "OMP_NUM_THREADS MKL_NUM_THREADS RAYON_NUM_THREADS LK_NUM_THREADS"
@@ -36,7 +36,6 @@ class Runner:
     def __init__(self, settings: Settings, logs: Path, rounds: int | None) -> None:
         self.settings, self.logs, self.rounds = settings, logs, rounds
         self.forks = True
-        gc.freeze()  # or each fork's first collection would copy all that the imports made
 
     def run(self, case: Case) -> dict[str, Result]:
         if case.left_out:
@@ -46,13 +45,14 @@ class Runner:
             if data.status != "ok":
                 return {one.name: Result(data.status, data.reason) for one in case.contenders}
         seats = [Seat(self, case.key, contender) for contender in case.contenders]
-        fixed = min(filter(None, (case.rounds, self.rounds)), default=None)
+        fixed = 1 if case.rounds == 1 else self.rounds or case.rounds
         try:
             for seat in seats:
                 seat.start()
-            deadline = time.monotonic() + _SECONDS_PER_CASE
-            for done in range(fixed or MOST_ROUNDS):
-                if not fixed and done >= FEWEST_ROUNDS and time.monotonic() > deadline:
+            start = time.monotonic()
+            for done in range(fixed or _MOST_ROUNDS):
+                spent = time.monotonic() - start
+                if not fixed and any(done >= n and spent > limit for n, limit in _ENOUGH):
                     break
                 for seat in seats:
                     seat.take_turn()

@@ -5,6 +5,8 @@ freshbatch's negatives is a positive.
 """
 
 import argparse
+import atexit
+import gc
 import json
 import statistics
 import sys
@@ -59,7 +61,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--suites", nargs="+", choices=[*SUITES, "all"], metavar="NAME", help=", ".join(SUITES))
     add("--pairs", nargs="+", type=_size, help="by default 1M 20M, and on a GPU 20M 200M")
     add("--threads", type=_positive, default=torch.get_num_threads())
-    add("--rounds", type=_positive, help="by default 3 to 9, as time allows")
+    add("--rounds", type=_positive, help="by default 2 to 9, as time allows")
     add("--quick", action="store_true", help="tiny sizes and one round, to see that it all works")
     add("--full", action="store_true", help="also the rows that take minutes each")
     add("--data", type=_existing, help="a folder with online_retail/split/ and fever/")
@@ -116,6 +118,8 @@ def _measure(arguments: argparse.Namespace, scratch: Path) -> dict[str, Any]:
     if "startup" in names and not quick:
         empty_kernel_caches(settings)
     (logs := arguments.out.resolve() / "logs").mkdir(parents=True, exist_ok=True)
+    gc.freeze()  # or each fork's first collection would copy all that the imports made
+    atexit.register(gc.unfreeze)
     runner = Runner(settings, logs, arguments.rounds or (1 if quick else None))
     probe = Contender("machine", machine.describe)
     if (found := runner.once(probe)).status != "ok":

@@ -8,6 +8,7 @@ from typing import Any
 
 Record = Mapping[str, Any]
 
+TIMES = "\N{MULTIPLICATION SIGN}"
 _COLUMNS = "|Median|Range|Ratio|Leaked|Peak memory|Set-up|First batch|Notes"
 
 
@@ -91,7 +92,13 @@ def _verdict(target: Record) -> list[str]:
 
 
 def _case(case: Record) -> Iterator[list[str]]:
-    yield [f"**{case['title']}**"]
+    title = f"**{case['title']}**"
+    outcomes = {(row["status"], row["reason"]) for row in case["rows"].values()}
+    status, reason = outcomes.pop()
+    if status != "ok" and not outcomes:
+        yield [title, status, *[""] * 6, reason]
+        return
+    yield [title]
     for name, row in case["rows"].items():
         if row["status"] != "ok":
             yield [name, row["status"], *[""] * 6, row["reason"]]
@@ -101,7 +108,7 @@ def _case(case: Record) -> Iterator[list[str]]:
             name,
             duration(row["median_seconds"]),
             duration(min(times), max(times)) if len(times) > 1 else "one run",
-            "" if row["ratio"] is None else figure(row["ratio"]) + "×",
+            "" if row["ratio"] is None else figure(row["ratio"]) + TIMES,
             leaks(row),
             "" if row["peak_bytes"] is None else f"{row['peak_bytes'] / 1e6:,.0f} MB",
             duration(row["setup_seconds"]),

@@ -11,6 +11,7 @@ from suites.graphs import PYG, PYG_WORKERS
 from suites.loader import CUT_FROM_CHUNKS, DATAMODULES
 from suites.pairs import GROUPED, TORCH_BACKEND, UNCHECKED
 from suites.training import DEFAULT_STEP, FAST_STEP, SHARE
+from table import TIMES
 
 Row = Mapping[str, Any]
 RETAIL_NDCG = 0.116
@@ -35,7 +36,7 @@ def _speed_up(ours: Row, *others: Row) -> float:
 
 
 def _faster(device: str, work: str, case: str, limit: float, *rows: str, us: str = OURS) -> Target:
-    return Target(work, case, (us, *rows), _speed_up, "≥", limit, "×", device)
+    return Target(work, case, (us, *rows), _speed_up, "≥", limit, TIMES, device)
 
 
 def _retail(ours: Row, recbole: Row) -> float:
@@ -84,7 +85,7 @@ def _targets() -> Iterator[Target]:
         held = partial(_bytes_each, 20_000_000, "held_bytes")
         yield Target(work, f"{name}/20M", (OURS,), held, "≤", 24, " B")
     work = f"Online Retail, CPU seconds to test NDCG@10 {RETAIL_NDCG}, against RecBole"
-    yield Target(work, "retail", (OURS, "RecBole"), _retail, "≥", 5, "×")
+    yield Target(work, "retail", (OURS, "RecBole"), _retail, "≥", 5, TIMES)
     for name in DATAMODULES:
         work = f"First batch in a second process, `{name}`"
         yield Target(work, "startup/second", (name,), _seconds, "≤", 1, " s")
@@ -95,11 +96,11 @@ def _targets() -> Iterator[Target]:
     for exponent in (0.75, 1):
         work = f"Cost of popularity negatives over uniform, exponent {exponent}"
         rows = f"{OURS}, uniform", f"{OURS}, exponent {exponent}"
-        yield Target(work, "weighted/1M", rows, _speed_up, "≤", 2, "×")
+        yield Target(work, "weighted/1M", rows, _speed_up, "≤", 2, TIMES)
     for split in ("random", "time"):
         work, ours = f"Reading 10M rows, {split} split", f"{OURS}, {split} split"
         rows, peak = ("pyarrow", ours), partial(_bytes_each, 10_000_000, "peak_bytes")
-        yield Target(f"{work}, time over pyarrow's", "reading/10M", rows, _speed_up, "≤", 3, "×")
+        yield Target(f"{work}, time over pyarrow's", "reading/10M", rows, _speed_up, "≤", 3, TIMES)
         yield Target(f"{work}, peak memory a row", "reading/10M", (ours,), peak, "≤", 150, " B")
 
 
@@ -130,6 +131,6 @@ def _measure(target: Target, run: Mapping[str, Any]) -> tuple[float | None, str 
         return None, "not in this run"
     for name in target.rows:
         if rows[name]["status"] != "ok":
-            return None, f"{name}: {rows[name]['status']}, {rows[name]['reason']}"
+            return None, rows[name]["reason"]
     value = target.figure(*(rows[name] for name in target.rows))
     return value, "this system does not tell" if value is None else None

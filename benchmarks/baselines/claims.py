@@ -11,14 +11,15 @@ from typing import Any, Literal
 import numpy as np
 import scipy.sparse
 import torch
-from baselines import plain
-from baselines.stock import time_loader
 from leaks import labelled_zero
 from synthetic import Pairs
 from timing import Turns
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 from torch.utils.data import Dataset
+
+from baselines import plain
+from baselines.stock import time_loader
 
 BATCH_SIZE, CANDIDATES = 64, 10
 _DENSE_WIDTH = 29_244

@@ -8,8 +8,9 @@ import subprocess
 import sys
 from pathlib import Path
 
-from baselines import with_recbole
 from timing import Turns
+
+from baselines import with_recbole
 
 NDCG, CPU_SECONDS = "test NDCG@10", "CPU seconds"
 _BENCHMARKS = Path(__file__).resolve().parent.parent

@@ -7,13 +7,14 @@ from typing import Any, Literal
 
 import numpy as np
 import torch
-from baselines.plain import user_matrix
 from epochs import time_epochs
 from leaks import Negatives, labelled_zero, last_column
 from plan import BATCH_SIZE, NEGATIVES
 from synthetic import Pairs
 from timing import Turns
 from torch.utils.data import DataLoader, Dataset, TensorDataset
+
+from baselines.plain import user_matrix
 
 Layout = Literal["triples", "observations", "grouped"]
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from epochs import time_epochs
+from graph_files import load_graphs
 from leaks import joined
 from plan import BATCH_SIZE, NEGATIVES
 from synthetic import Pairs
@@ -41,7 +42,7 @@ def dense_batches(turns: Turns, path: Path, batch_size: int, workers: int, scale
     from torch_geometric.loader import DataLoader
     from torch_geometric.utils import to_dense_adj, to_dense_batch
 
-    stored = torch.load(path)
+    stored = load_graphs(path)
     with turns.setting_up():
         # A list, from which PyG collates faster than from an InMemoryDataset.
         loader = DataLoader(

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 
 from plan import Case, Settings
+
 from suites import fever, fever_scale, graphs, links, loader, pairs, reading, retail, training
 
 # In the order of running. Start-up comes first, as it must find the kernels' cache empty.

@@ -15,16 +15,16 @@ from baselines import claims
 from baselines.claims import BATCH_SIZE, CANDIDATES, Padding, Tokenised
 from epochs import time_epochs
 from leaks import labelled_zero
-from plan import OURS, Case, Contender, Settings, short
-from suites.pairs import FLOOR, STOCK
+from plan import LARGE, OURS, Case, Contender, Settings, short
 from synthetic import Pairs
 from synthetic_claims import write_claims
 from timing import Turns
 
 from freshbatch import FeverDataModule, PaddedText
+from suites.pairs import FLOOR, STOCK
 
-_BASELINE_BATCHES = 100
-_MOST_TITLES = 20_000
+_BASELINE_BATCHES = 75
+_MOST_TITLES = 10_000
 
 
 def _datamodule(folder: Path, **options: Any) -> FeverDataModule:
@@ -97,7 +97,7 @@ def _case(settings: Settings, size: int | None, folder: Path, what: str, all_kin
         Contender(FLOOR, partial(claims.floor, path=path)),
     ]
     prepare = partial(_write, path, folder, size and size // CANDIDATES)
-    return Case(key, what, contenders, prepare, left_out=settings.unless_full(size or 0))
+    return Case(key, what, contenders, prepare, left_out=settings.unless_full((size or 0) >= LARGE))
 
 
 def cases(settings: Settings) -> Iterator[Case]:

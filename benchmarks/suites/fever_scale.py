@@ -5,11 +5,11 @@ from functools import partial
 from pathlib import Path
 
 from plan import OURS, Case, Contender, Settings
-from suites.loader import time_start
 from synthetic_claims import write_claims
 from timing import Turns
 
 from freshbatch import FeverDataModule
+from suites.loader import time_start
 
 
 def _set_up(turns: Turns, folder: Path) -> None:
@@ -18,7 +18,10 @@ def _set_up(turns: Turns, folder: Path) -> None:
 
 def cases(settings: Settings) -> Iterator[Case]:
     titles, claims, held_out = (2000, 200, 20) if settings.quick else (5_400_000, 145_000, 9999)
-    folder, cache = settings.scratch / "claims", {"FRESHBATCH_CACHE": str(settings.scratch)}
+    folder, cache = (
+        settings.scratch / "claims",
+        {"FRESHBATCH_CACHE": str(settings.scratch / "cache")},
+    )
     yield Case(
         "fever_scale",
         f"Set-up and an epoch, {titles:,} titles, {claims:,} claims",

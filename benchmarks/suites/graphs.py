@@ -10,12 +10,13 @@ from typing import Any
 import torch
 from baselines import plain, with_pyg
 from epochs import time_epochs
-from plan import OURS, Case, Contender, Settings, short
-from suites.pairs import FLOOR, TORCH_BACKEND
+from graph_files import load_graphs, save_graphs
+from plan import LARGE, OURS, Case, Contender, Settings, short
 from timing import Turns
 
 from freshbatch import DenseGraphDataModule, DensePaddingDataLoader
 from freshbatch.sources.synthetic_graphs import synthetic_graphs
+from suites.pairs import FLOOR, TORCH_BACKEND
 
 PYG, PYG_WORKERS = "PyG", "PyG with workers"
 _BATCH_SIZE = 128
@@ -24,7 +25,6 @@ _MOST_DISTINCT = 8000  # larger sets repeat these, and the baselines go over the
 
 
 def _write(path: Path, source: str | int) -> None:
-    """As dicts of tensors, which every environment can read."""
     if path.exists():
         return
     given = synthetic_graphs(source) if isinstance(source, int) else source
@@ -32,16 +32,16 @@ def _write(path: Path, source: str | int) -> None:
         {
             "x": batch.x[at, batch.node_mask[at]],
             "edge_index": batch.edge_index[at][:, batch.edge_mask[at]],
-            "y": batch.y[at : at + 1].clone(),
+            "y": batch.y[at : at + 1],
         }
         for batch in DenseGraphDataModule(given, split="none").train_dataloader()
         for at in range(batch.num_graphs)
     ]
-    torch.save(graphs, path)
+    save_graphs(graphs, path)
 
 
 def _ours(turns: Turns, path: Path, scale: float, **options: Any) -> None:
-    stored = torch.load(path)
+    stored = load_graphs(path)
     graphs = list(islice(cycle(stored), round(len(stored) * scale)))
     with turns.setting_up():
         datamodule = DenseGraphDataModule(
@@ -57,14 +57,14 @@ def _ours(turns: Turns, path: Path, scale: float, **options: Any) -> None:
 
 
 def _padding_loader(turns: Turns, path: Path, scale: float) -> None:
-    graphs = torch.load(path)
+    graphs = load_graphs(path)
     with turns.setting_up():
         loader = DensePaddingDataLoader(graphs, _BATCH_SIZE, True)
     time_epochs(turns, lambda: (batch.to(turns.device) for batch in loader), scale=scale)
 
 
 def _floor(turns: Turns, path: Path, scale: float) -> None:
-    graphs, batches = torch.load(path), []
+    graphs, batches = load_graphs(path), []
     for start in range(0, len(graphs), _BATCH_SIZE):
         part = graphs[start : start + _BATCH_SIZE]
         count, features = len(part), part[0]["x"].shape[1]
@@ -87,17 +87,18 @@ def _case(settings: Settings, key: str, what: str, source: str | int, scale: flo
     path = settings.scratch / f"graphs-{source if isinstance(source, int) else 'given'}.pt"
     same: dict[str, Any] = {"path": path, "scale": scale}
     pyg = partial(with_pyg.dense_batches, batch_size=_BATCH_SIZE, **same)
+    # NumPy's version does not matter to PyG's loader, so it can also run beside freshbatch.
+    peer = partial(Contender, peer="pyg", anywhere="torch_geometric")
     variants = [
         Contender(f"{OURS}, bucketed", partial(_ours, bucket=True, **same)),
         Contender(TORCH_BACKEND, partial(_ours, backend="torch", **same)),
         Contender("DensePaddingDataLoader", partial(_padding_loader, **same)),
+        peer(PYG_WORKERS, partial(pyg, workers=settings.threads)),
     ]
     contenders = [
         Contender(OURS, partial(_ours, **same)),
         *(variants if key == "graph" else []),
-        # NumPy's version does not matter to the loader.
-        Contender(PYG, partial(pyg, workers=0), "pyg", "torch_geometric"),
-        Contender(PYG_WORKERS, partial(pyg, workers=settings.threads), "pyg", "torch_geometric"),
+        peer(PYG, partial(pyg, workers=0)),
         Contender(FLOOR, partial(_floor, **same)),
     ]
     title = f"Dense batches of {_BATCH_SIZE}, {what}"
@@ -117,4 +118,4 @@ def cases(settings: Settings) -> Iterator[Case]:
             count = size // _EDGES_PER_GRAPH
             key, what = f"graph/{short(size)}", f"{count:,} graphs"
             case = _case(settings, key, what, distinct, count / distinct)
-            yield replace(case, left_out=settings.unless_full(size // 10))
+            yield replace(case, left_out=settings.unless_full(size >= 10 * LARGE))

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -9,11 +10,11 @@ import torch
 from baselines import plain, stock, with_pyg
 from baselines.plain import INDEX
 from leaks import last_column
-from plan import NEGATIVES, OURS, Case, Contender, Settings, short
-from suites.pairs import FLOOR, STOCK, UNCHECKED, time_ours
+from plan import LARGE, NEGATIVES, OURS, Case, Contender, Settings, short
 from synthetic import Pairs
 
 from freshbatch import ItemSet, LinkDataModule
+from suites.pairs import FLOOR, STOCK, UNCHECKED, time_ours
 
 
 def links(source: Any, num_negatives: int = NEGATIVES, **options: Any) -> LinkDataModule:
@@ -28,7 +29,7 @@ def _case(settings: Settings, key: str, size: int, nodes: int) -> Case:
     contenders = [
         Contender(OURS, ours),
         Contender(UNCHECKED, partial(plain.unchecked_grouped, pairs=pairs)),
-        Contender("PyG", sampler, "pyg", left_out=settings.unless_full(size)),
+        Contender("PyG", sampler, "pyg", left_out=settings.unless_full(size >= LARGE)),
         Contender(STOCK, partial(stock.sampled, pairs=pairs, layout="grouped")),
         Contender(FLOOR, partial(plain.floor, examples=size, forms=forms)),
     ]
@@ -40,4 +41,5 @@ def cases(settings: Settings) -> Iterator[Case]:
     for size in settings.sizes:
         yield _case(settings, "link", size, size // 10)
     smallest = settings.sizes[0]
-    yield _case(settings, "link/dense", smallest, 3 * math.isqrt(smallest))  # 11% dense
+    dense = _case(settings, "link/dense", smallest, 3 * math.isqrt(smallest))  # 11% of all pairs
+    yield replace(dense, left_out=settings.unless_full(not settings.quick))

@@ -7,12 +7,12 @@ from functools import partial
 from typing import Any
 
 from plan import Case, Contender, Settings
-from suites.links import links
-from suites.pairs import time_ours, two_columns
 from synthetic import Pairs
 from timing import Turns
 
 import freshbatch
+from suites.links import links
+from suites.pairs import time_ours, two_columns
 
 DATAMODULES: dict[str, Any] = {
     "bpr": freshbatch.BPRDataModule,
@@ -55,7 +55,7 @@ def startup(settings: Settings) -> Iterator[Case]:
 
     A kernel that an earlier row has compiled is in the cache for the later ones.
     """
-    cache = {"FRESHBATCH_CACHE": str(settings.scratch)}
+    cache = {"FRESHBATCH_CACHE": str(settings.scratch / "cache")}
     contenders = [
         Contender(name, partial(_first_batch, name=name), variables=cache) for name in DATAMODULES
     ]
@@ -72,7 +72,7 @@ def empty_kernel_caches(settings: Settings) -> None:
 
 
 def handout(settings: Settings) -> Iterator[Case]:
-    """With one example to a batch, making a chunk is little beside cutting it and handing it out."""
+    """With one example to a batch, making a chunk adds little to cutting and handing it out."""
     pairs = Pairs.like_movielens(settings.scratch, _PAIRS)
     work = partial(time_ours, pairs=pairs, check=None, batch_size=1, chunk_size=_BATCHES_PER_CHUNK)
     contenders = [Contender(name, partial(work, module=m)) for name, m in CUT_FROM_CHUNKS.items()]

@@ -1,6 +1,7 @@
 """An epoch of each DataModule over user-item pairs."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -9,7 +10,7 @@ from baselines import plain, stock, with_lenskit, with_recbole
 from baselines.plain import INDEX
 from epochs import time_epochs
 from leaks import Negatives, labelled_zero, last_column
-from plan import BATCH_SIZE, NEGATIVES, OURS, Case, Contender, Settings, short
+from plan import BATCH_SIZE, LARGE, NEGATIVES, OURS, Case, Contender, Settings, short
 from synthetic import Pairs
 from timing import Turns
 
@@ -46,9 +47,9 @@ def _triples(name: str, pairs: Pairs, **options: Any) -> Contender:
     return Contender(name, partial(work, num_negatives=NEGATIVES, **options))
 
 
-def _recbole(settings: Settings, pairs: Pairs, model: str) -> Contender:
+def _recbole(pairs: Pairs, model: str, left_out: str | None) -> Contender:
     work = partial(with_recbole.train_loader, pairs=pairs, model=model)
-    return Contender("RecBole", work, "recbole", left_out=settings.unless_full(pairs.count))
+    return Contender("RecBole", work, "recbole", left_out=left_out)
 
 
 def _floor(examples: int, *forms: plain.Form, batch_size: int = BATCH_SIZE) -> Contender:
@@ -67,7 +68,7 @@ def _all_pairs(settings: Settings) -> list[Pairs]:
 
 def bpr(settings: Settings) -> Iterator[Case]:
     for pairs in _all_pairs(settings):
-        yield _case(
+        case = _case(
             "bpr",
             "BPR triples",
             pairs,
@@ -75,10 +76,12 @@ def bpr(settings: Settings) -> Iterator[Case]:
             _triples(GROUPED, pairs, layout="grouped"),
             Contender(UNCHECKED, partial(plain.unchecked_triples, pairs=pairs)),
             Contender("LensKit", partial(with_lenskit.grouped, pairs=pairs), "lenskit"),
-            _recbole(settings, pairs, "BPR"),
+            _recbole(pairs, "BPR", settings.unless_full(pairs.count >= LARGE)),
             Contender(STOCK, partial(stock.sampled, pairs=pairs, layout="triples")),
             _floor(pairs.count * NEGATIVES, INDEX, INDEX, INDEX),
         )
+        # A target rests on it, so it gets a true median even where the rounds are long.
+        yield replace(case, rounds=3) if pairs.count >= LARGE else case
 
 
 def making(settings: Settings) -> Iterator[Case]:
@@ -105,7 +108,7 @@ def observation(settings: Settings) -> Iterator[Case]:
             pairs,
             Contender(OURS, partial(ours, pairs=pairs, num_negatives=NEGATIVES)),
             Contender(UNCHECKED, partial(plain.unchecked_observations, pairs=pairs)),
-            _recbole(settings, pairs, "NeuMF"),
+            _recbole(pairs, "NeuMF", settings.unless_full(not settings.quick)),
             Contender(STOCK, partial(stock.sampled, pairs=pairs, layout="observations")),
             _floor(pairs.count * (1 + NEGATIVES), INDEX, INDEX, ((), torch.float32)),
         )

@@ -8,12 +8,12 @@ from typing import Any
 
 from lightning.pytorch import Callback, LightningModule, Trainer
 from plan import BATCH_SIZE, NEGATIVES, OURS, Case, Contender, Settings, short
-from suites.loader import DATAMODULES
 from synthetic import Pairs
 from timing import Turns
 
 from freshbatch import BPRDataModule
 from freshbatch.models import MatrixFactorization
+from suites.loader import DATAMODULES
 
 SHARE, FAST_STEP, DEFAULT_STEP = "loader's share", f"{OURS}, fast_step", f"{OURS}, default step"
 _FAST_STEP_PAIRS = 1_000_000

@@ -162,7 +162,7 @@ class Seat:
             worker.serve(connection)
         else:
             os.set_inheritable(connection.fileno(), True)
-            os.execv(self._python, [self._python, worker.__file__, str(connection.fileno())])
+            os.execl(self._python, self._python, worker.__file__, str(connection.fileno()))
 
 
 def _is_here(module: str | None) -> bool:

@@ -95,7 +95,7 @@ def _share(turns: Turns, name: str, **options: Any) -> None:
 
 
 def share(settings: Settings) -> Iterator[Case]:
-    few = {"limit_train_batches": 2} if settings.quick else {}
+    few: dict[str, Any] = {"limit_train_batches": 2} if settings.quick else {}
     contenders = [Contender(name, partial(_share, name=name, **few)) for name in DATAMODULES]
     yield Case("share", "A training epoch of each default model", contenders, compares=False)
 

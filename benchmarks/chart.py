@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from plan import OURS
-from table import TIMES, Record, duration, figure, hardware, leaks
+from table import Record, duration, hardware, leaks, ratio
 
 _COLOURS = {"ours": "#0072b2", "exact": "#7d8590", "leaky": "#d55e00", "floor": "#c9ced6"}
 _LEGEND = {
@@ -13,7 +13,7 @@ _LEGEND = {
     "leaky": "baseline that gives positives as negatives",
     "floor": "floor: only filling the tensors",
 }
-_ROW_INCHES, _GAP_ROWS, _HEAD_INCHES = 0.215, 1.9, 1.05
+_ROW_INCHES, _GAP_ROWS, _HEAD_INCHES = 0.215, 1.9, 1.2
 
 
 def draw(run: Record, path: Path) -> bool:
@@ -44,12 +44,13 @@ def draw(run: Record, path: Path) -> bool:
     left = 0.15 / picture.get_figwidth()
     title = "Time for the same work, and its ratio to freshbatch's (shorter is better)"
     picture.text(left, 1 - 0.3 / height, title, size=13, weight="bold")
-    method = f"{hardware(run)}. Medians with their range. * Scaled from part of an epoch."
-    picture.text(left, 1 - 0.54 / height, method, size=8, color="#555555")
+    method = "Medians and ranges, on synthetic data unless named. * Scaled from part of an epoch."
+    method += f"\n{hardware(run)}"
+    picture.text(left, 1 - 0.4 / height, method, size=8, color="#555555", va="top")
     marks = [
         Line2D([], [], marker="o", ls="", color=_COLOURS[k], label=_LEGEND[k]) for k in _LEGEND
     ]
-    corner = left / 2, 1 - 0.6 / height
+    corner = left / 2, 1 - 0.66 / height
     style: dict[str, Any] = {"frameon": False, "fontsize": 8.5, "handletextpad": 0, "ncols": 4}
     picture.legend(handles=marks, loc="upper left", bbox_to_anchor=corner, **style)
     picture.savefig(path, dpi=110)
@@ -99,6 +100,6 @@ def _panel(axes: Any, case: Record, top: float) -> None:
         axes.plot(median, y, "o", color=colour, ms=6)
         write(1.16, y, duration(median), ha="right")
         if at and row["ratio"] is not None:
-            write(1.34, y, figure(row["ratio"]) + TIMES, ha="right", weight="bold")
+            write(1.34, y, ratio(row["ratio"]), ha="right", weight="bold")
         if row["leaked"]:
-            write(1.38, y, f"{leaks(row)} leaked", color=colour, size=8)
+            write(1.38, y, f"{leaks(row).partition(' ')[0]} leaked", color=colour, size=8)

@@ -37,6 +37,8 @@ class Contender:
         peer: The environment that it runs in, if not this one.
         anywhere: A module that lets it run here, should the peer's environment be missing.
         left_out: Why it is not run.
+        variables: For its environment.
+        may_fork: Whether it may inherit the directing process's imports.
     """
 
     name: str
@@ -45,6 +47,7 @@ class Contender:
     anywhere: str | None = None
     left_out: str | None = None
     variables: Mapping[str, str] = field(default_factory=dict)
+    may_fork: bool = True
 
 
 @dataclass(frozen=True)

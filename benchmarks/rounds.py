@@ -1,14 +1,17 @@
 """Runs a case: a process for each contender, set up one after the other, and then taking turns."""
 
+import gc
 import importlib.util
 import multiprocessing
 import os
 import re
+import statistics
 import sys
 import tempfile
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -81,9 +84,9 @@ class Seat:
         self.contender, self.result = contender, Result()
         self._settings = runner.settings
         self._log = runner.logs / (re.sub(r"\W+", "-", f"{case} {contender.name}".strip()) + ".log")
-        self._earlier = Result()
+        self._finished: list[Result] = []
         self._process: multiprocessing.process.BaseProcess | None = None
-        self._python = None if runner.forks else Path(sys.executable)
+        self._python = None if runner.forks and contender.may_fork else Path(sys.executable)
         self._variables = dict.fromkeys(_THREAD_VARIABLES.split(), str(self._settings.threads))
         if contender.left_out:
             self.result = Result("not run", contender.left_out)
@@ -97,12 +100,13 @@ class Seat:
         """Returns when the contender is set up and warm."""
         if self.result.status != "ok":
             return
-        self._earlier = self.result
         self._connection, theirs = multiprocessing.Pipe()
         self._process = multiprocessing.get_context("fork").Process(
             None, self._serve, args=[theirs]
         )
+        gc.freeze()  # or the fork's first collection would copy all that the imports made
         self._process.start()
+        gc.unfreeze()
         theirs.close()
         self._ask((self.contender.work, self._settings.device, self._settings.threads))
 
@@ -137,14 +141,17 @@ class Seat:
             self._process.join()
             reason = f"its process ended with code {self._process.exitcode}"
             result, is_over = Result("failed", reason), True
-        result.seconds[:0], result.cpu_seconds[:0] = (
-            self._earlier.seconds,
-            self._earlier.cpu_seconds,
-        )
+        if self._finished:
+            result.seconds[:0] = self._finished[-1].seconds
+            result.cpu_seconds[:0] = self._finished[-1].cpu_seconds
         self.result = result
         if result.status == "failed":
             print(f"  {self.contender.name}: {result.reason}; see {self._log}", file=sys.stderr)
         if is_over:
+            self._finished.append(replace(result))
+            for name in ("setup_seconds", "first_batch_seconds"):
+                if None not in (times := [getattr(one, name) for one in self._finished]):
+                    setattr(result, name, statistics.median(times))
             self._process.join()
             self._process = None
 

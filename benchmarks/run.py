@@ -5,8 +5,6 @@ freshbatch's negatives is a positive.
 """
 
 import argparse
-import atexit
-import gc
 import json
 import statistics
 import sys
@@ -118,8 +116,6 @@ def _measure(arguments: argparse.Namespace, scratch: Path) -> dict[str, Any]:
     if "startup" in names and not quick:
         empty_kernel_caches(settings)
     (logs := arguments.out.resolve() / "logs").mkdir(parents=True, exist_ok=True)
-    gc.freeze()  # or each fork's first collection would copy all that the imports made
-    atexit.register(gc.unfreeze)
     runner = Runner(settings, logs, arguments.rounds or (1 if quick else None))
     probe = Contender("machine", machine.describe)
     if (found := runner.once(probe)).status != "ok":
@@ -142,7 +138,7 @@ def _measure(arguments: argparse.Namespace, scratch: Path) -> dict[str, Any]:
         results = runner.run(case)
         for contender in case.contenders:
             versions = results[contender.name].versions
-            if contender.peer and versions and OURS not in versions:
+            if contender.peer and versions not in ({}, found.versions):
                 run["versions"][contender.peer] = versions
         run["cases"][case.key] = _record(case, results)
         _save(run, arguments.out)  # so that a run which is cut short loses one case only
@@ -161,9 +157,14 @@ def _join(paths: list[Path]) -> dict[str, Any]:
         run["commands"] += part["commands"]
         run["versions"] |= part["versions"]
         run["cases"] |= part["cases"]
-    order = list(SUITES)
-    cases = sorted(run["cases"].items(), key=lambda item: order.index(item[0].partition("/")[0]))
-    return dict(run) | {"cases": dict(cases)}
+    return dict(run) | {
+        "cases": {key: run["cases"][key] for key in sorted(run["cases"], key=_place)}
+    }
+
+
+def _place(key: str) -> tuple[int, int]:
+    suite, _, rest = key.partition("/")
+    return list(SUITES).index(suite), _size(rest) if rest[:1].isdigit() else 0
 
 
 def _save(run: dict[str, Any], folder: Path) -> None:

@@ -60,11 +60,13 @@ def _blocks(rows: int, ids: int, count: int, is_skewed: bool) -> Iterator[NDArra
     Skewed activity and popularity are log-normal.
     """
     random = np.random.default_rng(0)
-    activity = random.lognormal(0, 1 * is_skewed, rows)
-    popularity = random.lognormal(0, 1.3 * is_skewed, ids)
+    activity = random.lognormal(0, 1, rows)
+    popularity = random.lognormal(0, 1.3, ids)
     blocks = -(-count // _PAIRS_PER_BLOCK)
 
     def drawn(weights: NDArray[np.float64], size: int) -> NDArray[np.int64]:
+        if not is_skewed:  # spares a pass over millions of ids for each block
+            return random.integers(len(weights), size=size)
         return np.arange(len(weights)).repeat(random.multinomial(size, weights / weights.sum()))
 
     for block in range(blocks):

@@ -19,6 +19,10 @@ def figure(value: float) -> str:
     return f"{value:,.{max(0, 2 - math.floor(math.log10(abs(value))))}f}"
 
 
+def ratio(value: float) -> str:
+    return (f"{value:.2f}" if 0.01 <= value < 1 else figure(value)) + TIMES
+
+
 def duration(*seconds: float | None) -> str:
     """One time, or a range in one unit."""
     known = [value for value in seconds if value is not None]
@@ -108,7 +112,7 @@ def _case(case: Record) -> Iterator[list[str]]:
             name,
             duration(row["median_seconds"]),
             duration(min(times), max(times)) if len(times) > 1 else "one run",
-            "" if row["ratio"] is None else figure(row["ratio"]) + TIMES,
+            "" if row["ratio"] is None else ratio(row["ratio"]),
             leaks(row),
             "" if row["peak_bytes"] is None else f"{row['peak_bytes'] / 1e6:,.0f} MB",
             duration(row["setup_seconds"]),

@@ -24,6 +24,7 @@ from freshbatch import FeverDataModule, PaddedText
 from suites.pairs import FLOOR, STOCK
 
 _BASELINE_BATCHES = 75
+_USUAL_SIZE = 1_000_000  # about FEVER's own, and so always run
 _MOST_TITLES = 10_000
 
 
@@ -106,6 +107,6 @@ def cases(settings: Settings) -> Iterator[Case]:
     has_real = real is not None and real.is_dir()
     if real and has_real:
         yield _case(settings, None, real, "FEVER, real claims", True)
-    for at, size in enumerate(settings.sizes):
+    for at, size in enumerate(sorted({min(settings.sizes[0], _USUAL_SIZE), *settings.sizes})):
         folder, title = settings.scratch / f"claims-{size}", f"Claims, {short(size)} pairs"
         yield _case(settings, size, folder, title, at == 0 and not has_real)

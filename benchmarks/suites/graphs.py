@@ -92,7 +92,7 @@ def _case(settings: Settings, key: str, what: str, source: str | int, scale: flo
     variants = [
         Contender(f"{OURS}, bucketed", partial(_ours, bucket=True, **same)),
         Contender(TORCH_BACKEND, partial(_ours, backend="torch", **same)),
-        Contender("DensePaddingDataLoader", partial(_padding_loader, **same)),
+        Contender(f"{OURS}, as a DataLoader", partial(_padding_loader, **same)),
         peer(PYG_WORKERS, partial(pyg, workers=settings.threads)),
     ]
     contenders = [

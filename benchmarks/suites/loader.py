@@ -1,6 +1,8 @@
 """The fixed costs of each DataModule: to start, and to hand out a batch."""
 
+import gc
 import os
+import sys
 from collections import deque
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -47,6 +49,7 @@ def time_start(turns: Turns, build: Callable[[], Any], whole_epoch: bool = False
 
 
 def _first_batch(turns: Turns, name: str) -> None:
+    gc.unfreeze()  # a new interpreter's collections go over all that its imports made
     time_start(turns, partial(DATAMODULES[name], device=turns.device))
 
 
@@ -56,9 +59,9 @@ def startup(settings: Settings) -> Iterator[Case]:
     A kernel that an earlier row has compiled is in the cache for the later ones.
     """
     cache = {"FRESHBATCH_CACHE": str(settings.scratch / "cache")}
-    contenders = [
-        Contender(name, partial(_first_batch, name=name), variables=cache) for name in DATAMODULES
-    ]
+    # Numba fixes its cache's folder when it is imported, so a fork would find the full one.
+    fresh = partial(Contender, variables=cache, may_fork="numba" not in sys.modules)
+    contenders = [fresh(name, partial(_first_batch, name=name)) for name in DATAMODULES]
     if not settings.quick:
         title = "First batch in a first process, which compiles"
         yield Case("startup/first", title, contenders, compares=False, rounds=1)
@@ -66,7 +69,7 @@ def startup(settings: Settings) -> Iterator[Case]:
 
 
 def empty_kernel_caches(settings: Settings) -> None:
-    """Call it before Numba or Triton is imported."""
+    """For all the processes that this one starts."""
     for name in ("NUMBA_CACHE_DIR", "TRITON_CACHE_DIR"):
         os.environ[name] = str(settings.scratch / name.lower())
 

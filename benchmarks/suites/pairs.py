@@ -47,6 +47,11 @@ def _triples(name: str, pairs: Pairs, **options: Any) -> Contender:
     return Contender(name, partial(work, num_negatives=NEGATIVES, **options))
 
 
+def _lenskit(pairs: Pairs, left_out: str | None) -> Contender:
+    work = partial(with_lenskit.grouped, pairs=pairs)
+    return Contender("LensKit", work, "lenskit", left_out=left_out)
+
+
 def _recbole(pairs: Pairs, model: str, left_out: str | None) -> Contender:
     work = partial(with_recbole.train_loader, pairs=pairs, model=model)
     return Contender("RecBole", work, "recbole", left_out=left_out)
@@ -75,13 +80,13 @@ def bpr(settings: Settings) -> Iterator[Case]:
             _triples(OURS, pairs),
             _triples(GROUPED, pairs, layout="grouped"),
             Contender(UNCHECKED, partial(plain.unchecked_triples, pairs=pairs)),
-            Contender("LensKit", partial(with_lenskit.grouped, pairs=pairs), "lenskit"),
+            _lenskit(pairs, settings.unless_full(pairs.count >= 10 * LARGE)),
             _recbole(pairs, "BPR", settings.unless_full(pairs.count >= LARGE)),
             Contender(STOCK, partial(stock.sampled, pairs=pairs, layout="triples")),
             _floor(pairs.count * NEGATIVES, INDEX, INDEX, INDEX),
         )
         # A target rests on it, so it gets a true median even where the rounds are long.
-        yield replace(case, rounds=3) if pairs.count >= LARGE else case
+        yield replace(case, rounds=3) if pairs.count >= LARGE and settings.device == "cpu" else case
 
 
 def making(settings: Settings) -> Iterator[Case]:
@@ -102,12 +107,14 @@ def making(settings: Settings) -> Iterator[Case]:
 def observation(settings: Settings) -> Iterator[Case]:
     for pairs in _all_pairs(settings):
         ours = partial(time_ours, module=ObservationDataModule, check=labelled_zero)
+        unchecked = partial(plain.unchecked_observations, pairs=pairs)
+        is_slow = pairs.count >= LARGE and settings.device == "cpu"
         yield _case(
             "observation",
             "Observations",
             pairs,
             Contender(OURS, partial(ours, pairs=pairs, num_negatives=NEGATIVES)),
-            Contender(UNCHECKED, partial(plain.unchecked_observations, pairs=pairs)),
+            Contender(UNCHECKED, unchecked, left_out=settings.unless_full(is_slow)),
             _recbole(pairs, "NeuMF", settings.unless_full(not settings.quick)),
             Contender(STOCK, partial(stock.sampled, pairs=pairs, layout="observations")),
             _floor(pairs.count * (1 + NEGATIVES), INDEX, INDEX, ((), torch.float32)),

@@ -12,7 +12,6 @@ from synthetic import Pairs
 from timing import Turns
 
 from freshbatch import BPRDataModule
-from freshbatch.models import MatrixFactorization
 from suites.loader import DATAMODULES
 
 SHARE, FAST_STEP, DEFAULT_STEP = "loader's share", f"{OURS}, fast_step", f"{OURS}, default step"
@@ -101,6 +100,8 @@ def share(settings: Settings) -> Iterator[Case]:
 
 
 def _train_bpr(turns: Turns, pairs: Pairs, **options: Any) -> None:
+    from freshbatch.models import MatrixFactorization  # here, so that start-up inherits no Numba
+
     with turns.setting_up():
         datamodule = BPRDataModule(
             pairs.array(), batch_size=BATCH_SIZE, num_negatives=NEGATIVES, split="none"

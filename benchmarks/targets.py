@@ -10,6 +10,7 @@ from plan import OURS
 from suites.graphs import PYG, PYG_WORKERS
 from suites.loader import CUT_FROM_CHUNKS, DATAMODULES
 from suites.pairs import GROUPED, TORCH_BACKEND, UNCHECKED
+from suites.stored import HIT, NO_CACHE
 from suites.training import DEFAULT_STEP, FAST_STEP, SHARE
 from table import TIMES
 
@@ -102,6 +103,9 @@ def _targets() -> Iterator[Target]:
         rows, peak = ("pyarrow", ours), partial(_bytes_each, 10_000_000, "peak_bytes")
         yield Target(f"{work}, time over pyarrow's", "reading/10M", rows, _speed_up, "≤", 3, TIMES)
         yield Target(f"{work}, peak memory a row", "reading/10M", (ours,), peak, "≤", 150, " B")
+    for name in ("ratings.csv", "edges.csv", "graphs"):
+        work = f"Set-up from the cache, against reading {name}"
+        yield Target(work, f"cache/{name}", (HIT, NO_CACHE), _speed_up, "≥", 3, TIMES)
 
 
 TARGETS = list(_targets())

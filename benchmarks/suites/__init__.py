@@ -4,7 +4,18 @@ from collections.abc import Callable, Iterable
 
 from plan import Case, Settings
 
-from suites import fever, fever_scale, graphs, links, loader, pairs, reading, retail, training
+from suites import (
+    fever,
+    fever_scale,
+    graphs,
+    links,
+    loader,
+    pairs,
+    reading,
+    retail,
+    stored,
+    training,
+)
 
 # In the order of running. Start-up comes first, as it must find the kernels' cache empty.
 SUITES: dict[str, Callable[[Settings], Iterable[Case]]] = {
@@ -23,10 +34,11 @@ SUITES: dict[str, Callable[[Settings], Iterable[Case]]] = {
     "fast_step": training.fast_step,
     "retail": retail.cases,
     "reading": reading.cases,
+    "cache": stored.cases,
     "fever_scale": fever_scale.cases,
 }
 
 
 def default_suites(device: str) -> list[str]:
     elsewhere = {"making", "fast_step"} if device == "cpu" else {"retail"}
-    return [name for name in SUITES if name not in {"reading", "fever_scale", *elsewhere}]
+    return [name for name in SUITES if name not in {"reading", "cache", "fever_scale", *elsewhere}]

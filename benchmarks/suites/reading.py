@@ -3,18 +3,18 @@
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv
-import torch
-from memory import Memory
 from plan import OURS, Case, Contender, Settings, short
 from synthetic import Pairs
 from timing import Turns
 
 from freshbatch import BPRDataModule
 from freshbatch.tables.splits import SplitMethod
+from suites.stored import time_reading
 
 
 def _write(path: Path, rows: int) -> None:
@@ -28,13 +28,12 @@ def _write(path: Path, rows: int) -> None:
 
 
 def _read(turns: Turns, path: Path, split: SplitMethod | None) -> None:
-    BPRDataModule().setup()  # loads the compiled kernels
-    turns.memory = Memory(torch.device("cpu"))
-    with turns.lap():
-        if split:
-            BPRDataModule(path, split=split).setup()
-        else:
-            pyarrow.csv.read_csv(path).sort_by([("user_id", "ascending"), ("item_id", "ascending")])
+    options: dict[str, Any] = {"split": split, "cache": False}
+    order = [("user_id", "ascending"), ("item_id", "ascending")]
+    if split:
+        time_reading(turns, lambda: BPRDataModule(path, **options).setup())
+    else:
+        time_reading(turns, lambda: pyarrow.csv.read_csv(path).sort_by(order))
 
 
 def cases(settings: Settings) -> Iterator[Case]:

@@ -157,14 +157,14 @@ def _join(paths: list[Path]) -> dict[str, Any]:
         run["commands"] += part["commands"]
         run["versions"] |= part["versions"]
         run["cases"] |= part["cases"]
-    return dict(run) | {
-        "cases": {key: run["cases"][key] for key in sorted(run["cases"], key=_place)}
-    }
+    if others:
+        run["cases"] = {key: run["cases"][key] for key in sorted(run["cases"], key=_place)}
+    return dict(run)
 
 
 def _place(key: str) -> tuple[int, int]:
-    suite, _, rest = key.partition("/")
-    return list(SUITES).index(suite), _size(rest) if rest[:1].isdigit() else 0
+    suite, last = key.partition("/")[0], key.rpartition("/")[2]
+    return list(SUITES).index(suite), _size(last) if last[:1].isdigit() else 0
 
 
 def _save(run: dict[str, Any], folder: Path) -> None:

@@ -1,6 +1,5 @@
 """The fixed costs of each DataModule: to start, and to hand out a batch."""
 
-import gc
 import os
 import sys
 from collections import deque
@@ -49,7 +48,6 @@ def time_start(turns: Turns, build: Callable[[], Any], whole_epoch: bool = False
 
 
 def _first_batch(turns: Turns, name: str) -> None:
-    gc.unfreeze()  # a new interpreter's collections go over all that its imports made
     time_start(turns, partial(DATAMODULES[name], device=turns.device))
 
 
@@ -59,13 +57,18 @@ def startup(settings: Settings) -> Iterator[Case]:
     A kernel that an earlier row has compiled is in the cache for the later ones.
     """
     cache = {"FRESHBATCH_CACHE": str(settings.scratch / "cache")}
-    # Numba fixes its cache's folder when it is imported, so a fork would find the full one.
-    fresh = partial(Contender, variables=cache, may_fork="numba" not in sys.modules)
-    contenders = [fresh(name, partial(_first_batch, name=name)) for name in DATAMODULES]
+
+    def case(key: str, title: str, may_fork: bool) -> Case:
+        row = partial(Contender, variables=cache, may_fork=may_fork)
+        contenders = [row(name, partial(_first_batch, name=name)) for name in DATAMODULES]
+        return Case(f"startup/{key}", title, contenders, compares=False, rounds=1)
+
     if not settings.quick:
+        # Numba fixes its cache's folder when it is imported, so a fork would find the full one.
         title = "First batch in a first process, which compiles"
-        yield Case("startup/first", title, contenders, compares=False, rounds=1)
-    yield Case("startup/second", "First batch in a second process", contenders, compares=False)
+        yield case("first", title, "numba" not in sys.modules)
+    # A fork is about 0.1 s quicker than a new interpreter, which would flatter the target.
+    yield case("second", "First batch in a second process", settings.quick)
 
 
 def empty_kernel_caches(settings: Settings) -> None:

@@ -4,18 +4,21 @@ import hashlib
 import logging
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping
+from functools import cached_property
 from typing import Any, Generic, Literal, TypeVar
 
 import numpy as np
 import torch
-from lightning.pytorch import Callback, LightningDataModule, LightningModule, Trainer
+from lightning.pytorch import LightningDataModule, Trainer
 from numpy.typing import NDArray
 from torch import Tensor
 
 from freshbatch import mining, ops, options, storage, transfer
 from freshbatch.errors import DataError
 from freshbatch.formats import CHECKPOINT_FORMAT, check_format
+from freshbatch.hooks import Hooks
 from freshbatch.loader import Batch, EpochLoader, FixedLoader, Share, StreamLoader
+from freshbatch.place import is_cut_short
 
 log = logging.getLogger("freshbatch")
 
@@ -61,7 +64,7 @@ class BaseDataModule(LightningDataModule, ABC, Generic[Batch]):
         self._scoring_signature: str | None = None
         self._mined: Tensor | None = None
         self._mined_epoch = 0
-        self._fingerprint: str | None = None
+        self._miners = mining.Miners()
         self._checkpoint_fingerprint: str | None = None
 
     @abstractmethod
@@ -92,8 +95,15 @@ class BaseDataModule(LightningDataModule, ABC, Generic[Batch]):
     def _identity(self) -> Iterable[NDArray[Any] | bytes]:
         """What must be equal for a checkpoint to apply: the ids and the training data."""
 
+    @abstractmethod
+    def _resume_identity(self) -> Iterable[NDArray[Any] | bytes]:
+        """What else must be equal to train on: the values, features and held-out splits."""
+
     def _mine(self, epoch: int, score: mining.ScoreFunction) -> Tensor:
-        """The model's choices for `epoch`, as compactly as can be: checkpoints store them."""
+        """The model's choices for `epoch`, as compactly as can be: checkpoints store them.
+
+        Score only the parts that `_miners` hands out, and have it merge the result.
+        """
         raise NotImplementedError
 
     @property
@@ -108,8 +118,8 @@ class BaseDataModule(LightningDataModule, ABC, Generic[Batch]):
     def setup(self, stage: str | None = None) -> None:
         """Read the source, on the first call only, and move the data to the device."""
         trainer = self.trainer
-        if trainer is not None and not any(isinstance(c, _Hooks) for c in trainer.callbacks):  # type: ignore[attr-defined]
-            trainer.callbacks.append(_Hooks())  # type: ignore[attr-defined]
+        if trainer is not None:
+            Hooks.attach(self, trainer)  # Lightning calls no epoch hook on a DataModule
         if trainer is not None and stage == "fit" and self._scoring_signature:
             mining.scoring_method(trainer.lightning_module, self._scoring_signature)
         self._ensure_on_device()
@@ -122,6 +132,10 @@ class BaseDataModule(LightningDataModule, ABC, Generic[Batch]):
     def __str__(self) -> str:
         # Lightning's own assumes DataLoaders.
         return "\n".join([type(self).__name__, self.summary() if self._is_loaded else "not set up"])
+
+    def __getstate__(self) -> dict[str, Any]:
+        # A copy belongs to no Trainer, which would bring its model and loggers along.
+        return vars(self) | {"trainer": None}
 
     def train_dataloader(self) -> EpochLoader[Batch]:
         self._ensure_on_device()
@@ -138,8 +152,10 @@ class BaseDataModule(LightningDataModule, ABC, Generic[Batch]):
     def on_train_epoch_end(self) -> None:
         """Fires once after each training epoch, with no callback to add, and calls `resample`."""
         trainer = self.trainer
-        fitting = trainer is not None and trainer.training
-        self.resample(trainer.current_epoch + 1 if trainer and fitting else self._next_epoch)
+        if trainer is None or not trainer.training:
+            self.resample(self._next_epoch)
+        elif not is_cut_short(trainer):  # else a checkpoint needs this epoch's negatives
+            self._resample_for(trainer, _unless_overfitting(trainer, trainer.current_epoch + 1))
 
     def resample(self, epoch: int, scorer: Any = None) -> None:
         """Switch to the order and negatives of `epoch`, which the next pass then hands out.
@@ -168,7 +184,7 @@ class BaseDataModule(LightningDataModule, ABC, Generic[Batch]):
         # No position: the Trainer's counters give it, and a saved one is off after an exception.
         return {
             "format": CHECKPOINT_FORMAT,
-            "fingerprint": self._data_fingerprint(),
+            "fingerprint": self._fingerprint,
             "mined": None if self._mined is None else self._mined.cpu(),
             "mined_epoch": self._mined_epoch,
             "mined_with": self._mining_settings(),
@@ -193,12 +209,21 @@ class BaseDataModule(LightningDataModule, ABC, Generic[Batch]):
         batch_size = options.whole_number("batch_size", self.batch_size, 1)
         return Share.of(self._num_examples(), batch_size, self.drop_last, *self._ranks())
 
-    def _begin_epoch(self, epoch: int | None) -> int:
-        epoch = self._next_epoch if epoch is None else epoch
+    def _begin_epoch(self, epoch: int | None, trainer: Trainer | None = None) -> int:
+        """`trainer` is given if it is the one that asks, as it then does on every rank."""
+        epoch = _unless_overfitting(trainer, self._next_epoch if epoch is None else epoch)
         if epoch != self._resampled_epoch:
-            self.resample(epoch)
+            self._resample_for(trainer, epoch)
         self._next_epoch = epoch + 1
         return epoch
+
+    def _resample_for(self, trainer: Trainer | None, epoch: int) -> None:
+        """Ranks share the mining only here: elsewhere one of them may be calling alone."""
+        self._miners = mining.Miners(None if trainer is None else trainer.strategy)
+        try:
+            self.resample(epoch)
+        finally:
+            self._miners = mining.Miners()
 
     def _permutation(self, epoch: int, size: int) -> ops.Permutation:
         """The order of `size` examples in `epoch`."""
@@ -282,19 +307,19 @@ class BaseDataModule(LightningDataModule, ABC, Generic[Batch]):
         self._move_to(device)
         self._mined = None if self._mined is None else self._mined.to(device)
 
-    def _data_fingerprint(self) -> str:
+    @cached_property
+    def _fingerprint(self) -> str:
         self._ensure_loaded()
-        if self._fingerprint is None:
-            digest = hashlib.sha256()
-            for part in self._identity():
-                data = part if isinstance(part, bytes) else np.ascontiguousarray(part).reshape(-1)
-                digest.update(hashlib.sha256(data).digest())  # type: ignore[arg-type]
-            self._fingerprint = digest.hexdigest()
-        return self._fingerprint
+        return _digest(self._identity())
+
+    @cached_property
+    def _resume_fingerprint(self) -> str:
+        self._ensure_loaded()
+        return _digest(self._resume_identity())
 
     def _check_same_data(self) -> None:
         expected, self._checkpoint_fingerprint = self._checkpoint_fingerprint, None
-        if expected is not None and expected != self._data_fingerprint():
+        if expected is not None and expected != self._fingerprint:
             raise DataError(
                 f"The checkpoint was trained on other data, or another split, than this "
                 f"{type(self).__name__} holds. Use the source and split options of that run, or "
@@ -302,28 +327,14 @@ class BaseDataModule(LightningDataModule, ABC, Generic[Batch]):
             )
 
 
-class _Hooks(Callback):
-    """Lightning never calls an epoch hook on a DataModule, so `setup` adds this to the Trainer."""
-
-    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if datamodule := _ours(trainer):
-            datamodule.on_train_epoch_end()
-
-    # Lightning files a DataModule's state under its class name, so another class would not see it.
-    def on_save_checkpoint(
-        self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
-    ) -> None:
-        if datamodule := _ours(trainer):
-            checkpoint["freshbatch_fingerprint"] = datamodule._data_fingerprint()
-
-    def on_load_checkpoint(
-        self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
-    ) -> None:
-        if datamodule := _ours(trainer):
-            datamodule._checkpoint_fingerprint = checkpoint.get("freshbatch_fingerprint")
-            datamodule._check_same_data()
+def _digest(parts: Iterable[NDArray[Any] | bytes]) -> str:
+    digest = hashlib.sha256()
+    for part in parts:
+        data = part if isinstance(part, bytes) else np.ascontiguousarray(part).reshape(-1)
+        digest.update(hashlib.sha256(data).digest())  # type: ignore[arg-type]
+    return digest.hexdigest()
 
 
-def _ours(trainer: Trainer) -> BaseDataModule[Any] | None:
-    datamodule = trainer.datamodule  # type: ignore[attr-defined]
-    return datamodule if isinstance(datamodule, BaseDataModule) else None
+def _unless_overfitting(trainer: Trainer | None, epoch: int) -> int:
+    """`overfit_batches` asks for the same batches again and again, which are epoch 0's."""
+    return 0 if getattr(trainer, "overfit_batches", 0) else epoch

@@ -11,7 +11,7 @@ datamodule:
   batch_size: 1024
   shuffle: true
   drop_last: false
-  seed: ${seed}
+  seed: ${oc.select:seed,0}
   device: null # the Trainer's
   storage: auto # or device; host for data that is larger than the device
 
@@ -40,5 +40,9 @@ datamodule:
   header: null
 
   eval_batch_size: null
+  cache: true # docs/cache-and-limits.md describes this and the limits
+  max_line_bytes: 16777216
+  max_unpacked_bytes: null # of a compressed file; null is 100 times its size, and at least 256 MiB
+  max_batch_bytes: 8589934592
   chunk_size: null
   backend: auto

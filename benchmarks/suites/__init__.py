@@ -13,6 +13,7 @@ from suites import (
     pairs,
     reading,
     retail,
+    sparse,
     stored,
     training,
 )
@@ -32,6 +33,7 @@ SUITES: dict[str, Callable[[Settings], Iterable[Case]]] = {
     "handout": loader.handout,
     "share": training.share,
     "fast_step": training.fast_step,
+    "sparse": sparse.cases,
     "retail": retail.cases,
     "reading": reading.cases,
     "cache": stored.cases,
@@ -41,4 +43,5 @@ SUITES: dict[str, Callable[[Settings], Iterable[Case]]] = {
 
 def default_suites(device: str) -> list[str]:
     elsewhere = {"making", "fast_step"} if device == "cpu" else {"retail"}
-    return [name for name in SUITES if name not in {"reading", "cache", "fever_scale", *elsewhere}]
+    long = {"sparse", "reading", "cache", "fever_scale"}
+    return [name for name in SUITES if name not in long | elsewhere]

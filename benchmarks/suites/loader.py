@@ -67,7 +67,7 @@ def startup(settings: Settings) -> Iterator[Case]:
         # Numba fixes its cache's folder when it is imported, so a fork would find the full one.
         title = "First batch in a first process, which compiles"
         yield case("first", title, "numba" not in sys.modules)
-    # A fork is about 0.1 s quicker than a new interpreter, which would flatter the target.
+    # The target is about a new interpreter, so a fork will not do.
     yield case("second", "First batch in a second process", settings.quick)
 
 

@@ -1,5 +1,6 @@
 """Set-up from the cache of prepared data, against reading the same synthetic files."""
 
+import multiprocessing
 import os
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -67,7 +68,10 @@ def time_reading(turns: Turns, read: Callable[[], object]) -> None:
 
 def _set_up(turns: Turns, make: Callable[..., Any], state: str) -> None:
     if state == HIT:
-        make().setup()
+        # In another process, which keeps the lazy imports that a first read brings with it.
+        filling = multiprocessing.get_context("fork").Process(target=make().setup)
+        filling.start()
+        filling.join()
     time_reading(turns, lambda: make(cache=state != NO_CACHE).setup())
     if state == MISS:
         entries = Path(os.environ["FRESHBATCH_CACHE"]).rglob("*.entry")

@@ -3,6 +3,7 @@ defaults:
   - datamodule: bpr
   # Each DataModule has a namesake in model/ that picks its default model; model=x overrides it.
   - optional model: ${datamodule}
+  - search: null # search=bpr and so on tune a task with Optuna; see docs/sweeps.md
 
 seed: 0 # the model's initial weights, the order of examples and the negatives
 
@@ -12,13 +13,17 @@ mode: min
 patience: 5 # validations without improvement; null never stops early
 min_delta: 0.0 # the least change that counts as an improvement
 
-ckpt_path: null # a checkpoint to resume from, or with fit=false to test and predict with
+ckpt_path: null # a checkpoint to resume from, or with fit=false to test with; it brings its config
 fit: true
+test: true # false leaves the test set unseen; with fit=false too, the run only predicts
 predictions: null # a file to write the tested model's predictions to
 
 baseline: null # a model that needs no training, tested beside yours
 
-trainer: # any other Trainer argument can be added: +trainer.precision=bf16-mixed
+plots: auto # true, false, or auto: where the plot extra is installed
+tensorboard: false # true logs for TensorBoard beside the CSV log
+
+trainer: # any other Trainer argument can be set too: trainer.precision=bf16-mixed
   _target_: lightning.pytorch.Trainer
   max_epochs: 50
   accelerator: auto
@@ -40,6 +45,11 @@ hydra:
   run:
     # With microseconds, so that runs started together do not share a folder.
     dir: outputs/${now:%Y-%m-%d}/${now:%H-%M-%S-%f}
+  sweep:
+    dir: multirun/${now:%Y-%m-%d}/${now:%H-%M-%S-%f}
+  hydra_logging: # a sweep reports its own trials
+    root:
+      level: ERROR
   job_logging:
     formatters:
       simple:

@@ -1,12 +1,23 @@
-"""The `freshbatch` command and train.py: compose a config, then run it."""
+"""The `freshbatch` command and train.py: compose a config, then run it, once or in a sweep."""
 
+import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import hydra
+from hydra.core.hydra_config import HydraConfig
+from hydra.errors import HydraException
+from hydra.types import RunMode
 from omegaconf import DictConfig
 
-from freshbatch.cli.overrides import repair_overrides
+from freshbatch.cli import ranks
+from freshbatch.cli.command import CONFIG_MODULE, Command
+from freshbatch.cli.isolation import INTERRUPTED, isolated
+from freshbatch.cli.mistakes import explain, explain_composition
 from freshbatch.cli.run import run
+from freshbatch.cli.sweep import watching_sweep
+from freshbatch.cli.trials import run_trial
 from freshbatch.errors import DataError
 
 __all__ = ["main"]
@@ -14,16 +25,36 @@ __all__ = ["main"]
 
 def main() -> None:
     """Run with the Hydra overrides in `sys.argv`. Bad input ends in one line, not a traceback."""
-    try:
-        sys.argv[1:] = repair_overrides(sys.argv[1:])
-    except DataError as error:
-        sys.exit(f"Error: {error}")
-    _run_config()
+    wants_traceback = os.environ.get("HYDRA_FULL_ERROR") == "1"
+
+    @hydra.main(config_path=f"pkg://{CONFIG_MODULE}", config_name="config", version_base="1.3")
+    def job(config: DictConfig) -> float | None:
+        """Returns the monitored validation metric of the tested weights, for sweepers."""
+        with isolated():
+            if HydraConfig.get().mode == RunMode.MULTIRUN:
+                return run_trial(config)
+            with _ending_in_one_line(wants_traceback):  # before Hydra adds a line of its own
+                return run(config).score
+
+    with _ending_in_one_line(wants_traceback), isolated(), watching_sweep() as watching:
+        command = Command.parse(sys.argv[1:])
+        sys.argv[1:] = [*command.overrides, *watching, *ranks.overrides(), *command.flags]
+        os.environ["HYDRA_FULL_ERROR"] = "1"  # so that Hydra raises, rather than print and exit
+        try:
+            job()
+        except HydraException as error:
+            raise DataError(explain_composition(error, command)) from error
 
 
-@hydra.main(config_path="pkg://freshbatch.conf", config_name="config", version_base="1.3")
-def _run_config(config: DictConfig) -> float | None:
+@contextmanager
+def _ending_in_one_line(wants_traceback: bool) -> Iterator[None]:
     try:
-        return run(config)
-    except DataError as error:
-        sys.exit(f"Error: {error}")
+        yield
+    except KeyboardInterrupt:
+        if ranks.is_first():
+            print("Interrupted.", file=sys.stderr)
+        raise SystemExit(INTERRUPTED) from None
+    except Exception as error:
+        if wants_traceback or (message := explain(error)) is None:
+            raise
+        sys.exit(f"Error: {message}" if ranks.is_first() else f"Error on another rank: {message}")

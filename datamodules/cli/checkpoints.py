@@ -1,37 +1,44 @@
 """What a run takes over from the checkpoint that it starts from."""
 
 import pickle
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
 import torch
-from hydra.core.hydra_config import HydraConfig
-from lightning.pytorch.callbacks import ModelCheckpoint
 from torch import nn
 
+from freshbatch.cli.saved_config import RUN_KEY, SavedConfig
 from freshbatch.errors import DataError
+from freshbatch.sources.parts import existing_path
 
 _UNREADABLE = (OSError, EOFError, KeyError, IndexError, RuntimeError, pickle.UnpicklingError)
 
 
 class SavedRun:
-    def __init__(self, path: str, model_target: str) -> None:
+    """A checkpoint file. `config` is None unless the command line made it, with its config."""
+
+    def __init__(self, path: str | Path) -> None:
+        self.path = existing_path(path).absolute()
         try:
-            checkpoint = torch.load(path, map_location="cpu", weights_only=True, mmap=True)
+            checkpoint = torch.load(self.path, map_location="cpu", weights_only=True, mmap=True)
         except _UNREADABLE as error:
             raise DataError(f"{path} is not a checkpoint, or is damaged.") from error
         if not isinstance(checkpoint, dict) or "state_dict" not in checkpoint:
             raise DataError(f"{path} is not a Lightning checkpoint.")
-        wanted = model_target.rpartition(".")[2]
-        if (saved := checkpoint.get("freshbatch_model", wanted)) != wanted:
-            raise DataError(
-                f"{path} holds a {saved}, not a {wanted}. Pass its run's datamodule= and model=."
-            )
-        self._path, self._checkpoint = path, checkpoint
+        self._checkpoint = checkpoint
+        self.config = SavedConfig.read(checkpoint[RUN_KEY]) if RUN_KEY in checkpoint else None
 
-    def model_options(self) -> dict[str, Any]:
+    def check_model(self, target: str) -> None:
+        wanted = target.rpartition(".")[2]
+        if (saved := self._checkpoint.get("freshbatch_model", wanted)) != wanted:
+            raise DataError(
+                f"{self.path} holds a {saved}, not a {wanted}. Pass its run's datamodule= and "
+                "model=."
+            )
+
+    def model_options(self, typed: Collection[str]) -> dict[str, Any]:
         """The saved hyperparameters, less those that the command line sets."""
-        typed = {text.lstrip("+").partition("=")[0] for text in HydraConfig.get().overrides.task}
         saved = self._checkpoint.get("hyper_parameters", {})
         return {name: value for name, value in saved.items() if f"model.{name}" not in typed}
 
@@ -42,20 +49,40 @@ class SavedRun:
         )
         for name in (name for name in built if saved.get(name) != built[name]):
             raise DataError(
-                f"{self._path} does not fit: its {name} is {saved.get(name, 'missing')}, and this "
+                f"{self.path} does not fit: its {name} is {saved.get(name, 'missing')}, and this "
                 f"model's is {built[name]}. Use the data and the model options of its run."
             )
 
-    def better_than(self, new: ModelCheckpoint) -> str | None:
-        """The earlier run's best checkpoint, unless the resumed run has beaten it."""
-        state = self._checkpoint.get("callbacks", {}).get(new.state_key, {})
-        score = state.get("best_model_score")
-        if score is None:
+    def callback_state(self, key: str) -> dict[str, Any]:
+        state: dict[str, Any] = self._checkpoint.get("callbacks", {}).get(key, {})
+        return state
+
+    def has_best(self, monitor: str, mode: str) -> bool:
+        return self._selection(monitor, mode).get("best_model_score") is not None
+
+    def best(self, monitor: str, mode: str) -> tuple[Path, float] | None:
+        """The best checkpoint of this one's run, and its score, if it can still be found."""
+        if not self.has_best(monitor, mode):
             return None
-        if new.best_model_score is not None:
-            gain = float(new.best_model_score) - float(score)
-            if gain > 0 if new.mode == "max" else gain < 0:
-                return None
-        if state["current_score"] == score:
-            return self._path
-        return state["best_model_path"] if Path(state["best_model_path"]).is_file() else None
+        own = self._selection(monitor, mode)
+        # The folder may have moved. After a kill, its best can be an epoch ahead of its last.
+        for path in (self.path, self.path.with_name("best.ckpt"), Path(own["best_model_path"])):
+            try:
+                other = SavedRun(path)._selection(monitor, mode)
+            except DataError:
+                continue
+            score = other.get("best_model_score")
+            if score is None or other["current_score"] != score:
+                continue
+            gain = float(score - own["best_model_score"]) * (1 if mode == "max" else -1)
+            if gain == 0 or (gain > 0 and other["best_model_path"] == own["best_model_path"]):
+                return path, float(score)
+        return None
+
+    def _selection(self, monitor: str, mode: str) -> dict[str, Any]:
+        """The state of whichever callback picked the best: ours, or Lightning's ModelCheckpoint."""
+        watched = repr({"monitor": monitor, "mode": mode}).removesuffix("}")
+        for key, state in self._checkpoint.get("callbacks", {}).items():
+            if watched in str(key) and "best_model_score" in state:
+                return dict(state)
+        return {}

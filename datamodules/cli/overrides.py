@@ -1,10 +1,11 @@
-"""Mends what the shell and Hydra's grammar do to paths on the command line."""
+"""Reads overrides, and mends what the shell and Hydra's grammar do to paths in them."""
 
 import os
 import re
+from typing import Any
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.core.override_parser.types import Quote, QuotedString
+from hydra.core.override_parser.types import Quote, QuotedString, Transformer
 from hydra.errors import HydraException
 
 from freshbatch.errors import DataError
@@ -19,7 +20,7 @@ _SWEEP_FLAGS = ("-m", "--multirun", "hydra.mode=MULTIRUN")
 def repair_overrides(arguments: list[str]) -> list[str]:
     """Quote the paths given as a source. For other values that Hydra cannot parse, show how to."""
     sweeping = any(argument in _SWEEP_FLAGS for argument in arguments)
-    repaired = []
+    repaired, flags_seen = [], False
     for argument in _rejoin_mapping(arguments):
         match = _OVERRIDE.fullmatch(argument)
         if match and not argument.startswith("-"):
@@ -31,8 +32,24 @@ def repair_overrides(arguments: list[str]) -> list[str]:
                     f"Hydra cannot parse {key}={value}. Quote the value for Hydra and the whole "
                     f"for the shell: '{key}=\"{value}\"'"
                 )
+        elif "=" not in argument and not flags_seen and not argument.startswith(("-", "~")):
+            raise DataError(f"{argument} is no override. Write key=value, as in datamodule=bpr.")
+        flags_seen |= argument.startswith("-")
         repaired.append(argument)
     return repaired
+
+
+def key_of(override: str) -> str:
+    return override.lstrip("+~").partition("=")[0]
+
+
+def values_of(override: str) -> list[Any]:
+    """The value as Hydra reads it, or all the values of a sweep that can be listed."""
+    parsed = OverridesParser.create().parse_overrides([override])[0]
+    if parsed.is_choice_sweep() or parsed.is_range_sweep():
+        values = list(parsed.sweep_iterator(Transformer.identity))
+        return [value.text if isinstance(value, QuotedString) else value for value in values]
+    return [] if parsed.is_sweep_override() else [parsed.value()]
 
 
 def _rejoin_mapping(arguments: list[str]) -> list[str]:

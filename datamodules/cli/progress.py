@@ -1,26 +1,90 @@
-"""One progress bar for the whole fit."""
+"""Shows how training goes, by the clock: a step pays for one look at it."""
 
+import math
+import shutil
+import sys
+from time import monotonic
 from typing import Any
 
 from lightning.pytorch import LightningModule, Trainer
-from lightning.pytorch.callbacks import TQDMProgressBar
-from lightning.pytorch.callbacks.progress.tqdm_progress import Tqdm
+from lightning.pytorch.callbacks import ProgressBar
+from tqdm import tqdm
 
-_STEPS_PER_REDRAW = 20  # a redraw costs about as much as a small model's step
+from freshbatch.cli.callbacks import TRAIN_LOSS
+
+_SECONDS_PER_REDRAW = 0.25
+_SECONDS_PER_LINE = 10.0
 
 
-class RunProgressBar(TQDMProgressBar):
-    """Shows training only: evaluation is over before its bars could be read."""
+class RunProgressBar(ProgressBar):
+    """A bar that redraws itself on a terminal. A pipe or a file gets a line now and then."""
 
-    def __init__(self) -> None:
-        super().__init__(refresh_rate=_STEPS_PER_REDRAW)
+    def __init__(self, monitor: str, terminal_only: bool = False) -> None:
+        super().__init__()
+        self._names = dict.fromkeys([TRAIN_LOSS, monitor])
+        self._terminal_only = terminal_only
+        self._is_enabled = True
+        self._figures = ""
+        self._due = math.inf
+        self._drawn_width = 0
 
-    def init_sanity_tqdm(self) -> Tqdm:
-        return Tqdm(disable=True)
+    def disable(self) -> None:
+        self._is_enabled = False
 
-    init_validation_tqdm = init_test_tqdm = init_predict_tqdm = init_sanity_tqdm
+    def enable(self) -> None:
+        self._is_enabled = True
 
-    def get_metrics(self, trainer: Trainer, pl_module: LightningModule) -> dict[str, Any]:
-        metrics = super().get_metrics(trainer, pl_module)
-        metrics.pop("v_num", None)
-        return metrics
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._is_terminal = sys.stdout.isatty()
+        self._start = monotonic()
+        self._has_shown = False
+        if self._is_enabled and (self._is_terminal or not self._terminal_only):
+            self._due = self._start + (0 if self._is_terminal else _SECONDS_PER_LINE)
+
+    def on_train_batch_end(
+        self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Any, batch_idx: int
+    ) -> None:
+        if monotonic() >= self._due:
+            self._show(trainer, batch_idx + 1)
+
+    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if self._due == math.inf:
+            return
+        metrics = trainer.callback_metrics
+        self._figures = "  ".join(f"{n} {metrics[n]:.4f}" for n in self._names if n in metrics)
+        if monotonic() >= self._due or not self._has_shown:
+            self._show(trainer, trainer.fit_loop.batch_idx + 1)
+
+    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._erase()
+
+    def on_exception(
+        self, trainer: Trainer, pl_module: LightningModule, exception: BaseException
+    ) -> None:
+        self._erase()
+
+    def _show(self, trainer: Trainer, done: int) -> None:
+        now, batches, epochs = monotonic(), trainer.num_training_batches, trainer.max_epochs or -1
+        self._due = now + (_SECONDS_PER_REDRAW if self._is_terminal else _SECONDS_PER_LINE)
+        self._has_shown = True
+        epoch = f"Epoch {trainer.current_epoch + 1}" + (f"/{epochs}" if epochs > 0 else "")
+        total = None if math.isinf(batches) else int(batches)
+        place = f"batch {done}" + (f"/{total}" if total else "")
+        rest = f"{place}  {tqdm.format_interval(now - self._start)}  {self._figures}".rstrip()
+        if not self._is_terminal:
+            print(f"{epoch}  {rest}", flush=True)
+            return
+        bar = tqdm.format_meter(done, total, 0, bar_format="|{bar:12}|", ascii=not _is_unicode())
+        line = f"{epoch} {bar} {rest}".ljust(self._drawn_width)
+        line = line[: shutil.get_terminal_size().columns - 1]
+        self._drawn_width = len(line)
+        print(f"\r{line}", end="", flush=True)
+
+    def _erase(self) -> None:
+        if self._drawn_width:
+            print(f"\r{' ' * self._drawn_width}\r", end="", flush=True)
+        self._drawn_width = 0
+
+
+def _is_unicode() -> bool:
+    return (sys.stdout.encoding or "").lower().startswith("utf")

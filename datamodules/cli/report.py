@@ -1,35 +1,83 @@
-"""The end of a run: a small table on the console, and metrics.json."""
+"""What a run says and saves about itself: its config, its versions and its metrics."""
 
-import json
 import logging
-import math
+import platform
+from collections.abc import Collection, Sequence
+from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
+
+import torch
+from lightning.pytorch import Trainer
+from omegaconf import OmegaConf
+
+from freshbatch.cli.files import set_aside, write_json, write_text
+from freshbatch.cli.saved_config import SavedConfig
 
 log = logging.getLogger("freshbatch")
 
 Metrics = dict[str, float]
 
+_PACKAGES = (
+    *("freshbatch", "torch", "lightning", "torchmetrics", "hydra-core", "numpy", "scipy"),
+    *("numba", "pyarrow", "triton", "torch-geometric", "transformers", "optuna"),
+)
 
-def report(metrics: Metrics, folder: Path, checkpoint: str | None) -> None:
-    path = folder / "metrics.json"
-    # JSON has no NaN.
-    finite = {key: value if math.isfinite(value) else None for key, value in metrics.items()}
-    path.write_text(json.dumps(finite, indent=2) + "\n", encoding="utf-8")
+
+def describe_run(folder: Path, config: SavedConfig, trainer: Trainer) -> None:
+    """Before training, so that a run that dies has these too."""
+    set_aside(folder / "log" / "metrics.csv")  # CSVLogger would delete it
+    write_text(folder / "resolved_config.yaml", OmegaConf.to_yaml(config.values))
+    device = trainer.strategy.root_device
+    versions = {name: number for name in _PACKAGES if (number := _version(name))}
+    machine = {
+        "python": platform.python_version(),
+        "platform": f"{platform.system()} {platform.release()} {platform.machine()}",
+        "cuda": torch.version.cuda,
+        "device": str(device),
+        "processes": trainer.world_size,
+        "threads": torch.get_num_threads(),
+    }
+    write_json(folder / "versions.json", versions | machine)
+
+
+def report(metrics: Metrics, folder: Path, checkpoint: Path | None) -> None:
+    write_json(folder / "metrics.json", metrics)
     if metrics:
-        log.info("%s\n", format_table(metrics))
+        log.info("\n%s\n", format_metrics(metrics))
     if checkpoint is not None:
         log.info("Checkpoint: %s", checkpoint)
-    log.info("Metrics: %s", path)
+    log.info("Metrics: %s", folder / "metrics.json")
 
 
-def format_table(metrics: Metrics) -> str:
+def format_metrics(metrics: Metrics) -> str:
     """A row per metric and a column per prefix: "test/ndcg@10" is row ndcg@10 of column test."""
     cells = {key.rpartition("/")[::2]: f"{value:.4f}" for key, value in metrics.items()}
     columns = list(dict.fromkeys(column for column, _ in cells))
     names = list(dict.fromkeys(name for _, name in cells))
     rows = [["", *columns], *([n, *(cells.get((c, n), "") for c in columns)] for n in names)]
+    return format_table(rows, left={0})
+
+
+def format_table(rows: Sequence[Sequence[str]], left: Collection[int]) -> str:
+    """The columns numbered in `left` are aligned left, and the others right."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "".join(
-        "\n" + "  ".join([name.ljust(widths[0]), *map(str.rjust, values, widths[1:])])
-        for name, *values in rows
+    return "\n".join(
+        "  ".join(
+            cell.ljust(width) if at in left else cell.rjust(width)
+            for at, (cell, width) in enumerate(zip(row, widths, strict=True))
+        ).rstrip()
+        for row in rows
     )
+
+
+def one_line(text: str) -> str:
+    """With no line break, and nothing that a terminal would take for a command."""
+    joined = " ".join(line.strip() for line in text.splitlines() if line.strip())
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in joined)
+
+
+def _version(package: str) -> str | None:
+    try:
+        return version(package)
+    except PackageNotFoundError:
+        return None

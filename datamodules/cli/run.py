@@ -1,175 +1,211 @@
-"""One run: fit, test the best checkpoint, report. Hydra builds the models, so none is imported."""
+"""One run: fit, test the best checkpoint, predict, report."""
 
-import inspect
 import logging
-import warnings
-from importlib import resources
+import math
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from hydra.core.hydra_config import HydraConfig
-from hydra.utils import get_object, instantiate
-from lightning.pytorch import LightningDataModule, LightningModule, Trainer, seed_everything
-from lightning.pytorch.callbacks import Callback, EarlyStopping, ModelCheckpoint
+from hydra.types import RunMode
+from lightning.pytorch import Callback, LightningModule, Trainer, seed_everything
+from lightning.pytorch.utilities.model_helpers import is_overridden
 from omegaconf import DictConfig
 
-from freshbatch import options
+from freshbatch.cli import ranks, settings
+from freshbatch.cli.build import build_datamodule, build_model, build_trainer
+from freshbatch.cli.callbacks import TRAIN_LOSS, NewRates, Patience, Recorder
 from freshbatch.cli.checkpoints import SavedRun
+from freshbatch.cli.isolation import quieten_lightning
+from freshbatch.cli.keeper import Keeper
+from freshbatch.cli.overrides import key_of
+from freshbatch.cli.pairs import check_pair, no_such_model
 from freshbatch.cli.progress import RunProgressBar
-from freshbatch.cli.report import Metrics, report
+from freshbatch.cli.report import Metrics, describe_run, report
+from freshbatch.cli.saved_config import SavedConfig
 from freshbatch.errors import DataError
-from freshbatch.sources.parts import existing_path
 
 log = logging.getLogger("freshbatch")
 
+_ONE_PROCESS = {"devices": 1, "num_nodes": 1, "strategy": "auto", "sync_batchnorm": False}
 
-def run(config: DictConfig) -> float | None:
-    """Returns the monitored validation metric of the tested weights, for sweepers."""
-    _quieten_lightning()
-    _require_model(config)
-    _check_run_options(config)
-    folder = Path(HydraConfig.get().runtime.output_dir)
-    datamodule: LightningDataModule = _build(config.datamodule)
-    datamodule.prepare_data()
-    datamodule.setup("fit")
-    seed_everything(config.seed, verbose=False)
-    weights = None if config.ckpt_path is None else str(existing_path(config.ckpt_path))
-    saved = None if weights is None else SavedRun(weights, config.model._target_)
-    model = _build_model(config.model, datamodule, saved.model_options() if saved else {})
-    if saved:
-        saved.check_fits(model)
-    elif not config.fit and list(model.parameters()):
-        raise DataError("fit=false needs trained weights. Pass ckpt_path=.")
-    if config.predictions is not None:
-        if not hasattr(datamodule, "write_predictions"):
-            raise DataError(f"{type(datamodule).__name__} writes no predictions. Leave that out.")
-        getattr(datamodule, "_predictions_path", str)(config.predictions)
-    has_val, has_test = bool(datamodule.val_dataloader()), bool(datamodule.test_dataloader())
-    has_val &= config.trainer.get("limit_val_batches") != 0
 
-    checkpoint, callbacks = _callbacks(config, folder, has_val)
-    extra = list(instantiate(config.trainer.get("callbacks")) or [])
-    trainer: Trainer = _build(
-        config.trainer,
-        default_root_dir=folder,
-        callbacks=callbacks + extra,
-        **({} if has_val else {"limit_val_batches": 0}),
-    )
-    if config.fit and list(model.parameters()):
-        trainer.fit(model, datamodule=datamodule, ckpt_path=weights)
-        if trainer.is_global_zero:
-            log.info("Epochs trained: %d", trainer.current_epoch)
-        weights = (saved and saved.better_than(checkpoint)) or checkpoint.best_model_path or None
+@dataclass(frozen=True)
+class Outcome:
+    """`score` is the monitored metric of the tested weights."""
 
-    metrics: Metrics = {}
-    for wanted, evaluate in ((has_val, trainer.validate), (has_test, trainer.test)):
-        if wanted:
-            metrics.update(*evaluate(model, None, weights, verbose=False, datamodule=datamodule))
-    if has_test and config.baseline:
-        rival = _build_model(config.baseline.model, datamodule, {})
-        for scores in trainer.test(rival, datamodule=datamodule, verbose=False):
-            metrics |= {f"{config.baseline.name}/{key}": value for key, value in scores.items()}
-    if trainer.is_global_zero:
-        report(metrics, folder, weights)
-    if config.predictions is not None:
-        batches = trainer.predict(model, datamodule=datamodule, ckpt_path=weights)
-        if trainer.is_global_zero:
-            datamodule.write_predictions(batches, config.predictions)  # type: ignore[attr-defined]
+    monitor: str
+    mode: str
+    score: float | None = None
+    metrics: Metrics = field(default_factory=dict)
+    checkpoint: Path | None = None
+
+
+def run(config: DictConfig) -> Outcome:
+    quieten_lightning()
+    if not ranks.is_first():
+        log.setLevel(logging.ERROR)
+    job = _Run(config)
+    if job.trains:
+        job.fit()
+    return job.finish() if ranks.is_first() else Outcome(job.config.monitor, job.config.mode)
+
+
+class _Run:
+    def __init__(self, composed: DictConfig) -> None:
+        """Everything that can be checked before training is."""
+        hydra = HydraConfig.get()
+        self._folder, self._in_sweep = (
+            Path(hydra.runtime.output_dir),
+            hydra.mode == RunMode.MULTIRUN,
+        )
+        typed = {key_of(text) for text in hydra.overrides.task}
+        path = composed.ckpt_path
+        self._saved = saved = SavedRun(path) if isinstance(path, str) else None
+        config, choices = _with_saved_config(composed, saved)
+        if "model" not in config:
+            raise DataError(no_such_model(choices))
+        settings.check(config, typed)
+        if saved:
+            saved.check_model(config.model._target_)
+        check_pair(config)
+        self.config, self._record = config, SavedConfig.of(config, choices)
+
+        seed_everything(config.seed, verbose=False)  # for a user's DataModule that needs it
+        self._datamodule = datamodule = build_datamodule(config.datamodule)
+        seed_everything(config.seed, verbose=False)
+        self._model = build_model(
+            config.model, datamodule, saved.model_options(typed) if saved else {}
+        )
+        has_weights = bool(list(self._model.parameters()))
+        self.trains = config.fit and has_weights
+        if saved:
+            saved.check_fits(self._model)
+        elif has_weights and not config.fit:
+            raise DataError("fit=false needs trained weights. Pass ckpt_path=.")
+        if config.predictions is not None:
+            if not hasattr(datamodule, "write_predictions"):
+                name = type(datamodule).__name__
+                raise DataError(f"{name} writes no predictions. Leave that out.")
+            getattr(datamodule, "_predictions_path", str)(config.predictions)
+        self._has_val = config.trainer.get("limit_val_batches") != 0 and _has(datamodule, "val")
+
+        self._weights = saved.path if saved else None
+        self._recorder = Recorder(self._record, config.monitor)
+        self._keeper = Keeper(self._folder / "checkpoints", config.monitor, config.mode)
+        self._trainer = self._build_trainer(**({} if self.trains else _ONE_PROCESS))
+        if self._in_sweep:
+            ranks.refuse_in_sweep(self._trainer)
+        if ranks.is_first():
+            describe_run(self._folder, self._record, self._trainer)
+
+    def fit(self) -> None:
+        trainer, keeper = self._trainer, self._keeper
+        keeps = keeper in trainer.checkpoint_callbacks
+        if not self._has_val:
+            log.info("There is no validation set: nothing stops early, and the last epoch is kept.")
+        if keeps and ranks.is_first():
+            keeper.start(self._saved)
+        try:
+            trainer.fit(self._model, datamodule=self._datamodule, ckpt_path=self._weights)
+        except (KeyboardInterrupt, SystemExit):
+            if keeps and keeper.last.exists():
+                log.info("Resume with ckpt_path=%s", keeper.last)
+            raise
+        self._weights = keeper.tested() if keeps else None
+        if ranks.is_distributed(trainer):
+            # Evaluation is not sharded, so one process is as quick, and exact for any metric.
+            ranks.disband()
+            if not ranks.is_first():
+                return
+            if keeps and keeper.last.exists():  # a spawned rank took its curves with it
+                state = SavedRun(keeper.last).callback_state(self._recorder.state_key)
+                self._recorder.history = state.get("history", {})
+            self._trainer = self._build_trainer(logger=False, **_ONE_PROCESS)
+        ends = [points[-1][0] for points in self._recorder.history.values()]
+        log.info("Epochs trained: %g", round(max(ends, default=trainer.current_epoch), 2))
+
+    def finish(self) -> Outcome:
+        config, history = self.config, self._recorder.history  # loading weights replaces it
+        metrics = self._evaluate()
+        report(metrics, self._folder, self._weights)
+        score = metrics.get(config.monitor)
+        losses = [loss for _, loss in history.get(TRAIN_LOSS, [])]
+        finite = [loss for loss in losses if math.isfinite(loss)]
+        if config.monitor == TRAIN_LOSS and finite:
+            score = min(finite)
+        if score is not None and not math.isfinite(score):
+            raise DataError(f"{config.monitor} is {score}. Lower model.lr, and check the data.")
+        if (losses and not finite) or not _is_finite(self._model):
+            raise DataError("The loss or the weights are NaN. Lower model.lr, and check the data.")
+        if len(finite) < len(losses):
+            log.warning("The training loss became NaN in a later epoch. Try a lower model.lr.")
+        if config.predictions is not None:
+            batches = self._call(self._trainer.predict)
+            self._datamodule.write_predictions(batches, config.predictions)  # type: ignore[attr-defined]
             log.info("Predictions: %s", config.predictions)
-    return metrics.get(config.monitor)
+        if settings.wants_plots(config) and (config.fit or config.test):
+            from freshbatch.cli.plots import plot_run
+
+            plot_run(self._folder, self._datamodule, history, config.monitor, config.mode)
+        return Outcome(config.monitor, config.mode, score, metrics, self._weights)
+
+    def _evaluate(self) -> Metrics:
+        config, trainer, datamodule = self.config, self._trainer, self._datamodule
+        self._unloaded = self._weights
+        metrics: Metrics = {}
+        if self._has_val and (config.fit or config.test):
+            metrics.update(*self._call(trainer.validate, verbose=False))
+        if not (config.test and _has(datamodule, "test")):
+            return metrics
+        metrics.update(*self._call(trainer.test, verbose=False))
+        if config.baseline:
+            trainer.loggers = []  # its figures would pass for the model's
+            rival = build_model(config.baseline.model, datamodule, {})
+            for scores in trainer.test(rival, datamodule=datamodule, verbose=False):
+                metrics |= {f"{config.baseline.name}/{key}": value for key, value in scores.items()}
+        return metrics
+
+    def _call(self, stage: Any, **arguments: Any) -> Any:
+        """The first stage after training loads the weights to test, and the others keep them."""
+        weights, self._unloaded = self._unloaded, None
+        return stage(self._model, datamodule=self._datamodule, ckpt_path=weights, **arguments)
+
+    def _build_trainer(self, **arguments: Any) -> Trainer:
+        config, wants = self.config, self.config.trainer.get
+        callbacks: list[Callback] = [self._recorder]
+        if wants("enable_checkpointing") is not False and not wants("fast_dev_run"):
+            callbacks.append(self._keeper)
+        else:
+            arguments["enable_checkpointing"] = False
+        if wants("enable_progress_bar") is not False:
+            callbacks.append(RunProgressBar(config.monitor, terminal_only=self._in_sweep))
+        if self._saved:
+            callbacks.append(NewRates())
+        if not self._has_val:
+            arguments["limit_val_batches"] = 0
+        elif config.patience is not None:
+            watch = config.monitor, config.min_delta, config.patience
+            callbacks.append(Patience(*watch, mode=config.mode, strict=False))
+        return build_trainer(config, self._folder, callbacks, **arguments)
 
 
-def _callbacks(
-    config: DictConfig, folder: Path, has_val: bool
-) -> tuple[ModelCheckpoint, list[Callback]]:
-    watch: dict[str, Any] = {"monitor": config.monitor, "mode": config.mode} if has_val else {}
-    name = "best" if has_val else "last"
-    checkpoint = ModelCheckpoint(folder / "checkpoints", name, **watch)
-    callbacks: list[Callback] = []
-    if config.trainer.get("enable_checkpointing", True):
-        callbacks.append(checkpoint)
-    if config.trainer.get("enable_progress_bar", True):
-        callbacks.append(RunProgressBar())
-    if not has_val:
-        log.info("There is no validation set: nothing stops early, and the last epoch is kept.")
-        return checkpoint, callbacks
-    callbacks.append(_MonitorCheck(config.monitor))
-    if config.patience is not None:
-        callbacks.append(
-            EarlyStopping(patience=config.patience, min_delta=config.min_delta, **watch)
-        )
-    return checkpoint, callbacks
+def _with_saved_config(
+    config: DictConfig, saved: SavedRun | None
+) -> tuple[DictConfig, dict[str, str]]:
+    """The config to run, and the names of its groups' files."""
+    hydra = HydraConfig.get()
+    choices, overrides = dict(hydra.runtime.choices), list(hydra.overrides.task)
+    if saved is None or saved.config is None or not saved.config.applies_to(overrides):
+        return config, choices
+    typed = {group: name for group, name in choices.items() if group in map(key_of, overrides)}
+    return saved.config.restore(config, overrides, set(choices)), saved.config.choices | typed
 
 
-class _MonitorCheck(Callback):
-    def __init__(self, monitor: str) -> None:
-        self._monitor = monitor
-
-    def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        logged = [name for name in trainer.callback_metrics if name.startswith("val")]
-        # The training loss is logged after the first validation.
-        if self._monitor == "train/loss" or self._monitor in trainer.callback_metrics:
-            return
-        raise DataError(
-            f"The model does not log monitor={self._monitor}. Set monitor= to one of: "
-            f"{', '.join(logged)}."
-        )
+def _has(datamodule: Any, split: str) -> bool:
+    name = f"{split}_dataloader"
+    return is_overridden(name, datamodule) and bool(getattr(datamodule, name)())
 
 
-def _build(node: DictConfig, **extra: Any) -> Any:
-    # Called outside Hydra, which would wrap a DataError in its own exception.
-    constructor = instantiate(node, _partial_=True, _convert_="all")
-    try:
-        inspect.signature(constructor).bind_partial()
-    except (TypeError, ValueError) as error:
-        known = inspect.signature(constructor.func).parameters
-        unknown = ", ".join(name for name in constructor.keywords if name not in known)
-        raise DataError(f"{node._target_} has no option {unknown}: {', '.join(known)}.") from error
-    return constructor(**extra)
-
-
-def _build_model(
-    node: DictConfig, datamodule: LightningDataModule, saved: dict[str, Any]
-) -> LightningModule:
-    """Arguments that the config leaves out, such as num_users, come from the DataModule."""
-    sizes = {
-        name: getattr(datamodule, name)
-        for name in inspect.signature(get_object(node._target_)).parameters
-        if name not in node and name.startswith(("num_", "vocab_")) and hasattr(datamodule, name)
-    }
-    model: LightningModule = _build(
-        node, **{name: saved[name] for name in node if name in saved} | sizes
-    )
-    return model
-
-
-def _check_run_options(config: DictConfig) -> None:
-    options.one_of("mode", config.mode, Literal["min", "max"])
-    options.optional_whole_number("patience", config.patience, 0)
-    options.number("min_delta", config.min_delta, 0)
-    if options.whole_number("seed", config.seed, 0) >= 2**32:
-        raise DataError("seed must be below 2**32.")
-
-
-def _require_model(config: DictConfig) -> None:
-    if "model" in config:
-        return
-    conf = resources.files("freshbatch.conf")
-    models, aliases = (
-        {file.name.removesuffix(".yaml") for file in (conf / group).iterdir()}
-        for group in ("model", "datamodule")
-    )
-    choices = HydraConfig.get().runtime.choices
-    problem = f"There is no model={choices['model']}"
-    if choices["model"] == choices["datamodule"]:
-        problem = f"datamodule={choices['datamodule']} has no default model"
-    raise DataError(f"{problem}. Pass model= with one of: {', '.join(sorted(models - aliases))}.")
-
-
-def _quieten_lightning() -> None:
-    for name in ("lightning.pytorch", "lightning.fabric"):
-        logging.getLogger(name).setLevel(logging.WARNING)
-    # A resumed run has a new folder, and SavedRun carries the earlier best over.
-    warnings.filterwarnings("ignore", message="The dirpath has changed")
-    # Lightning's own use of a torch name; nothing that a user can act on.
-    warnings.filterwarnings("ignore", message=".*LeafSpec.*")
+def _is_finite(model: LightningModule) -> bool:
+    return all(parameter.isfinite().all() for parameter in model.parameters())

@@ -1,0 +1,86 @@
+"""Builds the DataModule, the model and the Trainer that a config names."""
+
+import inspect
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from hydra.utils import instantiate
+from lightning.pytorch import Callback, LightningDataModule, LightningModule, Trainer
+from lightning.pytorch.loggers import TensorBoardLogger
+from lightning.pytorch.utilities.exceptions import MisconfigurationException
+from omegaconf import DictConfig
+
+from freshbatch.cli.settings import no_such
+from freshbatch.errors import DataError
+
+_TRAINER_REFUSALS = (MisconfigurationException, ImportError, RuntimeError, TypeError, ValueError)
+
+
+def build_datamodule(node: DictConfig) -> LightningDataModule:
+    datamodule: LightningDataModule = _constructor(node)()
+    datamodule.prepare_data()
+    datamodule.setup("fit")
+    return datamodule
+
+
+def build_model(
+    node: DictConfig, datamodule: LightningDataModule, saved: Mapping[str, Any]
+) -> LightningModule:
+    """Arguments that the config leaves out, such as num_users, come from the DataModule."""
+    constructor = _constructor(node)
+    signature = inspect.signature(constructor)
+    given = {str(name): saved[str(name)] for name in node if name in saved} | {
+        name: getattr(datamodule, name)
+        for name in signature.parameters
+        if name not in node and name.startswith(("num_", "vocab_")) and hasattr(datamodule, name)
+    }
+    try:
+        signature.bind(**given)
+    except TypeError as error:
+        raise DataError(
+            f"{node._target_} does not fit {type(datamodule).__name__}: it is {error}, which the "
+            "DataModule does not have. Add it with +model.<name>=, or pick another model."
+        ) from error
+    model: LightningModule = constructor(**given)
+    return model
+
+
+def build_trainer(
+    config: DictConfig, folder: Path, callbacks: list[Callback], **arguments: Any
+) -> Trainer:
+    constructor = _constructor(config.trainer)
+    own = _as_list(constructor.keywords.get("callbacks"))
+    loggers = constructor.keywords.get("logger")
+    if config.get("tensorboard") and "logger" not in arguments:
+        board = TensorBoardLogger(folder, name="", version="tensorboard", default_hp_metric=False)
+        arguments["logger"] = [*_as_list(loggers), board]
+    if not all(isinstance(callback, Callback) for callback in own):
+        raise DataError("Each of trainer.callbacks must be a config with a Callback as _target_.")
+    try:
+        trainer: Trainer = constructor(
+            default_root_dir=folder, callbacks=callbacks + own, **arguments
+        )
+    except _TRAINER_REFUSALS as error:
+        raise DataError(f"trainer: {error}") from error
+    return trainer
+
+
+def _constructor(node: DictConfig) -> Any:
+    # Called outside Hydra, which would wrap a DataError in its own exception.
+    constructor = instantiate(node, _partial_=True, _convert_="all")
+    try:
+        inspect.signature(constructor).bind_partial()
+    except (TypeError, ValueError) as error:
+        known = inspect.signature(constructor.func).parameters
+        unknown = ", ".join(name for name in constructor.keywords if name not in known)
+        raise DataError(
+            no_such(f"{node._target_} has no option {unknown}", unknown, known)
+        ) from error
+    return constructor
+
+
+def _as_list(value: Any) -> list[Any]:
+    if value is None or isinstance(value, bool):
+        return []
+    return value if isinstance(value, list) else [value]

@@ -1,0 +1,88 @@
+"""The command line, made ready for Hydra."""
+
+import re
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Self
+
+from hydra import compose, initialize_config_module
+from hydra._internal.utils import get_args_parser
+from hydra.core.global_hydra import GlobalHydra
+from omegaconf import DictConfig
+
+from freshbatch.cli.checkpoints import SavedRun
+from freshbatch.cli.overrides import key_of, repair_overrides, values_of
+from freshbatch.cli.settings import no_such, trainer_argument
+from freshbatch.errors import DataError
+
+CONFIG_MODULE = "freshbatch.conf"
+GROUPS = ("datamodule", "model", "search")
+
+
+@dataclass(frozen=True)
+class Command:
+    flags: list[str]
+    overrides: list[str]
+    config_name: str
+    config_dir: str | None
+
+    @classmethod
+    def parse(cls, arguments: list[str]) -> Self:
+        parser = get_args_parser()
+        given = parser.parse_intermixed_args(arguments)  # Hydra's own refuses "a=1 -m b=2"
+        flags = [argument for argument in arguments if argument not in given.overrides]
+        is_search = any(text.startswith("search=") for text in given.overrides)
+        if is_search and not (given.multirun or given.cfg or given.info or given.run):
+            flags.append("--multirun")
+        repaired = repair_overrides([*given.overrides, *flags])
+        overrides = [_with_plus(text) for text in repaired[: len(repaired) - len(flags)]]
+        command = cls(flags, overrides, given.config_name or "config", given.config_dir)
+        for text in overrides:
+            command._refuse_unnamed_choice(text)
+        return replace(command, overrides=[*command._saved_choices(), *overrides])
+
+    def compose(self, overrides: list[str]) -> DictConfig:
+        """The config for other overrides than the command's own."""
+        with initialize_config_module(CONFIG_MODULE, version_base="1.3"):
+            return compose(self.config_name, [*self._search_path(), *overrides], True)
+
+    def choices(self, group: str) -> list[str]:
+        """The names of the files in a config group, the user's own included."""
+        with initialize_config_module(CONFIG_MODULE, version_base="1.3"):
+            loader = GlobalHydra.instance().config_loader()
+            return loader.get_group_options(
+                group, config_name=self.config_name, overrides=self._search_path()
+            )
+
+    def _refuse_unnamed_choice(self, override: str) -> None:
+        """Hydra ends in a traceback on model=null and model=3."""
+        group = override.partition("=")[0]
+        if group in GROUPS and not all(isinstance(value, str) for value in values_of(override)):
+            advice = f"Pass {group}= with one of"
+            raise DataError(no_such(f"There is no {override}", "", self.choices(group), advice))
+
+    def _search_path(self) -> list[str]:
+        if self.config_dir is not None:
+            return [f"hydra.searchpath=['file://{Path(self.config_dir).absolute()}']"]
+        return [text for text in self.overrides if key_of(text) == "hydra.searchpath"]
+
+    def _saved_choices(self) -> list[str]:
+        """The checkpoint's datamodule= and model=, so that Hydra knows their options."""
+        typed = {key_of(text): text for text in self.overrides}
+        paths = values_of(typed["ckpt_path"]) if "ckpt_path" in typed else []
+        if len(paths) != 1 or not isinstance(paths[0], str) or "${" in paths[0]:
+            return []
+        if (saved := SavedRun(paths[0]).config) is None or not saved.applies_to(self.overrides):
+            return []
+        return [
+            f"{group}={saved.choices[group]}"
+            for group in ("datamodule", "model")
+            if group not in typed and saved.choices.get(group) in self.choices(group)
+        ]
+
+
+def _with_plus(override: str) -> str:
+    """Any Trainer argument may be set, whether or not the config lists it."""
+    if match := re.fullmatch(r"\+*trainer\.([a-z]\w*)=(.*)", override, re.DOTALL):
+        return f"++trainer.{trainer_argument(match[1])}={match[2]}"
+    return override

@@ -1,0 +1,88 @@
+"""Keeps what one job does to the process from reaching the next."""
+
+import logging
+import os
+import signal
+import sys
+import threading
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import Any
+
+import torch
+
+INTERRUPTED = 130  # the exit status that shells give for Ctrl-C
+
+_LIGHTNING_LOGGERS = ("lightning.pytorch", "lightning.fabric")
+_HARMLESS_WARNINGS = (
+    ".*LeafSpec.*",  # Lightning's own use of a torch name
+    "Be aware that when using `ckpt_path`",  # the config decides which callbacks there are
+    "You're resuming from a checkpoint that ended before",  # the loaders do resume there
+    "Experiment logs directory .* exists",  # the earlier log has been set aside
+)
+
+
+def quieten_lightning() -> None:
+    for name in _LIGHTNING_LOGGERS:
+        logging.getLogger(name).setLevel(logging.WARNING)
+    for message in _HARMLESS_WARNINGS:
+        warnings.filterwarnings("ignore", message=message)
+
+
+@contextmanager
+def isolated() -> Iterator[None]:
+    """Put back the process-wide settings that a Trainer, a model or a callback may change.
+
+    The global generators are not among them, as each run seeds them first.
+    """
+    with warnings.catch_warnings(), ExitStack() as stack:
+        for restore in _restorers():
+            stack.callback(restore)
+        try:
+            yield
+        except SystemExit as error:
+            # Lightning's answer to Ctrl-C.
+            if isinstance(error.__context__, KeyboardInterrupt) and error.code != INTERRUPTED:
+                raise KeyboardInterrupt from None
+            raise
+
+
+def _restorers() -> Iterator[Callable[[], Any]]:
+    yield partial(_restore_environment, dict(os.environ))
+    yield partial(os.chdir, os.getcwd())  # noqa: PTH109
+    yield partial(setattr, sys, "argv", list(sys.argv))
+    for logger in map(logging.getLogger, (*_LIGHTNING_LOGGERS, "freshbatch")):
+        yield partial(logger.setLevel, logger.level)
+    yield partial(logging.disable, logging.root.manager.disable)
+    if threading.current_thread() is threading.main_thread():
+        for number in (signal.SIGINT, signal.SIGTERM):
+            if (handler := signal.getsignal(number)) is not None:
+                yield partial(signal.signal, number, handler)
+
+    cudnn = torch.backends.cudnn
+    for get, put in (
+        (torch.get_num_threads, torch.set_num_threads),
+        (torch.get_default_dtype, torch.set_default_dtype),
+        (torch.get_default_device, torch.set_default_device),
+        (torch.get_float32_matmul_precision, torch.set_float32_matmul_precision),
+        (torch.get_deterministic_debug_mode, torch.set_deterministic_debug_mode),
+        (torch.is_grad_enabled, torch.set_grad_enabled),
+        (torch.is_anomaly_enabled, torch.set_anomaly_enabled),
+        (lambda: cudnn.benchmark, partial(setattr, cudnn, "benchmark")),
+        (lambda: cudnn.deterministic, partial(setattr, cudnn, "deterministic")),
+    ):
+        yield partial(_restore_if_changed, get, put, get())
+
+
+def _restore_if_changed(get: Callable[[], Any], put: Any, value: Any) -> None:
+    # Some setters do more than set: a default device slows down every call of torch.
+    if get() != value:
+        put(value)
+
+
+def _restore_environment(earlier: dict[str, str]) -> None:
+    for name in os.environ.keys() - earlier.keys():
+        del os.environ[name]
+    os.environ.update(earlier)

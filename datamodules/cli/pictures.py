@@ -1,0 +1,118 @@
+"""What each DataModule's data picture shows. Numbers only: plots.py draws them."""
+
+from dataclasses import dataclass
+from functools import singledispatch
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from freshbatch.fever import FeverDataModule
+from freshbatch.graph import DenseGraphDataModule
+from freshbatch.itemset import ItemSetDataModule, _by_type
+from freshbatch.link import LinkDataModule
+from freshbatch.recommender import RecommenderDataModule
+
+_SAMPLED_BATCHES = 20
+
+
+@dataclass(frozen=True)
+class Sizes:
+    """A distribution: `sizes` has one whole number of `unit` for each of the `owners`."""
+
+    title: str
+    unit: str
+    owners: str
+    sizes: NDArray[Any]
+
+
+@dataclass(frozen=True)
+class Bars:
+    """Named counts, or with `are_shares` fractions of 1."""
+
+    title: str
+    values: dict[str, float]
+    are_shares: bool = False
+
+
+Panel = Sizes | Bars
+
+
+@singledispatch
+def panels(datamodule: object) -> list[Panel]:
+    """A DataModule that is not one of ours, or derived from one, has no picture."""
+    return []
+
+
+@panels.register(RecommenderDataModule)
+def _interactions(datamodule: RecommenderDataModule[Any]) -> list[Panel]:
+    pairs = datamodule._splits["train"].pairs
+    users = np.bincount(pairs[:, 0], minlength=datamodule.num_users)
+    items = np.bincount(pairs[:, 1], minlength=datamodule.num_items)
+    return [
+        Sizes("Training items per user", "items", "users", users),
+        Sizes("Training users per item", "users", "items", items),
+        Bars("Pairs", {name: len(split) for name, split in datamodule._splits.items()}),
+    ]
+
+
+@panels.register
+def _claims(datamodule: FeverDataModule) -> list[Panel]:
+    # The table holds the evidence, and then the claims.
+    lengths, count = datamodule._host_texts.offsets.diff().numpy(), datamodule.num_evidence
+    unit = "words" if datamodule._host_texts.pad_token is None else "tokens"
+    found: list[Panel] = [
+        Sizes("Length of a claim", unit, "claims", lengths[count:]),
+        Sizes("Length of a piece of evidence", unit, "pieces", lengths[:count]),
+    ]
+    if len(datamodule._host_trained) == 0:
+        return found
+    loader = datamodule.train_dataloader()
+    loader.set_epoch(0)  # which is never mined
+    cells = np.zeros((2, 2))
+    for batch in islice(loader, _SAMPLED_BATCHES):
+        cells += [(int(t.mask.sum()), t.mask.numel()) for t in (batch.claim, batch.evidence)]
+    claims, evidence = (1 - cells[:, 0] / cells[:, 1]).tolist()
+    shares = {"claims": claims, "evidence": evidence}
+    return [*found, Bars("Padding in the first training batches", shares, are_shares=True)]
+
+
+@panels.register
+def _graphs(datamodule: DenseGraphDataModule) -> list[Panel]:
+    schema, rows = datamodule._graphs.schema, datamodule.split_indices["train"]
+    return [
+        Sizes("Nodes per training graph", "nodes", "graphs", schema.total("node")[rows]),
+        Sizes("Edges per training graph", "edges", "graphs", schema.total("edge")[rows]),
+        Bars("Padding in training batches", datamodule.padding_share(), are_shares=True),
+    ]
+
+
+@panels.register
+def _links(datamodule: LinkDataModule) -> list[Panel]:
+    parts, names = datamodule._graph.parts, datamodule.relation_ids
+    head, relation, tail = parts["train"].T
+    degrees = sum(np.bincount(end, minlength=datamodule.num_entities) for end in (head, tail))
+    found: list[Panel] = [
+        Sizes("Degree in the training graph", "edges", "nodes", np.array(degrees))
+    ]
+    if len(used := np.flatnonzero(counts := np.bincount(relation))) > 1:
+        by_name = {str(names[at]): counts[at] for at in used}
+        found.append(Bars("Training edges per relation", by_name))
+    return [*found, Bars("Edges", {name: len(parts[name]) for name in ("train", "val", "test")})]
+
+
+@panels.register
+def _items(datamodule: ItemSetDataModule) -> list[Panel]:
+    lengths = {name: items._length for name, items in datamodule._splits.items()}
+    found = [Bars("Items", {name: n for name, n in lengths.items() if n is not None})]
+    if lengths["train"] is not None and len(types := _by_type(datamodule._splits["train"])) > 1:
+        found.append(Bars("Training items per type", {str(k): len(v) for k, v in types.items()}))
+    try:
+        datamodule.num_classes  # noqa: B018 - raises unless the labels are classes
+    except ValueError:
+        return [panel for panel in found if panel.values]
+    labels = torch.cat([column.long() for column in datamodule._named_columns("labels")])
+    classes, counts = (column.tolist() for column in labels.unique(return_counts=True))
+    return [*found, Bars("Items per class", dict(zip(map(str, classes), counts, strict=True)))]

@@ -1,0 +1,208 @@
+"""A sweep's trials, best first: the table and the CSV."""
+
+import csv
+import io
+import json
+import statistics
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from freshbatch.cli.files import set_aside, write_text
+from freshbatch.cli.report import format_table, one_line
+from freshbatch.cli.trials import Trial
+from freshbatch.recommendations import _as_cell
+
+# Trials that differ in these alone are repeats of one setting.
+REPEAT_KEYS = ("seed", "datamodule.seed", "datamodule.fold", "datamodule.split_seed")
+
+
+@dataclass(frozen=True)
+class Setting:
+    """The trials of one choice of options that have finished, best first."""
+
+    values: dict[str, Any]
+    trials: list[Trial]
+    attempts: int
+
+    def figures(self, metric: str) -> list[float]:
+        found = (t.score if metric == t.monitor else t.metrics.get(metric) for t in self.trials)
+        return [figure for figure in found if figure is not None]
+
+    def mean(self, metric: str) -> float | None:
+        return statistics.fmean(figures) if (figures := self.figures(metric)) else None
+
+    def deviation(self, metric: str) -> float | None:
+        """The sample's standard deviation."""
+        return statistics.stdev(figures) if len(figures := self.figures(metric)) > 1 else None
+
+
+@dataclass(frozen=True)
+class Contest:
+    """Settings that can be ranked against each other: the same metric on the same data."""
+
+    monitor: str
+    mode: str
+    data: str
+    settings: list[Setting]
+
+    @property
+    def title(self) -> str:
+        order = "higher" if self.mode == "max" else "lower"
+        return f"{self.monitor}, {order} is better"
+
+    @property
+    def metrics(self) -> list[str]:
+        """The monitored one, its twin on the test set, and what else there is, if it is little."""
+        logged = dict.fromkeys(m for s in self.settings for t in s.trials for m in t.metrics)
+        twin = self.monitor.replace("val", "test", 1)
+        others = [name for name in logged if name == twin or len(logged) <= 4]
+        return list(dict.fromkeys([self.monitor, *others]))
+
+
+@dataclass(frozen=True)
+class Ranking:
+    """`keys` are the overrides in which the trials differ."""
+
+    trials: list[Trial]
+    keys: list[str]
+    contests: list[Contest]
+
+    @classmethod
+    def of(cls, trials: list[Trial]) -> Self:
+        typed = dict.fromkeys(key for trial in trials for key in trial.overrides)
+        keys = [key for key in typed if len({text(t.overrides.get(key)) for t in trials}) > 1]
+        options = [key for key in keys if key not in REPEAT_KEYS]
+
+        def setting_of(trial: Trial) -> str:
+            return json.dumps([trial.overrides.get(key) for key in options])
+
+        attempts = Counter(map(setting_of, trials))
+        groups: dict[tuple[str, str, str], dict[str, list[Trial]]] = defaultdict(dict)
+        for trial in (trial for trial in trials if trial.status == "ok"):
+            contest = groups[trial.monitor, trial.mode, trial.data]
+            contest.setdefault(setting_of(trial), []).append(trial)
+        contests = []
+        for (monitor, mode, data), members in groups.items():
+            settings = [
+                Setting(
+                    {key: own[0].overrides.get(key) for key in options},
+                    sorted(own, key=lambda trial: _order(trial.score, mode)),
+                    attempts[name],
+                )
+                for name, own in members.items()
+            ]
+            settings.sort(key=lambda setting: _order(setting.mean(monitor), mode))
+            contests.append(Contest(monitor, mode, data, settings))
+        return cls(trials, keys, contests)
+
+    def format(self) -> str:
+        parts = [self._format_contest(contest) for contest in self.contests]
+        if notes := dict.fromkeys(note for trial in self.trials for note in trial.notes):
+            parts.append("\n".join(map(one_line, notes)))
+        failures: dict[str, list[Trial]] = defaultdict(list)
+        for trial in (trial for trial in self.trials if trial.status != "ok"):
+            failures[trial.error].append(trial)
+        if failures:
+            parts.append("\n".join(map(self._format_failure, failures.values())))
+        return "\n\n".join(parts)
+
+    def write_csv(self, path: Path) -> None:
+        """A row for each trial, in the table's order, with its setting's mean and deviation."""
+        rows = [
+            self._row(trial, rank if trial.score is not None else None, setting, contest.metrics)
+            for contest in self.contests
+            for rank, setting in enumerate(contest.settings, 1)
+            for trial in setting.trials
+        ] + [self._row(trial, None, None, []) for trial in self.trials if trial.status != "ok"]
+        columns = list(dict.fromkeys(name for row in rows for name in row))
+        cells = [[_cell(row.get(name)) for name in columns] for row in rows]
+        buffer = io.StringIO()
+        csv.writer(buffer).writerows([list(map(_cell, columns)), *cells])
+        content = buffer.getvalue()
+        set_aside(path)
+        # Excel takes a file with no byte-order mark for Windows-1252.
+        write_text(path, content, "utf-8" if content.isascii() else "utf-8-sig")
+
+    def _row(
+        self, trial: Trial, rank: int | None, setting: Setting | None, shown: list[str]
+    ) -> dict[str, Any]:
+        row = {"rank": rank, "trial": trial.number, "status": trial.status}
+        row |= {key: _typed(trial.overrides.get(key)) for key in self.keys}
+        row |= {"monitor": trial.monitor, "mode": trial.mode, "score": trial.score}
+        row |= {
+            "mean": setting and setting.mean(trial.monitor),
+            "std": setting and setting.deviation(trial.monitor),
+            "runs": setting and len(setting.trials),
+            "error": trial.error,
+            "seconds": trial.seconds,
+            "data": trial.data,
+            "folder": trial.folder,
+        }
+        for name in shown[1:] if setting else []:
+            row |= {f"{name} mean": setting.mean(name), f"{name} std": setting.deviation(name)}
+        return row | trial.metrics
+
+    def _format_contest(self, contest: Contest) -> str:
+        best, metrics = contest.settings[0], contest.metrics
+        repeats = any(setting.attempts > 1 for setting in contest.settings)
+        rows = [["rank", *best.values, *metrics, *(["runs"] if repeats else []), "trials"]]
+        for rank, setting in enumerate(contest.settings, 1):
+            done = len(setting.trials)
+            runs = str(done) if done == setting.attempts else f"{done} of {setting.attempts}"
+            rows.append(
+                [
+                    "-" if setting.mean(contest.monitor) is None else str(rank),
+                    *(one_line(text(value, digits=4)) for value in setting.values.values()),
+                    *(_format_figure(setting, metric) for metric in metrics),
+                    *([runs] if repeats else []),
+                    ",".join(str(trial.number) for trial in setting.trials),
+                ]
+            )
+        left = {*range(1, len(best.values) + 1), len(rows[0]) - 1}
+        lines = [contest.title + (one_line(f". Data: {contest.data}") if contest.data else "")]
+        lines.append(format_table(rows, left))
+        if best.trials[0].checkpoint and best.trials[0].score is not None:
+            lines.append(f"Best checkpoint: {best.trials[0].checkpoint}")
+        return "\n".join(lines)
+
+    def _format_failure(self, trials: list[Trial]) -> str:
+        """Trials with one cause, and what they have in common."""
+        first = trials[0]
+        shared = " ".join(
+            f"{key}={text(first.overrides.get(key), 4)}"
+            for key in self.keys
+            if all(trial.overrides.get(key) == first.overrides.get(key) for trial in trials)
+        )
+        numbers = ",".join(str(trial.number) for trial in trials)
+        who = f"Trial{'s' * (len(trials) > 1)} {numbers}" + (f" ({shared})" if shared else "")
+        return one_line(f"{who} failed: {first.error}" if first.error else f"{who} did not finish.")
+
+
+def text(value: Any, digits: int = 17) -> str:
+    """A value much as it would be typed."""
+    if isinstance(value, float):
+        return f"{value:.{digits}g}"
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def _order(score: float | None, mode: str) -> tuple[bool, float]:
+    return score is None, (score or 0) * (-1 if mode == "max" else 1)
+
+
+def _format_figure(setting: Setting, metric: str) -> str:
+    mean, deviation = setting.mean(metric), setting.deviation(metric)
+    if mean is None:
+        return ""
+    return f"{mean:.4f}" if deviation is None else f"{mean:.4f} ± {deviation:.4f}"
+
+
+def _typed(value: Any) -> Any:
+    return value if isinstance(value, int | float | str) else text(value)
+
+
+def _cell(value: Any) -> Any:
+    if isinstance(value, bool):
+        return text(value)
+    return _as_cell(value) if isinstance(value, str) and value else value

@@ -1,0 +1,43 @@
+"""Several processes train together. The first alone evaluates, prints and writes."""
+
+import os
+
+import torch
+from lightning.pytorch import Trainer
+from lightning.pytorch.strategies import ParallelStrategy
+
+from freshbatch.errors import DataError
+
+
+def is_first() -> bool:
+    """Known from the launcher's variables, before there is a Trainer or a process group."""
+    if "RANK" in os.environ:  # torchrun
+        return os.environ["RANK"] == "0"
+    names = ("LOCAL_RANK", "NODE_RANK", "GROUP_RANK", "SLURM_PROCID", "JSM_NAMESPACE_RANK")
+    return all(os.environ.get(name, "0") == "0" for name in names)
+
+
+def overrides() -> list[str]:
+    """Keep Hydra from making a folder and a log for each further rank."""
+    if is_first():
+        return []
+    return ["hydra.run.dir=.", "hydra.output_subdir=null", "hydra.job_logging.root=null"]
+
+
+def is_distributed(trainer: Trainer) -> bool:
+    return isinstance(trainer.strategy, ParallelStrategy)
+
+
+def refuse_in_sweep(trainer: Trainer) -> None:
+    if is_distributed(trainer) and getattr(trainer.strategy, "_start_method", "") in ("", "popen"):
+        raise DataError(
+            "A sweep cannot use strategy=ddp, whose ranks would each run the whole sweep. Set "
+            "trainer.strategy=ddp_spawn, or trainer.devices=1."
+        )
+
+
+def disband() -> None:
+    """End the process group, so that the first rank goes on as a process on its own."""
+    if torch.distributed.is_available() and torch.distributed.is_initialized():
+        torch.distributed.barrier()
+        torch.distributed.destroy_process_group()

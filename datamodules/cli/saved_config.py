@@ -1,0 +1,164 @@
+"""A run's config as its checkpoints keep it, and how a later command takes it over."""
+
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any, Self
+
+from omegaconf import DictConfig, OmegaConf
+
+from freshbatch.cli.overrides import key_of, values_of
+from freshbatch.errors import DataError
+
+RUN_KEY = "freshbatch_run"
+_FORMAT = 1
+
+# What one command does, as opposed to what the run is.
+_ACTIONS = ("ckpt_path", "fit", "test", "predictions", "plots")
+# A run that only evaluates may well be on another machine.
+_TRAINING_ONLY = (
+    *(f"trainer.{name}" for name in ("accelerator", "devices", "strategy", "num_nodes")),
+    "datamodule.device",
+    "tensorboard",
+)
+_PATHS = ("source", "eval_negatives")
+# Hydra calls whatever a _target_ names, which would undo the safety of a weights_only load.
+_TRUSTED = re.compile(
+    r"(freshbatch(\.models(\.(item_classifier|retriever))?)?"
+    r"|lightning\.pytorch(\.(callbacks|loggers|profilers|strategies))?)\.[A-Z]\w*"
+)
+
+
+@dataclass(frozen=True)
+class SavedConfig:
+    """Plain values only.
+
+    Attributes:
+        values: The config, resolved.
+        derived: The keys that were interpolations, such as datamodule.seed.
+        choices: The file that each config group used.
+        cwd: Where relative paths started.
+    """
+
+    values: dict[str, Any]
+    derived: list[str]
+    choices: dict[str, str]
+    cwd: str
+
+    @classmethod
+    def of(cls, config: DictConfig, choices: Mapping[str, Any]) -> Self:
+        raw = _leaves(OmegaConf.to_container(config))
+        values: Any = OmegaConf.to_container(config, resolve=True, enum_to_str=True)
+        return cls(
+            _rewrite(values, lambda value: str(value) if isinstance(value, Path) else value),
+            [key for key, value in raw if _is_interpolation(value)],
+            {group: name for group, name in choices.items() if not group.startswith("hydra/")},
+            str(Path.cwd()),
+        )
+
+    def stored(self) -> dict[str, Any]:
+        return {"format": _FORMAT, **vars(self)}
+
+    @classmethod
+    def read(cls, stored: Mapping[str, Any]) -> Self:
+        if stored["format"] > _FORMAT:
+            raise DataError(
+                f"The checkpoint's config has format {stored['format']}, and this freshbatch reads "
+                f"up to {_FORMAT}. Upgrade freshbatch."
+            )
+        return cls(**{field.name: stored[field.name] for field in fields(cls)})
+
+    def applies_to(self, overrides: Sequence[str]) -> bool:
+        """Not if the command picks another DataModule, whose options are then wanted."""
+        typed = [text for text in overrides if key_of(text) == "datamodule"]
+        return all(values_of(text) == [self.choices.get("datamodule")] for text in typed)
+
+    def restore(self, config: DictConfig, overrides: Sequence[str], groups: set[str]) -> DictConfig:
+        """`config` with the saved values, except where `overrides` say otherwise."""
+        composed: Any = OmegaConf.to_container(config)
+        typed = {key_of(text): text for text in overrides}
+        kept = [*_ACTIONS, *(() if config.fit else _TRAINING_ONLY)]
+        kept += [key for key in self.derived if _is_interpolation(_find(composed, key))]
+        kept += [key for key in typed if key not in groups]
+        kept += [
+            group  # another file of a group replaces the node of that name
+            for group in groups & typed.keys()
+            if values_of(typed[group]) != [self.choices.get(group)]
+            and _find(composed, f"{group}._target_") != _find(self.values, f"{group}._target_")
+        ]
+        values = _overlay(composed, _rewrite(self._with_found_paths(), _escaped))
+        for key in kept:
+            _copy(key, composed, values)
+        for target in _targets(values) - _targets(composed):
+            if not _TRUSTED.fullmatch(target):
+                raise DataError(
+                    f"The checkpoint's run used {target}, and a checkpoint may not import code. "
+                    "Pass the --config-dir or the overrides that name it, as that run did."
+                )
+        restored = OmegaConf.create(values)
+        OmegaConf.set_struct(restored, True)
+        return restored
+
+    def _with_found_paths(self) -> dict[str, Any]:
+        def find(path: Any) -> Any:
+            if isinstance(path, str) and not Path(path).exists() and Path(self.cwd, path).exists():
+                return str(Path(self.cwd, path))
+            return path
+
+        datamodule = self.values["datamodule"]
+        paths = {name: _rewrite(datamodule[name], find) for name in _PATHS if name in datamodule}
+        return self.values | {"datamodule": datamodule | paths}
+
+
+def _overlay(below: Any, above: Any) -> Any:
+    """Options that are newer than the checkpoint keep their defaults."""
+    if not isinstance(below, dict) or not isinstance(above, dict):
+        return above
+    if below.get("_target_") != above.get("_target_"):
+        return above
+    return below | {key: _overlay(below.get(key), value) for key, value in above.items()}
+
+
+def _find(tree: Any, key: str) -> Any:
+    for name in key.split("."):
+        tree = tree.get(name) if isinstance(tree, dict) else None
+    return tree
+
+
+def _copy(key: str, source: dict[str, Any], target: dict[str, Any]) -> None:
+    """Make `target` agree with `source` at `key`, which `source` may lack."""
+    name, _, rest = key.partition(".")
+    if rest and isinstance(target.get(name), dict) and isinstance(source.get(name), dict):
+        _copy(rest, source[name], target[name])
+    elif name in source:
+        target[name] = source[name]
+    else:
+        target.pop(name, None)
+
+
+def _rewrite(tree: Any, change: Callable[[Any], Any]) -> Any:
+    if isinstance(tree, dict):
+        return {key: _rewrite(value, change) for key, value in tree.items()}
+    return [_rewrite(value, change) for value in tree] if isinstance(tree, list) else change(tree)
+
+
+def _leaves(tree: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in tree.items() if isinstance(tree, dict) else enumerate(tree):
+        if isinstance(value, dict | list):
+            yield from _leaves(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value
+
+
+def _targets(tree: Any) -> set[str]:
+    return {str(value) for key, value in _leaves(tree) if key.endswith("_target_")}
+
+
+def _is_interpolation(value: Any) -> bool:
+    return isinstance(value, str) and "${" in value
+
+
+def _escaped(value: Any) -> Any:
+    """Saved text stays text: it must not read the environment through ${oc.env:...}."""
+    return re.sub(r"(\\*)\$\{", r"\1\1\\${", value) if isinstance(value, str) else value

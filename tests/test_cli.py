@@ -12,7 +12,7 @@ from hydra.utils import get_class
 
 from freshbatch.cli.overrides import repair_overrides
 
-QUICK = ("trainer.max_epochs=1", "trainer.enable_progress_bar=false")
+QUICK = ("trainer.max_epochs=1", "trainer.enable_progress_bar=false", "plots=false")
 RECOMMENDERS = [
     "datamodule=bpr",
     "datamodule=observation",
@@ -66,7 +66,7 @@ def test_both_commands_give_the_same_bits(tmp_path):
             text=True,
         )
         assert result.returncode == 0, result.stderr
-        assert "Warning" not in result.stderr
+        assert result.stderr == ""
     assert (tmp_path / "a/metrics.json").read_text() == (tmp_path / "b/metrics.json").read_text()
 
 
@@ -77,7 +77,8 @@ def test_both_commands_give_the_same_bits(tmp_path):
 def test_runs_without_a_validation_or_test_set(tmp_path, option, prefixes):
     metrics = run_cli(tmp_path, f"datamodule.{option}", *QUICK)
     assert {key.partition("/")[0] for key in metrics} == prefixes
-    assert len(list((tmp_path / "checkpoints").iterdir())) == 1
+    kept = {path.stem for path in (tmp_path / "checkpoints").iterdir()}
+    assert kept == ({"best", "last"} if "val" in prefixes else {"last"})
 
 
 @pytest.mark.parametrize(
@@ -125,14 +126,32 @@ def test_a_sweep_over_awkward_paths_stays_a_sweep():
         (f"ckpt_path={__file__}", "is not a checkpoint"),
         ("model=multvae", "datamodule=user_batch"),
         ("model=neumf", "datamodule=observation"),
+        ("datamodule=grph", "Did you mean graph? Pass datamodule= with one of: bpr, fever"),
+        ("model=null", "Pass model= with one of:"),
+        ("model.dimm=3", "Did you mean dim? Choose from: dim, lr"),
+        ("sed=3", "Did you mean seed? Choose from: seed, monitor"),
+        ("seed=0,1", "Add -m"),
+        ("bpr", "Write key=value"),
+        ("model.dim=${size}", "'size' not found"),
+        ("model._target_=no.Model", "No module named 'no'"),
+        ("plots=yes", "auto, true, false"),
+        ("+trainer.max_step=3", "Did you mean max_steps? Choose from: accelerator"),
+        ("trainer.max_steps=1.5", "a whole number"),
+        ("trainer.precision=bf17", "bf16-mixed"),
+        ("trainer.strategy=dpp", "ddp_spawn"),
+        ("trainer.accelerator=tpu", "Choose from: auto, cpu"),
+        ("trainer.accumulate_grad_batches=0", "at least 1"),
+        ("trainer.limit_val_batches=1.5", "[0.0, 1.0]"),
+        ("trainer.val_check_interval=1000", "number of the training batches"),
         ("model.k=[5]", "Set monitor= to one of: val/recall@5"),
     ],
 )
-def test_mistakes_end_in_one_line(tmp_path, argument, message):
+def test_mistakes_end_in_one_line(tmp_path, argument, message, capsys):
     with pytest.raises(SystemExit) as exit_info:
         run_cli(tmp_path, argument, *QUICK)
     assert message in exit_info.value.code
     assert "\n" not in exit_info.value.code
+    assert capsys.readouterr().err == ""
 
 
 def test_a_users_own_datamodule_needs_a_model(tmp_path):

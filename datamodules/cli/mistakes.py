@@ -5,7 +5,7 @@ from itertools import product
 from traceback import walk_tb
 
 from hydra.errors import HydraException, InstantiationException, MissingConfigException
-from lightning.pytorch.utilities.exceptions import MisconfigurationException
+from lightning.fabric.utilities.exceptions import MisconfigurationException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 from torch.multiprocessing import ProcessRaisedException  # type: ignore[attr-defined]
@@ -64,7 +64,8 @@ def _no_such_key(key: str, command: Command) -> str | None:
         if key_of(text) in GROUPS or "/" in key_of(text)
     ]
     for choices in product(*groups):
-        config = node = command.compose(list(choices))
+        config = command.compose(list(choices))
+        node: object = config
         chosen = config.hydra.runtime.choices
         path: list[str] = []
         for name in key.split("."):

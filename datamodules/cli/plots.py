@@ -126,7 +126,7 @@ def _draw_sizes(axes: Axes, panel: Sizes) -> None:
             note += f"; {int((sizes == 0).sum()):,} with none"
     else:
         step = math.ceil((high - low + 1) / _MOST_BINS)
-        bounds = np.arange(low, high + step + 1, step)
+        bounds = np.arange(low, high + step + 1, step, dtype=float)
         edges = bounds - 0.5
         axes.xaxis.set_major_locator(
             MaxNLocator(6, integer=True, steps=[1, 2, 5, 10], min_n_ticks=1)

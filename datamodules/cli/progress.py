@@ -74,7 +74,9 @@ class RunProgressBar(ProgressBar):
         if not self._is_terminal:
             print(f"{epoch}  {rest}", flush=True)
             return
-        bar = tqdm.format_meter(done, total, 0, bar_format="|{bar:12}|", ascii=not _is_unicode())
+        bar = tqdm.format_meter(
+            done, total or 0, 0, bar_format="|{bar:12}|", ascii=not _is_unicode()
+        )
         line = f"{epoch} {bar} {rest}".ljust(self._drawn_width)
         line = line[: shutil.get_terminal_size().columns - 1]
         self._drawn_width = len(line)

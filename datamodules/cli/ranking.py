@@ -128,7 +128,7 @@ class Ranking:
     def _row(
         self, trial: Trial, rank: int | None, setting: Setting | None, shown: list[str]
     ) -> dict[str, Any]:
-        row = {"rank": rank, "trial": trial.number, "status": trial.status}
+        row: dict[str, Any] = {"rank": rank, "trial": trial.number, "status": trial.status}
         row |= {key: _typed(trial.overrides.get(key)) for key in self.keys}
         row |= {"monitor": trial.monitor, "mode": trial.mode, "score": trial.score}
         row |= {
@@ -140,8 +140,9 @@ class Ranking:
             "data": trial.data,
             "folder": trial.folder,
         }
-        for name in shown[1:] if setting else []:
-            row |= {f"{name} mean": setting.mean(name), f"{name} std": setting.deviation(name)}
+        if setting:
+            for name in shown[1:]:
+                row |= {f"{name} mean": setting.mean(name), f"{name} std": setting.deviation(name)}
         return row | trial.metrics
 
     def _format_contest(self, contest: Contest) -> str:

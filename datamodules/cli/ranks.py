@@ -28,6 +28,16 @@ def is_distributed(trainer: Trainer) -> bool:
     return isinstance(trainer.strategy, ParallelStrategy)
 
 
+def check_launch(trainer: Trainer) -> None:
+    """Else each of a launcher's processes would train alone, on all the data."""
+    started = os.environ.get("WORLD_SIZE", "1") if "RANK" in os.environ else "1"
+    if not is_distributed(trainer) and (started != "1" or not is_first()):
+        raise DataError(
+            "A launcher has started several ranks, but the Trainer is set for one. Set "
+            "trainer.strategy=ddp, and trainer.devices and trainer.num_nodes to match."
+        )
+
+
 def refuse_in_sweep(trainer: Trainer) -> None:
     if is_distributed(trainer) and getattr(trainer.strategy, "_start_method", "") in ("", "popen"):
         raise DataError(

@@ -91,11 +91,14 @@ class _Run:
         self._has_val = config.trainer.get("limit_val_batches") != 0 and _has(datamodule, "val")
 
         self._weights = saved.path if saved else None
+        self._unloaded: Path | None = None
         self._recorder = Recorder(self._record, config.monitor)
         self._keeper = Keeper(self._folder / "checkpoints", config.monitor, config.mode)
         self._trainer = self._build_trainer(**({} if self.trains else _ONE_PROCESS))
         if self._in_sweep:
             ranks.refuse_in_sweep(self._trainer)
+        if self.trains:
+            ranks.check_launch(self._trainer)
         if ranks.is_first():
             describe_run(self._folder, self._record, self._trainer)
 

@@ -96,7 +96,7 @@ class SavedConfig:
                     f"The checkpoint's run used {target}, and a checkpoint may not import code. "
                     "Pass the --config-dir or the overrides that name it, as that run did."
                 )
-        restored = OmegaConf.create(values)
+        restored: DictConfig = OmegaConf.create(values)
         OmegaConf.set_struct(restored, True)
         return restored
 

@@ -69,9 +69,10 @@ def check(config: DictConfig, typed: Collection[str]) -> None:
         raise DataError(needs_extra("plots=true", "plot"))
     if config.tensorboard and not (find_spec("tensorboard") or find_spec("tensorboardX")):
         raise DataError(needs_extra("tensorboard=true", "tensorboard"))
-    for name, value in OmegaConf.to_container(config.trainer, resolve=True).items():  # type: ignore[union-attr]
+    trainer: Any = OmegaConf.to_container(config.trainer, resolve=True)
+    for name, value in trainer.items():
         if name in _trainer_types():
-            _check_trainer_value(str(name), value)
+            _check_trainer_value(name, value)
 
 
 def direction(config: DictConfig, typed: Collection[str]) -> str:

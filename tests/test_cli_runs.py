@@ -46,7 +46,7 @@ def test_a_run_warns_of_nothing_and_saves_all(tmp_path, name, capsys):
         "max_steps=3",
         "val_check_interval=0.5",
         "check_val_every_n_epoch=3",
-        "limit_train_batches=0 limit_val_batches=0.5 limit_test_batches=1",
+        "limit_train_batches=0 limit_val_batches=1 limit_test_batches=1",
         "precision=bf16-mixed num_sanity_val_steps=1",
         "enable_checkpointing=false logger=false",
     ],
@@ -142,7 +142,9 @@ def test_the_bar_redraws_by_the_clock_and_erases_itself(monkeypatch, capsys):
 
 def test_pictures_show_the_datas_own_numbers():
     graphs = [{"x": [[1.0]] * n, "edge_index": [[0], [1]], "y": 0} for n in (2, 6)]
-    nodes, _, padding = pictures.panels(DenseGraphDataModule(graphs, split="none"))
+    datamodule = DenseGraphDataModule(graphs, split="none")
+    datamodule.setup()
+    nodes, _, padding = pictures.panels(datamodule)
     assert (nodes.sizes.tolist(), padding.values["nodes"]) == ([2, 6], pytest.approx(1 / 3))
 
 
@@ -152,6 +154,7 @@ def test_users_text_is_not_a_formula_in_plots(tmp_path, monkeypatch):
     drawn, save = [], Figure.savefig
     monkeypatch.setattr(Figure, "savefig", lambda f, *a, **k: (drawn.append(f), save(f, *a, **k)))
     datamodule = LinkDataModule(tmp_path / f"{broken}.txt", split="none")
+    datamodule.setup()
     plots.plot_run(tmp_path, datamodule, {broken: [[1, 0.5]]}, broken, "max")
     trials = [Trial(n, "", {"x": broken * n}, "ok", "", broken, "max", n) for n in (1, 2)]
     plots.plot_sweep(tmp_path, Ranking.of(trials))

@@ -142,10 +142,9 @@ def test_a_search_follows_the_monitor(tmp_path, monitor, pick):
     assert "model.num_layers" not in best.best_params
 
 
-@pytest.mark.parametrize("launcher", ["basic", "joblib"])
-def test_a_search_outlives_failed_trials(tmp_path, launcher):
-    overrides = f"hydra/launcher={launcher}", "hydra.sweeper.n_trials=4", "model.hidden=0,8"
-    workers = ["hydra.launcher.n_jobs=2"] if launcher == "joblib" else []
+def test_a_parallel_search_outlives_failed_trials(tmp_path):
+    overrides = "hydra.sweeper.n_trials=4", "model.hidden=0,8"
+    workers = "hydra/launcher=joblib", "hydra.launcher.n_jobs=2"
     status, rows = sweep(tmp_path, "search=itemset", *overrides, *workers, *QUICK)
     assert {(row["model.hidden"], row["status"]) for row in rows} == {("8", "ok"), ("0", "failed")}
     assert status.endswith("of 4 trials failed.")

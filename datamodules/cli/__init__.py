@@ -13,7 +13,7 @@ from omegaconf import DictConfig
 
 from freshbatch.cli import ranks
 from freshbatch.cli.command import CONFIG_MODULE, Command
-from freshbatch.cli.isolation import INTERRUPTED, isolated
+from freshbatch.cli.isolation import INTERRUPTED, isolated, sparing_imports
 from freshbatch.cli.mistakes import explain, explain_composition
 from freshbatch.cli.run import run
 from freshbatch.cli.sweep import watching_sweep
@@ -36,7 +36,12 @@ def main() -> None:
             with _ending_in_one_line(wants_traceback):  # before Hydra adds a line of its own
                 return run(config).score
 
-    with _ending_in_one_line(wants_traceback), isolated(), watching_sweep() as watching:
+    with (
+        _ending_in_one_line(wants_traceback),
+        sparing_imports(),
+        isolated(),
+        watching_sweep() as watching,
+    ):
         command = Command.parse(sys.argv[1:])
         sys.argv[1:] = [*command.overrides, *watching, *ranks.overrides(), *command.flags]
         os.environ["HYDRA_FULL_ERROR"] = "1"  # so that Hydra raises, rather than print and exit

@@ -1,5 +1,6 @@
 """Keeps what one job does to the process from reaching the next."""
 
+import gc
 import logging
 import os
 import signal
@@ -20,6 +21,7 @@ _HARMLESS_WARNINGS = (
     ".*LeafSpec.*",  # Lightning's own use of a torch name
     "Be aware that when using `ckpt_path`",  # the config decides which callbacks there are
     "You're resuming from a checkpoint that ended before",  # the loaders do resume there
+    "You requested to overfit but enabled",  # the loaders do repeat their batches then
     "Experiment logs directory .* exists",  # the earlier log has been set aside
 )
 
@@ -47,6 +49,16 @@ def isolated() -> Iterator[None]:
             if isinstance(error.__context__, KeyboardInterrupt) and error.code != INTERRUPTED:
                 raise KeyboardInterrupt from None
             raise
+
+
+@contextmanager
+def sparing_imports() -> Iterator[None]:
+    """Keep the garbage collector off the many objects of torch and Lightning, which all stay."""
+    gc.freeze()
+    try:
+        yield
+    finally:
+        gc.unfreeze()
 
 
 def _restorers() -> Iterator[Callable[[], Any]]:

@@ -1,5 +1,6 @@
 """Keeps a run's best and latest checkpoints."""
 
+import filecmp
 import logging
 import math
 import shutil
@@ -51,7 +52,7 @@ class Keeper(Checkpoint):
             log.warning("The earlier best.ckpt is gone, so only the coming epochs compete.")
         sources = {self.last: saved.path if saved else None, self.best: best[0] if best else None}
         for path, source in sources.items():
-            if source and path.exists() and path.samefile(source):
+            if source and path.exists() and filecmp.cmp(path, source, shallow=False):
                 continue
             if not (saved and path.exists() and path.samefile(saved.path)):
                 set_aside(path)

@@ -7,6 +7,7 @@ from typing import Any
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Quote, QuotedString, Transformer
 from hydra.errors import HydraException
+from omegaconf import OmegaConf
 
 from freshbatch.errors import DataError
 
@@ -37,6 +38,11 @@ def repair_overrides(arguments: list[str]) -> list[str]:
         flags_seen |= argument.startswith("-")
         repaired.append(argument)
     return repaired
+
+
+def unresolved(overrides: Any) -> list[str]:
+    """One of Hydra's lists of overrides. Iterating over it would resolve any ${...} in them."""
+    return list(map(str, OmegaConf.to_container(overrides) or []))
 
 
 def key_of(override: str) -> str:

@@ -42,7 +42,7 @@ Panel = Sizes | Bars
 
 @singledispatch
 def panels(datamodule: object) -> list[Panel]:
-    """A DataModule that is not one of ours, or derived from one, has no picture."""
+    """For a DataModule that is set up. Only ours, and those derived from ours, have a picture."""
     return []
 
 

@@ -18,7 +18,7 @@ from freshbatch.cli.callbacks import TRAIN_LOSS, NewRates, Patience, Recorder
 from freshbatch.cli.checkpoints import SavedRun
 from freshbatch.cli.isolation import quieten_lightning
 from freshbatch.cli.keeper import Keeper
-from freshbatch.cli.overrides import key_of
+from freshbatch.cli.overrides import key_of, unresolved
 from freshbatch.cli.pairs import check_pair, no_such_model
 from freshbatch.cli.progress import RunProgressBar
 from freshbatch.cli.report import Metrics, describe_run, report
@@ -59,7 +59,7 @@ class _Run:
             Path(hydra.runtime.output_dir),
             hydra.mode == RunMode.MULTIRUN,
         )
-        typed = {key_of(text) for text in hydra.overrides.task}
+        typed = {key_of(text) for text in unresolved(hydra.overrides.task)}
         path = composed.ckpt_path
         self._saved = saved = SavedRun(path) if isinstance(path, str) else None
         config, choices = _with_saved_config(composed, saved)
@@ -198,7 +198,7 @@ def _with_saved_config(
 ) -> tuple[DictConfig, dict[str, str]]:
     """The config to run, and the names of its groups' files."""
     hydra = HydraConfig.get()
-    choices, overrides = dict(hydra.runtime.choices), list(hydra.overrides.task)
+    choices, overrides = dict(hydra.runtime.choices), unresolved(hydra.overrides.task)
     if saved is None or saved.config is None or not saved.config.applies_to(overrides):
         return config, choices
     typed = {group: name for group, name in choices.items() if group in map(key_of, overrides)}

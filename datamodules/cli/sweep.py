@@ -13,7 +13,7 @@ from omegaconf import DictConfig, OmegaConf, open_dict
 from freshbatch.cli import ranks, settings
 from freshbatch.cli.build import build_trainer
 from freshbatch.cli.isolation import quieten_lightning
-from freshbatch.cli.overrides import key_of, values_of
+from freshbatch.cli.overrides import key_of, unresolved, values_of
 from freshbatch.cli.pairs import check_pair, no_such_model
 from freshbatch.cli.ranking import REPEAT_KEYS, Ranking
 from freshbatch.cli.trials import Trial, record_files
@@ -78,7 +78,7 @@ def _report() -> list[Trial]:
 
 
 def _prepare(config: DictConfig) -> None:
-    typed = {key_of(text): values_of(text) for text in config.hydra.overrides.task}
+    typed = {key_of(text): values_of(text) for text in unresolved(config.hydra.overrides.task)}
     swept = {key for key, values in typed.items() if len(values) != 1}
     trainer = config.trainer
     if not swept & {"trainer.devices", "trainer.strategy"} and (
@@ -108,7 +108,7 @@ def _prepare_search(config: DictConfig, typed: set[str], swept: set[str]) -> Non
             raise DataError(no_such_model(choices))
         check_pair(config)
         _fit_space_to_model(config, typed, swept)
-    if "hydra.sweeper.direction" not in map(key_of, config.hydra.overrides.hydra):
+    if "hydra.sweeper.direction" not in map(key_of, unresolved(config.hydra.overrides.hydra)):
         sweeper.direction = f"{settings.direction(config, typed)}imize"
     if "max_failure_rate" in sweeper:
         sweeper.max_failure_rate = 1.0

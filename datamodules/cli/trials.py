@@ -14,7 +14,7 @@ from omegaconf import DictConfig, OmegaConf
 
 from freshbatch.cli.files import write_json
 from freshbatch.cli.mistakes import explain
-from freshbatch.cli.overrides import key_of, values_of
+from freshbatch.cli.overrides import key_of, unresolved, values_of
 from freshbatch.cli.report import one_line
 from freshbatch.cli.run import run
 
@@ -65,7 +65,7 @@ def run_trial(config: DictConfig) -> float | None:
     """Returns None after a failure, which the basic and the Optuna sweeper both go on from."""
     hydra = HydraConfig.get()
     sweep_folder = Path(hydra.runtime.cwd, hydra.sweep.dir)
-    overrides = {key_of(text): values_of(text)[0] for text in hydra.overrides.task}
+    overrides = {key_of(text): values_of(text)[0] for text in unresolved(hydra.overrides.task)}
     trial = Trial(hydra.job.num, hydra.runtime.output_dir, overrides)
     trial.save(sweep_folder)
     if "joblib" in hydra.launcher._target_:  # the bars of jobs side by side would garble

@@ -66,7 +66,7 @@ class Mishap(Callback):
                 raise RuntimeError("planted\nfault")
             case "exit":
                 sys.exit(3)
-            case "nan":
+            case "spoil":
                 next(module.parameters()).data.fill_(torch.nan)
             case "interrupt":
                 raise KeyboardInterrupt

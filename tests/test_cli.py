@@ -134,7 +134,7 @@ def test_a_sweep_over_awkward_paths_stays_a_sweep():
         ("bpr", "Write key=value"),
         ("model.dim=${size}", "'size' not found"),
         ("model._target_=no.Model", "No module named 'no'"),
-        ("plots=yes", "auto, true, false"),
+        ("tensorboard=yes", "true or false"),
         ("+trainer.max_step=3", "Did you mean max_steps? Choose from: accelerator"),
         ("trainer.max_steps=1.5", "a whole number"),
         ("trainer.precision=bf17", "bf16-mixed"),

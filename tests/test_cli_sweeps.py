@@ -50,14 +50,14 @@ def test_a_grid_ranks_each_task_apart_and_lists_the_misfits(tmp_path, capsys):
 
 def test_a_failed_trial_loses_no_other_and_leaves_nothing_behind(tmp_path):
     before = process_state()
-    status, rows = sweep(tmp_path, "-m", "+kind=raise,exit,nan,litter,none", mishap(), *SMALL)
+    status, rows = sweep(tmp_path, "-m", "+kind=raise,exit,spoil,litter,none", mishap(), *SMALL)
     assert process_state() == before
     assert status == "Error: 4 of 5 trials failed."
     assert [(row["kind"], row["error"][:32]) for row in rows] == [
         ("none", ""),
         ("raise", "RuntimeError: planted fault"),
         ("exit", "SystemExit: 3"),
-        ("nan", "The loss or the weights are NaN."),
+        ("spoil", "The loss or the weights are NaN."),
         ("litter", "RuntimeError: littered"),
     ]
     assert "Traceback" in (tmp_path / "0/train.log").read_text()

@@ -16,9 +16,11 @@ from freshbatch.sources.text import read_text
 Table = NDArray[np.float64]
 
 _EDGES = "_a.txt"
+_MOST_EMPTY_GRAPHS = 1 << 16
 _OPTIONAL = [
     f"{of}_{kind}" for of in ("node", "edge", "graph") for kind in ("labels", "attributes")
 ]
+ROLES = ("a", "graph_indicator", *_OPTIONAL)
 
 
 @dataclass(frozen=True)
@@ -41,7 +43,7 @@ def find_sets(path: Path) -> list[dict[str, File]]:
     """Each data set in a folder or archive, as its files by role: "a", "node_labels" and so on."""
     if not is_container(path):
         is_edges = path.name.lower().endswith(_EDGES)
-        beside = [File.at(member) for member in path.parent.iterdir()] if is_edges else []
+        beside = [File.at(m) for m in path.parent.iterdir() if m.is_file()] if is_edges else []
         return [_roles(File.at(path), beside)] if is_edges else []
     files = list_files(path)
     return [_roles(file, files) for file in files if file.name.name.lower().endswith(_EDGES)]
@@ -73,6 +75,11 @@ def read_set(files: dict[str, File]) -> TUFiles:
             )
         if role.endswith("labels") and role != "graph_labels":
             _require_whole(files[role], table)
+    if not labelled and num_graphs > len(graph_of_node) + _MOST_EMPTY_GRAPHS:
+        raise DataError(
+            f"{files['graph_indicator'].origin} names graph {num_graphs:,}, but has only "
+            f"{len(graph_of_node):,} nodes. Number the graphs from 1, without gaps."
+        )
     return TUFiles(edges, graph_of_node, num_graphs, tables)
 
 

@@ -12,7 +12,7 @@ from typing import Any, Self
 from freshbatch.cli.files import set_aside, write_text
 from freshbatch.cli.report import format_table, one_line
 from freshbatch.cli.trials import Trial
-from freshbatch.recommendations import _as_cell
+from freshbatch.prediction_files import _as_cell
 
 # Trials that differ in these alone are repeats of one setting.
 REPEAT_KEYS = ("seed", "datamodule.seed", "datamodule.fold", "datamodule.split_seed")

@@ -12,7 +12,8 @@ from lightning.pytorch import LightningModule, Trainer
 from lightning.pytorch.callbacks import Checkpoint
 
 from freshbatch.cli.checkpoints import SavedRun
-from freshbatch.cli.files import replacing, set_aside
+from freshbatch.cli.files import set_aside
+from freshbatch.replacing import replacing
 
 log = logging.getLogger("freshbatch")
 

@@ -15,10 +15,10 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator, PercentFormatter
 
 from freshbatch.cli.callbacks import TRAIN_LOSS, History
-from freshbatch.cli.files import replacing
 from freshbatch.cli.pictures import Bars, Sizes, panels
 from freshbatch.cli.ranking import Contest, Ranking, text
 from freshbatch.cli.report import one_line
+from freshbatch.replacing import replacing
 
 log = logging.getLogger("freshbatch")
 

@@ -21,7 +21,7 @@ class RunProgressBar(ProgressBar):
 
     def __init__(self, monitor: str, terminal_only: bool = False) -> None:
         super().__init__()
-        self._names = dict.fromkeys([TRAIN_LOSS, monitor])
+        self._labels = {monitor: monitor, TRAIN_LOSS: "loss"}  # a narrow terminal cuts the last
         self._terminal_only = terminal_only
         self._is_enabled = True
         self._figures = ""
@@ -51,7 +51,8 @@ class RunProgressBar(ProgressBar):
         if self._due == math.inf:
             return
         metrics = trainer.callback_metrics
-        self._figures = "  ".join(f"{n} {metrics[n]:.4f}" for n in self._names if n in metrics)
+        shown = (f"{label} {metrics[n]:.4f}" for n, label in self._labels.items() if n in metrics)
+        self._figures = "  ".join(shown)
         if monotonic() >= self._due or not self._has_shown:
             self._show(trainer, trainer.fit_loop.batch_idx + 1)
 
@@ -69,13 +70,13 @@ class RunProgressBar(ProgressBar):
         self._has_shown = True
         epoch = f"Epoch {trainer.current_epoch + 1}" + (f"/{epochs}" if epochs > 0 else "")
         total = None if math.isinf(batches) else int(batches)
-        place = f"batch {done}" + (f"/{total}" if total else "")
+        place = f"{done}/{total}" if total else str(done)
         rest = f"{place}  {tqdm.format_interval(now - self._start)}  {self._figures}".rstrip()
         if not self._is_terminal:
-            print(f"{epoch}  {rest}", flush=True)
+            print(f"{epoch}  batch {rest}", flush=True)
             return
         bar = tqdm.format_meter(
-            done, total or 0, 0, bar_format="|{bar:12}|", ascii=not _is_unicode()
+            done, total or 0, 0, bar_format="|{bar:10}|", ascii=not _is_unicode()
         )
         line = f"{epoch} {bar} {rest}".ljust(self._drawn_width)
         line = line[: shutil.get_terminal_size().columns - 1]

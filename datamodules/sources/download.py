@@ -18,9 +18,11 @@ _RECEIVED_AT_ONCE = 1 << 16
 
 def cache_folder() -> Path:
     """$FRESHBATCH_CACHE, or else the system's place for caches."""
+    if folder := os.environ.get("FRESHBATCH_CACHE"):
+        return Path(folder).expanduser()
     import pooch  # slow to import, and most runs download nothing
 
-    return Path(os.environ.get("FRESHBATCH_CACHE") or pooch.os_cache("freshbatch")).expanduser()
+    return Path(pooch.os_cache("freshbatch"))
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet
 
 from freshbatch.errors import DataError
+from freshbatch.replacing import replacing
 
 _MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 _PLAIN_NUMBER = re.compile(r"0|[1-9][0-9]{0,10}")
@@ -35,16 +36,8 @@ def checked_path(path: str | os.PathLike[str], source: Any) -> Path:
 def write_table(table: pa.Table, path: Path) -> None:
     """The file appears whole or not at all. Columns of text or named like "user_id" hold ids."""
     write = _write_csv if path.suffix.lower() == ".csv" else pyarrow.parquet.write_table
-    partial = path.with_name(f".{path.name}.{os.getpid()}")
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            write(table, partial)
-            partial.replace(path)
-        finally:
-            partial.unlink(missing_ok=True)
-    except OSError as error:
-        raise DataError(f"{path} cannot be written: {error.strerror or error}.") from error
+    with replacing(path) as partial:
+        write(table, partial)
 
 
 def _write_csv(table: pa.Table, path: Path) -> None:

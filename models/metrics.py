@@ -102,7 +102,7 @@ class RankingMetrics(Metric):
 
 def cutoffs(k: int | Sequence[int]) -> list[int]:
     """`k` as a sorted list of plain ints."""
-    many = [k] if isinstance(k, numbers.Number | str) else list(k)  # type: ignore[arg-type]
+    many = [k] if isinstance(k, numbers.Number | str | None) else list(k)  # type: ignore[arg-type]
     if not many:
         raise DataError("k must hold at least one cut-off, such as [10].")
     return sorted({options.whole_number("k", one, 1) for one in many})

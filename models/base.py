@@ -75,8 +75,9 @@ class BaseModel(LightningModule):
         clips = self._trainer is not None and bool(self.trainer.gradient_clip_val)
         if self.sparse and clips:
             raise DataError("torch cannot clip sparse gradients. Drop gradient_clip_val or sparse.")
-        if self.sparse and _backend() == "nccl":
-            raise DataError("NCCL cannot sum sparse gradients. Use gloo, or set sparse=False.")
+        # NCCL cannot sum sparse gradients, and gloo now and then drops its connection when it does.
+        if self.sparse and self._trainer is not None and self.trainer.world_size > 1:
+            raise DataError("sparse trains on one device only. Set devices=1 or sparse=False.")
         kind = TableAdam if self.sparse or self._has_serial_step() else torch.optim.AdamW
         fused = self.device.type in ("cpu", "cuda")
         optimizer = kind(parameters, lr=lr, weight_decay=0, fused=fused)
@@ -110,8 +111,3 @@ class BaseModel(LightningModule):
         self.log(
             name, value, is_shown, on_step=False, on_epoch=True, reduce_fx="max", sync_dist=True
         )
-
-
-def _backend() -> str | None:
-    is_distributed = torch.distributed.is_available() and torch.distributed.is_initialized()
-    return torch.distributed.get_backend() if is_distributed else None

@@ -16,7 +16,7 @@ _DENSE_RATIO_PER_THREAD = 8  # against the kernel, which is serial
 
 
 class Embedding(nn.Embedding):
-    """`nn.Embedding` through `lookup`. DDP knows a sparse one by that base class."""
+    """`nn.Embedding` through `lookup`."""
 
     def __init__(self, rows: int, width: int, sparse: bool = False) -> None:
         super().__init__(rows, width, sparse=sparse)

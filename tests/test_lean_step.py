@@ -131,12 +131,11 @@ class SavedLosses(Losses):
             torch.save((self.logged, self.expected), self.path)
 
 
-@pytest.mark.parametrize("sparse", [False, True])
-def test_the_logged_loss_covers_all_ranks_and_their_resume(tmp_path, sparse):
+def test_the_logged_loss_covers_all_ranks_and_their_resume(tmp_path):
     def run(*callbacks, **flags):
         callbacks = [SavedLosses(tmp_path / "losses.pt"), *callbacks]
         with two_ranks() as ranks:
-            model = fit("mf", {"sparse": sparse}, callbacks=callbacks, **ranks, **flags)
+            model = fit("mf", callbacks=callbacks, **ranks, **flags)
         return model, *torch.load(tmp_path / "losses.pt")
 
     saver = ModelCheckpoint(tmp_path, "{step}", save_top_k=-1, every_n_train_steps=2)
@@ -145,6 +144,11 @@ def test_the_logged_loss_covers_all_ranks_and_their_resume(tmp_path, sparse):
     resumed, logged_again, _ = run(ckpt_path=tmp_path / "step=2.ckpt")
     assert logged_again == logged
     assert same(resumed.parameters(), whole.parameters())
+
+
+def test_sparse_refuses_several_ranks():
+    with two_ranks() as ranks, pytest.raises(Exception, match="one device only"):
+        fit("mf", {"sparse": True}, **ranks)
 
 
 def test_popularity_refuses_a_distributed_fit():

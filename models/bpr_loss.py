@@ -62,7 +62,7 @@ class _FusedTerms(torch.autograd.Function):
         context.save_for_backward(*tensors)
         users, neg = tensors[0], tensors[-1]
         margins = users.new_empty(neg.shape)
-        norms = cpu_kernels.triple_terms(*cpu_kernels.arrays(*tensors, margins))
+        norms = cpu_kernels.compiled().triple_terms(*cpu_kernels.arrays(*tensors, margins))
         return margins, users.new_full((), norms)
 
     @staticmethod
@@ -74,7 +74,9 @@ class _FusedTerms(torch.autograd.Function):
         sums = [cpu_kernels.zeros(count, width) for count in rows]
         slopes, norm_slope = gradients
         arrays = cpu_kernels.arrays(*tables, user, pos, neg, slopes, *sums)
-        cpu_kernels.triple_gradients(np.float32(2 * norm_slope.item()), context.sparse, *arrays)
+        cpu_kernels.compiled().triple_gradients(
+            np.float32(2 * norm_slope.item()), context.sparse, *arrays
+        )
         if context.sparse:
             looked_up = user, torch.cat([pos, neg.flatten()])
             sums = [

@@ -54,7 +54,7 @@ def sum_by_row(rows: Tensor, index: Tensor, count: int) -> Tensor:
         sums: Tensor = torch.ops.aten.embedding_dense_backward(rows, index, count, -1, False)
         return sums
     sums = cpu_kernels.zeros(count, rows.shape[1])
-    cpu_kernels.add_rows(*cpu_kernels.arrays(sums, index, rows))
+    cpu_kernels.compiled().add_rows(*cpu_kernels.arrays(sums, index, rows))
     return sums
 
 
@@ -76,7 +76,7 @@ class _RowDots(torch.autograd.Function):
     def forward(context: Any, queries: Tensor, table: Tensor, index: Tensor) -> Tensor:
         context.save_for_backward(queries, table, index)
         dots = queries.new_empty(index.shape)
-        cpu_kernels.row_dots(*cpu_kernels.arrays(queries, table, index, dots))
+        cpu_kernels.compiled().row_dots(*cpu_kernels.arrays(queries, table, index, dots))
         return dots
 
     @staticmethod
@@ -84,7 +84,9 @@ class _RowDots(torch.autograd.Function):
     def backward(context: Any, *gradients: Tensor) -> tuple[Tensor, Tensor, None]:
         queries, table, index = context.saved_tensors
         sums = cpu_kernels.zeros(*queries.shape), cpu_kernels.zeros(*table.shape)
-        cpu_kernels.row_dot_gradients(*cpu_kernels.arrays(queries, table, index, *gradients, *sums))
+        cpu_kernels.compiled().row_dot_gradients(
+            *cpu_kernels.arrays(queries, table, index, *gradients, *sums)
+        )
         return *sums, None
 
 

@@ -80,5 +80,7 @@ def _step_in_kernel(
     (beta1, beta2), steps, lr = group["betas"], step.add_(1).item(), float(group["lr"])
     moments = beta1, 1 - beta1, beta2, 1 - beta2, (1 - beta2**steps) ** -0.5
     factors = 1 - lr * group["weight_decay"], *moments, group["eps"], lr / (1 - beta1**steps)
-    cpu_kernels.adamw(np.array(factors, np.float32), *cpu_kernels.arrays(rows, gradients, *tables))
+    cpu_kernels.compiled().adamw(
+        np.array(factors, np.float32), *cpu_kernels.arrays(rows, gradients, *tables)
+    )
     torch.autograd.graph.increment_version(tables[0])

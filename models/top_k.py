@@ -27,7 +27,9 @@ def top_scores(
     arrays = cpu_kernels.arrays(scores, *masks, best, columns)
 
     def fill(rows: slice) -> None:
-        cpu_kernels.top_scores(wanted, np.float32(nan), *(array[rows] for array in arrays))
+        cpu_kernels.compiled().top_scores(
+            wanted, np.float32(nan), *(array[rows] for array in arrays)
+        )
 
     run_in_parts(fill, len(scores), scores.shape[1])
     return best, columns
@@ -44,7 +46,7 @@ def count_unseen(mask: Tensor, seen: Tensor) -> Tensor:
     if not cpu_kernels.on_host(mask):
         return (mask & ~seen).sum(1, dtype=torch.int32)
     counts = mask.new_empty(len(mask), dtype=torch.int32)
-    cpu_kernels.count_unseen(*cpu_kernels.arrays(mask, seen, counts))
+    cpu_kernels.compiled().count_unseen(*cpu_kernels.arrays(mask, seen, counts))
     return counts
 
 

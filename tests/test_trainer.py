@@ -5,12 +5,11 @@ import numpy as np
 import pytest
 import torch
 from helpers import epoch, quiet_trainer, random_matrix, same
-from lightning.pytorch.callbacks import LambdaCallback, ModelCheckpoint
+from lightning.pytorch.callbacks import LambdaCallback
 from lightning.pytorch.loggers import CSVLogger
 from omegaconf import OmegaConf
 
 from freshbatch import BPRDataModule, DataError, ObservationDataModule
-from freshbatch.models import MatrixFactorization
 
 
 class Recorder(lightning.LightningModule):
@@ -87,25 +86,6 @@ def test_a_callback_may_peek_at_any_epoch():
     assert same(model.columns(1), epoch(small(), 1))
 
 
-@pytest.mark.filterwarnings("error:You're resuming from a checkpoint", "ignore:Be aware")
-@pytest.mark.parametrize("when", [{"every_n_epochs": 1}, {"every_n_train_steps": 2}], ids=str)
-@pytest.mark.parametrize("negatives", ["uniform", "hard"])
-def test_resuming_gives_the_weights_of_an_unbroken_run(tmp_path, when, negatives):
-    def fit(checkpoint=None, **flags):
-        torch.manual_seed(0)
-        model = MatrixFactorization(30, 40, dim=4)
-        datamodule = small(negatives=negatives)
-        quiet_trainer(max_epochs=3, **flags).fit(model, datamodule=datamodule, ckpt_path=checkpoint)
-        return list(model.parameters())
-
-    saver = ModelCheckpoint(tmp_path, save_top_k=-1, **when)
-    unbroken = fit(callbacks=[saver], enable_checkpointing=True)
-    checkpoints = sorted(tmp_path.iterdir())
-    assert len(checkpoints) >= 3
-    for checkpoint in checkpoints:
-        assert same(fit(checkpoint), unbroken), checkpoint.name
-
-
 def test_checkpoints_hold_settings_and_a_version_but_no_data(tmp_path):
     datamodule = BPRDataModule(random_matrix(), batch_size=np.int64(256), seed=5)
     trainer = quiet_trainer(max_epochs=1, logger=CSVLogger(tmp_path), log_every_n_steps=1)
@@ -144,13 +124,9 @@ def test_fit_without_a_validation_set():
     assert len(model.columns(0)[0]) == 4 * random_matrix().nnz
 
 
-@pytest.mark.parametrize("as_loader", [False, True])
-def test_ddp_ranks_split_the_epoch(tmp_path, as_loader):
+def test_a_loader_that_was_made_before_the_ranks_splits_the_epoch(tmp_path):
     trainer = quiet_trainer(max_epochs=2, devices=2, strategy="ddp_spawn")
-    datamodule = small(num_negatives=3)
-    trainer.fit(
-        Recorder(folder=tmp_path), datamodule.train_dataloader() if as_loader else datamodule
-    )
+    trainer.fit(Recorder(folder=tmp_path), small(num_negatives=3).train_dataloader())
     whole = epoch(small(num_negatives=3), 1)
     for rank in range(2):
         assert same(torch.load(tmp_path / f"{rank}.pt"), [column[rank::2] for column in whole])

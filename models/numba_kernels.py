@@ -1,0 +1,180 @@
+"""Numba kernels for what torch does slowly on a CPU: embedding steps and top-k lists.
+
+Each has a plain torch twin beside its caller, which other devices and precisions run. Sums are
+serial, so no result depends on the number of threads.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numba
+import numpy as np
+from numba import uint32 as u32
+from numba import uint64 as u64
+
+from freshbatch.ops.jit import Array, kernel
+
+# Sums vectorise only if they may be regrouped. The grouping is fixed once a kernel is compiled.
+_regrouping: Callable[[Callable[..., Any]], Callable[..., Any]] = numba.njit(fastmath={"reassoc"})
+
+
+@kernel
+def add_rows(table: Array, index: Array, rows: Array) -> None:
+    """table[index] += rows. The indices are trusted to be in range."""
+    for at in range(len(index)):
+        row = u64(index[at])
+        for column in range(table.shape[1]):
+            table[row, column] += rows[at, column]
+
+
+@_regrouping
+def _dot(queries: Array, table: Array, query: int, row: int) -> Any:
+    total = np.float32(0)
+    for column in range(table.shape[1]):
+        total += queries[query, column] * table[row, column]
+    return total
+
+
+@kernel
+def row_dots(queries: Array, table: Array, index: Array, dots: Array) -> None:
+    """dots[b, m] = queries[b] . table[index[b, m]]"""
+    for at in range(len(index)):
+        for slot in range(index.shape[1]):
+            row = u64(index[at, slot])
+            if row >= u64(len(table)):
+                raise IndexError("an index is outside the model's embeddings")
+            dots[at, slot] = _dot(queries, table, u64(at), row)
+
+
+@kernel
+def row_dot_gradients(
+    queries: Array, table: Array, index: Array, slopes: Array, to_queries: Array, to_table: Array
+) -> None:
+    """Adds the gradients of sum(slopes * dots)."""
+    for at in range(len(index)):
+        for slot in range(index.shape[1]):
+            row, slope = u64(index[at, slot]), slopes[at, slot]
+            # One loop for each row written, or the compiler would fear that they overlap.
+            for column in range(table.shape[1]):
+                to_queries[at, column] += slope * table[row, column]
+            for column in range(table.shape[1]):
+                to_table[row, column] += slope * queries[at, column]
+
+
+@_regrouping
+def _triple(users: Array, items: Array, user: int, pos: int, neg: int) -> Any:
+    margin = norm = np.float32(0)
+    for column in range(users.shape[1]):
+        u, p, n = users[user, column], items[pos, column], items[neg, column]
+        margin += u * (n - p)
+        norm += u * u + p * p + n * n
+    return margin, norm
+
+
+@kernel
+def triple_terms(
+    users: Array, items: Array, user: Array, pos: Array, neg: Array, margins: Array
+) -> float:
+    """Fills `margins` [B, K], and returns the sum of all triples' squared norms."""
+    total = 0.0
+    for at in range(len(user)):
+        for slot in range(neg.shape[1]):
+            u, p, n = u64(user[at]), u64(pos[at]), u64(neg[at, slot])
+            if u >= u64(len(users)) or max(p, n) >= u64(len(items)):
+                raise IndexError("a user or an item is outside the model's embeddings")
+            margins[at, slot], norm = _triple(users, items, u, p, n)
+            total += norm
+    return total
+
+
+@kernel
+def triple_gradients(
+    decay: np.float32,
+    is_sparse: bool,
+    users: Array,
+    items: Array,
+    user: Array,
+    pos: Array,
+    neg: Array,
+    slopes: Array,
+    to_users: Array,
+    to_items: Array,
+) -> None:
+    """Adds the gradients of sum(slopes * margins) + decay / 2 * squared norms.
+
+    Sparse ones get a row per lookup: B for the users, and B then B * K for the items.
+    """
+    count, slots = neg.shape
+    for at in range(count):
+        for slot in range(slots):
+            u, p, n = u64(user[at]), u64(pos[at]), u64(neg[at, slot])
+            to_u, to_p, to_n = u, p, n
+            if is_sparse:
+                to_u, to_p, to_n = u64(at), u64(at), u64(count + at * slots + slot)
+            slope = slopes[at, slot]
+            for c in range(users.shape[1]):
+                to_users[to_u, c] += slope * (items[n, c] - items[p, c]) + decay * users[u, c]
+            for c in range(users.shape[1]):
+                to_items[to_p, c] += decay * items[p, c] - slope * users[u, c]
+            for c in range(users.shape[1]):
+                to_items[to_n, c] += decay * items[n, c] + slope * users[u, c]
+
+
+@kernel
+def adamw(
+    factors: Array, rows: Array, gradients: Array, weight: Array, mean: Array, square: Array
+) -> None:
+    """One step on distinct `rows`. `factors` are float32, in the order that they are unpacked."""
+    kept, beta1, rest1, beta2, rest2, correction, eps, step_size = factors
+    for at in range(len(rows)):
+        row = u64(rows[at])
+        for column in range(weight.shape[1]):
+            gradient = gradients[at, column]
+            first = beta1 * mean[row, column] + rest1 * gradient
+            second = beta2 * square[row, column] + rest2 * gradient * gradient
+            change = step_size * first / (np.sqrt(second) * correction + eps)
+            weight[row, column] = kept * weight[row, column] - change
+            mean[row, column], square[row, column] = first, second
+
+
+@kernel
+def count_unseen(mask: Array, seen: Array, counts: Array) -> None:
+    for row in range(len(mask)):
+        count = u32(0)
+        for column in range(mask.shape[1]):
+            count = u32(count + u32(mask[row, column] > seen[row, column]))
+        counts[row] = count
+
+
+@kernel
+def top_scores(
+    wanted: bool,
+    nan: np.float32,
+    scores: Array,
+    seen: Array,
+    mask: Array,
+    best: Array,
+    columns: Array,
+) -> None:
+    """Each row's highest scores not `seen` where `mask` is `wanted`, with NaN read as `nan`.
+
+    Ties keep the lower column first. `best` starts as -inf, and slots with no higher score stay so.
+    """
+    last = best.shape[1] - 1
+    for row in range(len(scores)):
+        floor = np.float32(-np.inf)
+        for column in range(scores.shape[1]):
+            score = scores[row, column]
+            if score <= floor or mask[row, column] != wanted or seen[row, column]:
+                continue
+            if score != score:
+                score = nan
+                if score <= floor:
+                    continue
+            slot = last
+            while slot > 0 and best[row, u64(slot - 1)] < score:
+                best[row, u64(slot)] = best[row, u64(slot - 1)]
+                columns[row, u64(slot)] = columns[row, u64(slot - 1)]
+                slot -= 1
+            best[row, u64(slot)], columns[row, u64(slot)] = score, column
+            floor = best[row, u64(last)]

@@ -10,6 +10,7 @@ from plan import OURS
 from suites.graphs import PYG, PYG_WORKERS
 from suites.loader import CUT_FROM_CHUNKS, DATAMODULES
 from suites.pairs import GROUPED, TORCH_BACKEND, UNCHECKED
+from suites.retail import IMPATIENT
 from suites.stored import HIT, NO_CACHE
 from suites.training import DEFAULT_STEP, FAST_STEP, SHARE
 from table import TIMES
@@ -87,6 +88,8 @@ def _targets() -> Iterator[Target]:
         yield Target(work, f"{name}/20M", (OURS,), held, "≤", 24, " B")
     work = f"Online Retail, CPU seconds to test NDCG@10 {RETAIL_NDCG}, against RecBole"
     yield Target(work, "retail", (OURS, "RecBole"), _retail, "≥", 5, TIMES)
+    work = "The same with `patience=1`, which stops as soon as validation stalls"
+    yield Target(work, "retail", (IMPATIENT, "RecBole"), _retail, "≥", 5, TIMES)
     for name in DATAMODULES:
         work = f"First batch in a second process, `{name}`"
         yield Target(work, "startup/second", (name,), _seconds, "≤", 1, " s")

@@ -27,9 +27,10 @@ def _whole_process(turns: Turns, *arguments: str) -> None:
     result.facts = {CPU_SECONDS: result.cpu_seconds[-1], NDCG: metrics["test/ndcg@10"]}
 
 
-def ours(turns: Turns, split: Path) -> None:
+def ours(turns: Turns, split: Path, more: tuple[str, ...] = ()) -> None:
     overrides = f"datamodule.source='{split}'", "trainer.accelerator=cpu", "hydra.run.dir=."
-    _whole_process(turns, str(_BENCHMARKS.parent / "train.py"), "datamodule=bpr", *overrides)
+    command = str(_BENCHMARKS.parent / "train.py"), "datamodule=bpr"
+    _whole_process(turns, *command, *overrides, *more)
 
 
 def recbole(turns: Turns, split: Path) -> None:

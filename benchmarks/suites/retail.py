@@ -7,6 +7,8 @@ from pathlib import Path
 from baselines import processes
 from plan import OURS, Case, Contender, Settings
 
+IMPATIENT = f"{OURS}, patience=1"
+
 
 def cases(settings: Settings) -> Iterator[Case]:
     split = (settings.data or Path()) / "online_retail" / "split"
@@ -16,6 +18,7 @@ def cases(settings: Settings) -> Iterator[Case]:
         "Online Retail, BPR, whole process on one thread",
         [
             Contender(OURS, partial(processes.ours, split=split)),
+            Contender(IMPATIENT, partial(processes.ours, split=split, more=("patience=1",))),
             Contender("RecBole", partial(processes.recbole, split=split), "recbole"),
         ],
         rounds=1,

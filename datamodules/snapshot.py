@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.parameter import is_lazy
 
 
 class SideEffects:
@@ -40,4 +41,5 @@ class SideEffects:
             name: buffer
             for prefix, norm in self._norms.items()
             for name, buffer in norm.named_buffers(prefix, recurse=False)
+            if not is_lazy(buffer)
         }

@@ -5,6 +5,7 @@ import logging
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
+from multiprocessing.reduction import ForkingPickler
 from typing import Any, Generic, Literal, TypeVar
 
 import numpy as np
@@ -13,12 +14,12 @@ from lightning.pytorch import LightningDataModule, Trainer
 from numpy.typing import NDArray
 from torch import Tensor
 
-from freshbatch import mining, ops, options, storage, transfer
+from freshbatch import mining, ops, options, spawning, storage, transfer
 from freshbatch.errors import DataError
 from freshbatch.formats import CHECKPOINT_FORMAT, check_format
 from freshbatch.hooks import Hooks
 from freshbatch.loader import Batch, EpochLoader, FixedLoader, Share, StreamLoader
-from freshbatch.place import is_cut_short
+from freshbatch.place import is_cut_short, is_under_way
 
 log = logging.getLogger("freshbatch")
 
@@ -36,6 +37,10 @@ class BaseDataModule(LightningDataModule, ABC, Generic[Batch]):
     Attributes:
         notes: What reading and splitting merged, skipped or left out, each with its count.
     """
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        ForkingPickler.register(cls, spawning.reduce_by_value)
 
     def __init__(self, constructor_locals: Mapping[str, Any]) -> None:
         super().__init__()
@@ -211,11 +216,30 @@ class BaseDataModule(LightningDataModule, ABC, Generic[Batch]):
 
     def _begin_epoch(self, epoch: int | None, trainer: Trainer | None = None) -> int:
         """`trainer` is given if it is the one that asks, as it then does on every rank."""
+        if trainer is None and (held := self._epoch_for_onlooker(epoch)) is not None:
+            return held
         epoch = _unless_overfitting(trainer, self._next_epoch if epoch is None else epoch)
         if epoch != self._resampled_epoch:
             self._resample_for(trainer, epoch)
         self._next_epoch = epoch + 1
         return epoch
+
+    def _epoch_for_onlooker(self, epoch: int | None) -> int | None:
+        """A pass beside a running fit, as a callback's, must leave its mined negatives alone."""
+        trainer = self.trainer
+        is_fitting = trainer and trainer.state.fn == "fit" and trainer.state.status == "running"
+        if trainer is None or not is_fitting or not self._scoring_signature:
+            return None
+        current = self._mined_epoch if self._resampled_epoch is None else self._resampled_epoch
+        if epoch is None or self._draw_epoch(epoch) == self._mined_epoch:
+            return current if epoch is None else epoch
+        if self._resampled_epoch is not None and is_under_way(trainer):
+            raise DataError(
+                f"The Trainer is using the negatives that were mined for epoch {current}, and a "
+                f"pass over epoch {epoch} would replace them. Leave out set_epoch, or take the "
+                "pass from a copy.deepcopy of the DataModule, after its resample(epoch, model)."
+            )
+        return None
 
     def _resample_for(self, trainer: Trainer | None, epoch: int) -> None:
         """Ranks share the mining only here: elsewhere one of them may be calling alone."""
@@ -278,7 +302,7 @@ class BaseDataModule(LightningDataModule, ABC, Generic[Batch]):
 
     def _ensure_on_device(self) -> None:
         self._ensure_loaded()
-        if (device := self.device) == self._batch_device:
+        if (device := _with_index(self.device)) == self._batch_device:
             return
         try:
             torch.empty(0, device=device)
@@ -325,6 +349,13 @@ class BaseDataModule(LightningDataModule, ABC, Generic[Batch]):
                 f"{type(self).__name__} holds. Use the source and split options of that run, or "
                 "take only its weights with the model's load_from_checkpoint."
             )
+
+
+def _with_index(device: torch.device) -> torch.device:
+    """Plain "cuda" is the current GPU, which DDP changes after the data may have been set up."""
+    if device.type == "cuda" and device.index is None and torch.cuda.is_available():
+        return torch.device("cuda", torch.cuda.current_device())
+    return device
 
 
 def _digest(parts: Iterable[NDArray[Any] | bytes]) -> str:

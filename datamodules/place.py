@@ -80,5 +80,11 @@ def is_cut_short(trainer: Trainer) -> bool:
     return math.isfinite(trainer.num_training_batches) and not progress.is_last_batch
 
 
+def is_under_way(trainer: Trainer) -> bool:
+    """Whether an epoch has had some of its batches, and is not at its last."""
+    progress = trainer.fit_loop.epoch_loop.batch_progress
+    return progress.current.ready > 0 and not progress.is_last_batch
+
+
 def _counts(begun: int, finished: int) -> Mapping[str, int]:
     return {"ready": begun, "started": begun, "processed": finished, "completed": finished}

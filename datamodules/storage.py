@@ -44,6 +44,8 @@ def array_bytes(roots: Iterable[Any]) -> int:
         if id(item := pending.pop()) in seen:
             continue
         seen.add(id(item))
+        if isinstance(item, Tensor) and item.layout != torch.strided:
+            continue  # a subclass's own, which we do not move
         if isinstance(item, Tensor):
             sizes[item.data_ptr()] = max(item.nbytes, sizes.get(item.data_ptr(), 0))
         elif isinstance(item, np.ndarray):

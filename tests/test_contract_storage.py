@@ -102,6 +102,22 @@ def test_one_group_is_ahead_and_a_chunk_is_copied_once(monkeypatch):
     assert [int(batch[0]) for batch in copies] == [0, *[n for n in range(1, 5) for _ in range(3)]]
 
 
+def test_a_subclass_may_hold_sparse_tensors():
+    assert storage.array_bytes([torch.eye(3).to_sparse(), torch.zeros(5)]) == 20
+
+
+def test_plain_cuda_follows_the_gpu_that_a_rank_is_given(monkeypatch):
+    datamodule, placed = CASES["itemset"].datamodule(device="cuda", storage="device"), []
+    assert datamodule.num_features == 3
+    monkeypatch.setattr(datamodule, "_place_tables", placed.append)
+    monkeypatch.setattr(torch, "empty", lambda *_, **__: None)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    for gpu in (0, 0, 1):
+        monkeypatch.setattr(torch.cuda, "current_device", lambda gpu=gpu: gpu)
+        datamodule.setup()
+    assert placed == [torch.device("cuda:0"), torch.device("cuda:1")]
+
+
 def test_sizes_count_shared_memory_once():
     tensor = torch.zeros(100)
     assert storage.array_bytes([{"a": tensor, "b": [tensor.numpy(), torch.zeros(5)]}, "x"]) == 420

@@ -4,6 +4,8 @@ import copy
 import gc
 import pickle
 import sys
+from multiprocessing.reduction import ForkingPickler
+from unittest import mock
 
 import lightning
 import pytest
@@ -107,6 +109,26 @@ def test_copies_give_the_same_batches(case, clone):
     assert equal(one_pass(twin.train_dataloader(), 1), one_pass(trained.train_dataloader(), 1))
     for loader in (fresh.train_dataloader(), fresh.val_dataloader()):
         assert equal(one_pass(clone(loader)), one_pass(loader))
+
+
+def test_sending_it_to_a_spawned_rank_moves_none_of_its_memory(case):
+    # Moving a tensor to shared memory frees what NumPy's views of it read.
+    datamodule = case.datamodule()
+    datamodule.model = model = torch.nn.Identity()
+    wanted = one_pass(datamodule.train_dataloader(), 0)
+    with mock.patch.object(torch.UntypedStorage, "_share_fd_cpu_", side_effect=AssertionError):
+        sent, sent_model = pickle.loads(ForkingPickler.dumps((datamodule, model)))
+    assert sent.model is sent_model
+    assert equal(one_pass(sent.train_dataloader(), 0), wanted)
+
+
+def test_a_callback_that_peeks_at_the_training_batches_changes_nothing(case):
+    def peek(trainer, *_):
+        next(iter(trainer.datamodule.train_dataloader()))
+
+    peeking = LambdaCallback(on_train_batch_end=peek, on_train_epoch_end=peek)
+    flags = {"options": {"chunk_size": 39}, "max_epochs": 2, "limit_val_batches": 0}
+    assert equal(case.fit(callbacks=[peeking], **flags).seen, case.fit(**flags).seen)
 
 
 def test_a_step_may_overwrite_its_batch(case):

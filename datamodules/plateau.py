@@ -26,8 +26,8 @@ class Plateaus:
         self._paused: list[LRSchedulerConfig] = []
 
     def save(self, trainer: Trainer, place: Place) -> dict[str, Any]:
-        epochs = trainer.fit_loop.epoch_progress.current
-        is_epoch_due = place.batches == 0 and epochs.completed < epochs.processed
+        epochs = trainer.fit_loop.epoch_progress.state_dict()["current"]
+        is_epoch_due = place.batches == 0 and epochs["completed"] < epochs["processed"]
         # The property works out the epoch's means, for which it may need the other ranks.
         metrics = trainer._logger_connector._callback_metrics
         if is_epoch_due and not trainer.interrupted:

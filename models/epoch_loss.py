@@ -30,7 +30,8 @@ class EpochLoss:
 
     def move_to(self, device: torch.device) -> None:
         dtype = torch.float32 if device.type == "mps" else torch.float64  # MPS has no float64
-        self._sums, self._before_step = self._sums.to(dtype).to(device), None
+        # A copy, as under ddp_spawn all ranks start with one tensor in shared memory.
+        self._sums, self._before_step = self._sums.to(dtype).to(device, copy=True), None
 
     def sums(self, trainer: Trainer) -> list[float]:
         """The summed loss and the examples of all ranks, each of which must call this.

@@ -78,8 +78,9 @@ class EvidenceMetrics(Metric):
         ranked = evidence_index.masked_fill(scores == -torch.inf, NO_EVIDENCE)
         matches = _matches(ranked.gather(1, gold_last.gather(1, by_score)), gold_index)
         found = [_has_whole_set(matches[:, :k], gold_set).sum() for k in _CUTOFFS]
-        self.complete += torch.stack(found)
-        self.claims += (gold_set >= 0).any(1).sum()
+        # Not in place: after `Trainer.validate` the states are inference tensors.
+        self.complete = self.complete + torch.stack(found)
+        self.claims = self.claims + (gold_set >= 0).any(1).sum()
 
     def compute(self) -> dict[str, Tensor]:
         ranking = self.ranking.compute()
@@ -136,7 +137,7 @@ class VerdictMetrics(Metric):
             precision * is_verifiable,
             (is_complete | (gold_set < 0).all(1)) & is_verifiable,
         ]
-        self.totals += torch.stack([column.sum() for column in per_claim])
+        self.totals = self.totals + torch.stack([column.sum() for column in per_claim])
 
     def compute(self) -> dict[str, Tensor]:
         figures = _figures(*self.totals.tolist())

@@ -91,6 +91,13 @@ def test_fit_twice(case):
     assert equal(recorder.seen, case.fit().seen)
 
 
+def test_a_model_that_was_validated_can_be_fitted(case):
+    trainer, model, datamodule = quiet_trainer(max_epochs=1), case.fresh_model(), case.datamodule()
+    trainer.validate(model, datamodule, verbose=False)
+    trainer.fit(model, datamodule=datamodule)
+    assert equal(weights(trainer), weights(case.fit(max_epochs=1)))
+
+
 def test_str_before_and_after_setup(case):
     datamodule = case.datamodule()
     assert str(datamodule) == f"{case.module.__name__}\nnot set up"

@@ -35,7 +35,7 @@ def assert_same_sample(name, table, recipe, positions):
     device = device_for(name)
     moved = {
         field: None if tensor is None else tensor.to(device)
-        for field, tensor in (("order", recipe.order), ("values", recipe.values))
+        for field, tensor in ((key, getattr(recipe, key)) for key in ("order", "values", "pairs"))
     }
     on_device = ops.Recipe(recipe.layout, recipe.permutation, recipe.draws, **moved)
     columns = ops.get_backend(name, device).sample(table.to(device), on_device, positions)
@@ -101,6 +101,20 @@ def test_slots_beyond_2_to_the_32_and_cells_beyond_2_to_the_40(name, layout):
     recipe = ops.Recipe(layout, ops.Permutation.keyed(size, 1), ops.Draws(2, per_pair))
     assert size > 2**32
     assert_same_sample(name, ops.RowSets.from_pairs(pairs, shape), recipe, range(size - 300, size))
+
+
+@pytest.mark.parametrize("name", KERNELS)
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_given_pairs_and_a_bitmap_with_windows(name, layout):
+    random = np.random.default_rng(0)
+    held = random.random((400, 300)) < 0.004
+    held[7, :20] = True
+    table = ops.RowSets.from_pairs(np.argwhere(held).astype(np.int32, order="C"), held.shape)
+    assert table.window < table.num_ids
+    pairs = torch.tensor([[7, 1000], [399, 0], [7, 5], [0, 2**31 - 1]], dtype=torch.int32)
+    size = len(pairs) * ops.slots_per_pair(layout, 150)
+    recipe = ops.Recipe(layout, ops.Permutation.keyed(size, 1), ops.Draws(2, 150), pairs=pairs)
+    assert_same_sample(name, table, recipe, range(size))
 
 
 @given(st.integers(1, 9) | st.integers(1, 2**60), st.integers(0, 2**61 - 1))

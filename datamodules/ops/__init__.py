@@ -3,7 +3,7 @@
 from freshbatch.ops.backends import Backend, BackendName, get_backend
 from freshbatch.ops.pad import Padding, flatten_rows
 from freshbatch.ops.ragged import RowSets
-from freshbatch.ops.runs import cut
+from freshbatch.ops.runs import cut, named
 from freshbatch.ops.spec import (
     MAX_IDS,
     MAX_SLOTS,
@@ -14,7 +14,7 @@ from freshbatch.ops.spec import (
     derive_key,
     slots_per_pair,
 )
-from freshbatch.ops.take import take_rows
+from freshbatch.ops.take import join_columns, put_rows, serial, take_rows, where_equal
 
 __all__ = [
     "MAX_IDS",
@@ -31,6 +31,11 @@ __all__ = [
     "derive_key",
     "flatten_rows",
     "get_backend",
+    "join_columns",
+    "named",
+    "put_rows",
+    "serial",
     "slots_per_pair",
     "take_rows",
+    "where_equal",
 ]

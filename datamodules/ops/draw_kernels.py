@@ -1,7 +1,7 @@
 """The steps of a draw on the CPU. numba_kernels.py calls them, and explains the style.
 
-`table` is (pairs, offsets, bitmap, num_ids, bitmap_is_exact, weights). `weights` and `draws` are
-the fields of their namesakes; the arrays of `weights` are empty for uniform draws.
+`table` is (pairs, offsets, (bitmap, window, id_mask), num_ids, bitmap_is_exact, weights). `weights`
+and `draws` are the fields of their namesakes; the arrays of `weights` are empty for uniform draws.
 Each array is flat, as a second axis would cost a multiplication for each look-up.
 `scratch` is uint64 [SCRATCH_ROWS or more, block].
 """
@@ -15,7 +15,7 @@ from freshbatch.ops import spec
 from freshbatch.ops.jit import Array, high_product, inlined, only_if, prefetch, step
 
 Weights = tuple[Array, Array, Array, int]
-Table = tuple[Array, Array, Array, int, bool, Weights]
+Table = tuple[Array, Array, tuple[Array, int, int], int, bool, Weights]
 Fields = tuple[int, ...]
 
 SCRATCH_ROWS = 5
@@ -92,16 +92,17 @@ def weigh_first_guesses(table: Table, key: int, counters: Array, drawn: Array) -
 
 
 @inlined
-def request_bit(table: Table, cell: int) -> Any:
-    """Where `row * num_ids + id` lies in the bitmap. It is on its way to the cache on return."""
-    bit = cell & u64(8 * len(table[2]) - 1)
-    prefetch(table[2], bit >> u64(3))
+def request_bit(table: Table, row: int, guessed: int) -> Any:
+    """Where the pair lies in the bitmap. It is on its way to the cache on return."""
+    bitmap, window, id_mask = table[2]
+    bit = (row * u64(window) + (guessed & u64(id_mask))) & u64(8 * len(bitmap) - 1)
+    prefetch(bitmap, bit >> u64(3))
     return bit
 
 
 @inlined
 def _is_set(table: Table, bit: int) -> Any:
-    return u64(table[2][bit >> u64(3)]) >> (bit & u64(7)) & u64(1)
+    return u64(table[2][0][bit >> u64(3)]) >> (bit & u64(7)) & u64(1)
 
 
 @step
@@ -200,7 +201,7 @@ def settle(
             drawn[i] = guess(key, counters[i], u64(stream), num_ids)
             if len(table[5][0]):
                 drawn[i] = _aliased(table[5], key, counters[i], u64(stream), drawn[i])
-            bits[j] = request_bit(table, rows[i] * num_ids + drawn[i])
+            bits[j] = request_bit(table, rows[i], drawn[i])
         for j in range(count):
             pending[kept] = pending[j]
             kept += _is_set(table, bits[j])
@@ -216,5 +217,5 @@ def draw_block(
         drawn[i] = guess(key, counters[i], u64(0), num_ids)
     weigh_first_guesses(table, key, counters, drawn)
     for i in range(len(rows)):
-        bits[i] = request_bit(table, rows[i] * num_ids + drawn[i])
+        bits[i] = request_bit(table, rows[i], drawn[i])
     settle(table, draws, rows, counters, drawn, bits[:0], scratch)

@@ -46,7 +46,7 @@ def sample(table: RowSets, recipe: Recipe, positions: range) -> tuple[Tensor, Te
     shared = (
         _table(table),
         _fields(recipe.draws),
-        _pairs(table),
+        _pairs(table, recipe.pairs),
         _fields(Divisor.of(slots_per_pair(recipe.layout, recipe.draws.per_pair))),
         _NO_VALUES if recipe.values is None else recipe.values.numpy(),
         (_fields(recipe.permutation), given),
@@ -68,9 +68,10 @@ def _fields(description: Permutation | Draws | Divisor) -> Fields:
     return tuple(map(int, description))
 
 
-def _pairs(table: RowSets) -> kernels.Pairs:
-    if table.packed_pairs is None:
-        return table.pairs.numpy().view(np.uint32).ravel(), 1, 0, 2**32 - 1
+def _pairs(table: RowSets, given: Tensor | None) -> kernels.Pairs:
+    if given is not None or table.packed_pairs is None:
+        pairs = table.pairs if given is None else given
+        return pairs.numpy().view(np.uint32).ravel(), 1, 0, 2**32 - 1
     words, bits = table.packed_pairs
     return words, 0, bits, 2**bits - 1
 
@@ -85,4 +86,5 @@ def _table(table: RowSets) -> Table:
             _unsigned(given.held),
             given.coin_bits,
         )
-    return pairs, offsets, table.bitmap.numpy(), table.num_ids, table.bitmap_is_exact, weights
+    bitmap = table.bitmap.numpy(), table.window, table.id_mask
+    return pairs, offsets, bitmap, table.num_ids, table.bitmap_is_exact, weights

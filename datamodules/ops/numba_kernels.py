@@ -130,7 +130,7 @@ def triples(
         weigh_first_guesses(table, key, slots, found)
         for i in range(len(row)):
             owner, held = _pair(pairs, pair[i])
-            bits[i] = request_bit(table, owner * num_ids + found[i])
+            bits[i] = request_bit(table, owner, found[i])
             row[i], member[i] = owner, held
         settle(table, draws, row, slots, found, bits[:0], scratch)
 
@@ -143,23 +143,32 @@ def grouped(
     """`drawn` is [len(rows), per_pair], flat."""
     digits = np.empty((2, _BLOCK), np.uint32)
     scratch = np.empty((SCRATCH_ROWS + 3, _BLOCK), np.uint64)
-    pair, repeated, counters = scratch[-1], scratch[-2], scratch[-3]
-    per_pair = draws[1]
+    bits, pair, repeated, counters = scratch[BITS], scratch[-1], scratch[-2], scratch[-3]
+    key, per_pair, num_ids = u64(draws[0]), draws[1], u64(table[3])
     for start in range(0, len(rows), _BLOCK):
         row, member = rows[start : start + _BLOCK], members[start : start + _BLOCK]
         _find_slots(order, first + start * stride, stride, pair[: len(row)], digits)
         for i in range(len(row)):
+            prefetch(pairs[0], pair[i] << u64(pairs[1]))
+        for i in range(len(row)):
             row[i], member[i] = _pair(pairs, pair[i])
         groups = drawn[start * per_pair : (start + _BLOCK) * per_pair]
-        place, k = u64(0), u64(0)
+        place, left = u64(0), u64(0)
+        owner, counter = u64(0), u64(0)
         for part in range(0, len(groups), _BLOCK):
             found = groups[part : part + _BLOCK]
             for i in range(len(found)):
-                repeated[i], counters[i] = row[place], pair[place] * u64(per_pair) + k
-                k += u64(1)
-                if k == u64(per_pair):
-                    place, k = place + u64(1), u64(0)
-            draw_block(table, draws, repeated[: len(found)], counters, found, scratch)
+                if not left:
+                    owner, counter, left = row[place], pair[place] * u64(per_pair), u64(per_pair)
+                    place += u64(1)
+                guessed = guess(key, counter, u64(0), num_ids)
+                repeated[i], counters[i], found[i] = owner, counter, guessed
+                bits[i] = request_bit(table, owner, guessed)
+                counter, left = counter + u64(1), left - u64(1)
+            if len(table[5][0]):
+                draw_block(table, draws, repeated[: len(found)], counters, found, scratch)
+            else:
+                settle(table, draws, repeated[: len(found)], counters, found, bits[:0], scratch)
 
 
 @kernel
@@ -185,7 +194,7 @@ def labelled(
         weigh_first_guesses(table, key, slots, item)
         for i in range(len(row)):
             (owner, held), found = _pair(pairs, pair[i]), item[i]
-            bits[i] = request_bit(table, is_drawn[i] * (owner * num_ids + found))
+            bits[i] = request_bit(table, is_drawn[i] * owner, is_drawn[i] * found)
             row[i], item[i] = owner, held + is_drawn[i] * (found - held)
         settle(table, draws, row, slots, item, is_drawn, scratch)
         for i in range(len(row)):

@@ -13,8 +13,12 @@ from torch import Tensor
 
 from freshbatch.ops.jit import kernel
 from freshbatch.ops.pad import as_bits, fill_bits
+from freshbatch.ops.ragged import RowSets
+from freshbatch.ops.threads import run_in_parts
 
 Indices = NDArray[np.int64]
+
+_CELLS_PER_DRAW = 64  # clearing that many takes as long as a draw, the threads' unit of work
 
 
 class RowCopier:
@@ -56,6 +60,19 @@ def adjacency(edges: Tensor, offsets: Tensor, rows: Indices, height: int, width:
     return torch.from_numpy(cells.reshape(len(rows), height, width))
 
 
+def dense_rows(table: RowSets, values: Tensor | None, rows: Indices) -> Tensor:
+    """float32 [B, num_ids], with each pair's entry of `values`, or 1, and 0 elsewhere."""
+    cells = torch.empty(len(rows), table.num_ids, dtype=torch.float32, device="cpu")
+    given = np.empty(0, np.float32) if values is None else values.numpy()
+    arrays, out = (table.pairs.numpy(), table.offsets.numpy(), given), cells.numpy()
+
+    def task(part: slice) -> None:
+        _spread_rows(*arrays, rows[part], out[part])
+
+    run_in_parts(task, len(rows), max(1, table.num_ids // _CELLS_PER_DRAW))
+    return cells
+
+
 # The loops run over slices from 0, so that LLVM drops the test for negative indices and vectorises.
 @kernel
 def _copy_rows(
@@ -91,6 +108,22 @@ def _fill_corners(heights: Indices, widths: Indices, out: NDArray[np.bool_]) -> 
             line = out[slot, row]
             for cell in range(widths[slot]):
                 line[cell] = True
+
+
+@kernel
+def _spread_rows(
+    pairs: NDArray[np.int32],
+    offsets: Indices,
+    values: NDArray[np.float32],
+    rows: Indices,
+    out: NDArray[np.float32],
+) -> None:
+    for slot, row in enumerate(rows):
+        cells = out[slot]
+        for cell in range(len(cells)):
+            cells[cell] = 0
+        for entry in range(np.uint64(offsets[row]), np.uint64(offsets[row + 1])):
+            cells[np.uint64(pairs[entry, 1])] = values[entry] if len(values) else 1
 
 
 @kernel

@@ -12,10 +12,11 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from freshbatch.ops.pad import flatten_rows
+from freshbatch.ops.spec import MAX_IDS
 from freshbatch.ops.weights import Weights
 
 _BITS_PER_PAIR = 32  # at most 3% of the guesses then need a search that finds nothing
-_BITMAP_BLOCK = 1 << 20
+_BITMAP_BLOCK = 1 << 16
 _MOST_PACKED = 1 << 22  # more pairs would miss a CPU's cache even so
 _HUGE_PAGE = 1 << 21
 
@@ -27,8 +28,10 @@ class RowSets:
     Attributes:
         pairs: int32 [n, 2], sorted (row, id). Interleaved, so a gather costs one cache miss.
         offsets: int64 [rows + 1]; row r is `pairs[offsets[r]:offsets[r + 1]]`.
-        bitmap: uint8, a power of two long. Pair (r, i) sets bit `(r * num_ids + i) % bits`, so a
-            clear bit proves that the row lacks the id. It saves searches and changes no result.
+        bitmap: uint8, a power of two long. Pair (r, i) sets bit `(r * window + i % window) % bits`,
+            so a clear bit proves that the row lacks the id. It saves searches and alters no result.
+        window: `num_ids`, or for short rows a smaller power of two, so that all the guesses for a
+            row look at one cache line.
         search_steps: halvings that finish a binary search of the longest row.
         weights: If set, draws follow them rather than being uniform. They cannot be distinct.
     """
@@ -36,27 +39,45 @@ class RowSets:
     pairs: Tensor
     offsets: Tensor
     bitmap: Tensor
+    window: int
     num_ids: int
     search_steps: int
     weights: Weights | None = None
 
     @classmethod
     def from_pairs(
-        cls, pairs: NDArray[np.int32], shape: tuple[int, int], indexed: bool = True
+        cls,
+        pairs: NDArray[np.int32],
+        shape: tuple[int, int],
+        indexed: bool = True,
+        bits_per_pair: int = _BITS_PER_PAIR,
     ) -> Self:
         """Wrap sorted, distinct pairs without copying. Only draws gain from `indexed`."""
         num_rows, num_ids = shape
         lengths = np.bincount(pairs[:, 0], minlength=num_rows)
         offsets = np.zeros(num_rows + 1, np.int64)
         np.cumsum(lengths, out=offsets[1:])
-        bits = min(num_rows * num_ids, _BITS_PER_PAIR * len(pairs)) if indexed else 1
-        return cls(
+        bits, window = _power_of_two(bits_per_pair * len(pairs) if indexed else 1), num_ids
+        if num_rows * num_ids > bits:
+            usual_length = int(np.square(lengths).sum()) // max(1, len(pairs))  # of a pair's row
+            window = min(num_ids, _power_of_two(_BITS_PER_PAIR * usual_length))
+        table = cls(
             torch.from_numpy(np.ascontiguousarray(pairs)),  # kernels assume the strides
             torch.from_numpy(offsets),
-            torch.from_numpy(_fold(pairs, num_ids, bits)),
+            torch.from_numpy(_zero_bytes(min(bits, _power_of_two(num_rows * window)) // 8)),
+            window,
             num_ids,
             int(lengths.max(initial=0)).bit_length(),
         )
+        table._set_bits()
+        return table
+
+    def _set_bits(self) -> None:
+        pairs, bitmap = self.pairs.numpy(), self.bitmap.numpy()
+        for start in range(0, len(pairs), _BITMAP_BLOCK):
+            rows, ids = pairs[start : start + _BITMAP_BLOCK].T
+            bit = (rows * np.int64(self.window) + (ids & self.id_mask)) & (8 * len(bitmap) - 1)
+            np.bitwise_or.at(bitmap, bit >> 3, np.uint8(1) << (bit.astype(np.uint8) & 7))
 
     @property
     def device(self) -> torch.device:
@@ -65,7 +86,13 @@ class RowSets:
     @property
     def bitmap_is_exact(self) -> bool:
         """Whether no two cells share a bit, so that a set bit proves membership too."""
-        return (len(self.offsets) - 1) * self.num_ids <= 8 * len(self.bitmap)
+        cells = (len(self.offsets) - 1) * self.num_ids
+        return self.window == self.num_ids and cells <= 8 * len(self.bitmap)
+
+    @property
+    def id_mask(self) -> int:
+        """`id & id_mask` is `id % window`."""
+        return MAX_IDS if self.window == self.num_ids else self.window - 1
 
     @cached_property
     def packed_pairs(self) -> tuple[NDArray[np.uint32], int] | None:
@@ -108,11 +135,6 @@ def _zero_bytes(size: int) -> NDArray[np.uint8]:
     return whole[-whole.ctypes.data % _HUGE_PAGE :][:size]
 
 
-def _fold(pairs: NDArray[np.int32], num_ids: int, min_bits: int) -> NDArray[np.uint8]:
-    bits = 1 << max(3, (min_bits - 1).bit_length())
-    bitmap = _zero_bytes(bits // 8)
-    for start in range(0, len(pairs), _BITMAP_BLOCK):
-        block = pairs[start : start + _BITMAP_BLOCK].astype(np.int64)
-        bit = (block[:, 0] * num_ids + block[:, 1]) & (bits - 1)
-        np.bitwise_or.at(bitmap, bit >> 3, (1 << (bit & 7)).astype(np.uint8))
-    return bitmap
+def _power_of_two(least: int) -> int:
+    """A whole byte or more."""
+    return 1 << max(3, (least - 1).bit_length())

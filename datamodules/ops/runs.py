@@ -7,7 +7,7 @@ batch is a contiguous piece of it.
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise, repeat
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 import torch
@@ -17,6 +17,7 @@ from torch import Tensor
 from freshbatch.ops.pad import Padding
 
 Counts = NDArray[np.int64]
+_Batch = TypeVar("_Batch", bound=tuple[Any, ...])
 
 # What a run may take for each example of `chunk_size`: about as much as a chunk of triples.
 _BYTES_PER_EXAMPLE = 32
@@ -112,6 +113,11 @@ def _pieces(chunk: Tensor, sizes: list[int]) -> Sequence[Tensor]:
 def cut(columns: Iterable[Tensor], sizes: list[int]) -> Iterator[tuple[Tensor, ...]]:
     """Each batch's piece of each column."""
     return zip(*(_pieces(column, sizes) for column in columns), strict=True)
+
+
+def named(kind: type[_Batch], batches: Iterable[tuple[Tensor, ...]]) -> Iterator[_Batch]:
+    """Each of `batches` as the NamedTuple `kind`. Its `_make` would run Python for each."""
+    return map(tuple.__new__, repeat(kind), batches)
 
 
 def upload(array: NDArray[Any], device: torch.device) -> Tensor:

@@ -95,7 +95,8 @@ class Recipe:
     | labelled | 1 + per_pair | row [n], member then drawn [n], its value then 0 [n]  |
 
     Position p holds slot `order[p]`, or `permutation(p)` if there is no `order`. `values` is
-    float32 [pairs]; without it every member's value is 1.
+    float32 [pairs]; without it every member's value is 1. `pairs`, int32 [n, 2], takes the place of
+    the table's own: each names a row of the table to draw for, and any number as its member.
     """
 
     layout: Layout
@@ -103,6 +104,7 @@ class Recipe:
     draws: Draws
     order: Tensor | None = None
     values: Tensor | None = None
+    pairs: Tensor | None = None
 
     def given_slots(self, positions: range) -> Tensor | None:
         """The slots at `positions`, if an explicit order names them."""

@@ -1,5 +1,9 @@
-"""Rows of a dense table."""
+"""Rows and columns of a dense table."""
 
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -24,3 +28,40 @@ def take_rows(values: Tensor, rows: Tensor) -> Tensor:
 
     run_in_parts(task, len(rows))
     return taken
+
+
+def serial(values: Tensor) -> Any:
+    """On a CPU a NumPy view of `values`, for work between kernels; elsewhere the tensor.
+
+    After each of its operations, torch's own threads spin on the cores that the kernels need.
+    """
+    return values.numpy() if values.is_cpu else values
+
+
+def where_equal(values: Tensor, wanted: int) -> Tensor:
+    """int64: the places at which `values` [n] is `wanted`. It waits for the device."""
+    if values.is_cpu:
+        return torch.from_numpy(np.flatnonzero(values.numpy() == wanted))
+    return (values == wanted).nonzero().view(-1)
+
+
+def put_rows(out: Tensor, rows: Tensor, values: Tensor) -> None:
+    """`out[rows] = values`, for contiguous tables [n, k]."""
+    _whole_rows(out)[serial(rows)] = _whole_rows(values)
+
+
+def join_columns(tables: Sequence[Tensor]) -> Tensor:
+    """Contiguous tables [n, k] side by side. A single one is not copied."""
+    if len(tables) == 1:
+        return tables[0]
+    joined = tables[0].new_empty(len(tables[0]), sum(table.shape[1] for table in tables))
+    for part, table in zip(joined.split([t.shape[1] for t in tables], 1), tables, strict=True):
+        _whole_rows(part)[...] = _whole_rows(table)
+    return joined
+
+
+def _whole_rows(table: Tensor) -> Any:
+    """As `serial`. NumPy copies a short row much faster as one item than cell by cell."""
+    if not table.is_cpu:
+        return table
+    return table.numpy().view(f"V{table.shape[1] * table.element_size()}")[:, 0]

@@ -73,7 +73,8 @@ def assemble(
     """The recipe's columns for `slots`, with negatives from `draw_ids`."""
     per_pair = recipe.draws.per_pair
     pair = slots // spec.slots_per_pair(recipe.layout, per_pair)
-    row, member = table.pairs[pair, 0].long(), table.pairs[pair, 1].long()
+    pairs = table.pairs if recipe.pairs is None else recipe.pairs
+    row, member = pairs[pair, 0].long(), pairs[pair, 1].long()
     if recipe.layout == "triples":
         return row, member, draw_ids(row, member, slots)
     if recipe.layout == "grouped":

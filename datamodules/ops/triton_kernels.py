@@ -173,6 +173,7 @@ def _draw(
     bitmap: tl.tensor, last_bit: tl.tensor, num_ids: tl.tensor, key: tl.tensor,
     per_pair: tl.tensor, EXACT_BITMAP: tl.constexpr, DISTINCT: tl.constexpr,
     alias: tl.tensor, below: tl.tensor, held: tl.tensor, coin_bits: tl.tensor,
+    window: tl.tensor, id_mask: tl.tensor,
 ) -> tl.tensor:  # fmt: skip
     drawn = tl.zeros_like(row)
     pending = live
@@ -187,7 +188,7 @@ def _draw(
                 other = tl.load(alias + 2 * guess + 1, mask=pending, other=0)
                 guess = tl.where(coin < keep, guess, other)
             drawn = tl.where(pending, guess, drawn)
-            bit = (row * num_ids + guess) & last_bit
+            bit = (row * window + (guess & id_mask)) & last_bit
             byte = tl.load(bitmap + (bit >> 3), mask=pending, other=0).to(tl.int32)
             pending = pending & ((byte >> (bit & 7).to(tl.int32)) & 1 != 0)
             if not EXACT_BITMAP:
@@ -235,13 +236,14 @@ def draw(
     draw_key: tl.int64, per_pair: tl.int64, EXACT_BITMAP: tl.constexpr,
     DISTINCT: tl.constexpr, BLOCK: tl.constexpr,
     alias: tl.tensor, below: tl.tensor, held: tl.tensor, coin_bits: tl.int64,
+    window: tl.int64, id_mask: tl.int64,
 ) -> None:  # fmt: skip
     lane, live = _lanes(count, BLOCK)
     row = tl.load(rows + lane, mask=live, other=0)
     counter = tl.load(counters + lane, mask=live, other=0)
     ids = _draw(
         row, counter, live, pairs, offsets, bitmap, last_bit, num_ids,
-        draw_key, per_pair, EXACT_BITMAP, DISTINCT, alias, below, held, coin_bits,
+        draw_key, per_pair, EXACT_BITMAP, DISTINCT, alias, below, held, coin_bits, window, id_mask,
     )  # fmt: skip
     tl.store(drawn + lane, ids, mask=live)
 
@@ -253,8 +255,9 @@ def sample(
     rounds: tl.int64, pairs: tl.tensor, offsets: tl.tensor, bitmap: tl.tensor, last_bit: tl.int64,
     num_ids: tl.int64, draw_key: tl.int64, per_pair: tl.int64, multiplier: tl.int64,
     shift: tl.int64, EXACT_BITMAP: tl.constexpr, DISTINCT: tl.constexpr, order: tl.tensor,
-    values: tl.tensor, LAYOUT: tl.constexpr, BLOCK: tl.constexpr,
+    values: tl.tensor, sampled: tl.tensor, LAYOUT: tl.constexpr, BLOCK: tl.constexpr,
     alias: tl.tensor, below: tl.tensor, held: tl.tensor, coin_bits: tl.int64,
+    window: tl.int64, id_mask: tl.int64,
 ) -> None:  # fmt: skip
     """Permute, gather and draw. `count` is the number of elements of the third column.
 
@@ -283,11 +286,11 @@ def sample(
         pair = _divide(slot, multiplier, shift)
         counter = slot - pair - 1
         needs_draw = live & (slot != pair * (per_pair + 1))
-    row = tl.load(pairs + 2 * pair, mask=live, other=0).to(tl.int64)
-    member = tl.load(pairs + 2 * pair + 1, mask=live, other=0).to(tl.int64)
+    row = tl.load(sampled + 2 * pair, mask=live, other=0).to(tl.int64)
+    member = tl.load(sampled + 2 * pair + 1, mask=live, other=0).to(tl.int64)
     drawn = _draw(
         row, counter, needs_draw, pairs, offsets, bitmap, last_bit, num_ids,
-        draw_key, per_pair, EXACT_BITMAP, DISTINCT, alias, below, held, coin_bits,
+        draw_key, per_pair, EXACT_BITMAP, DISTINCT, alias, below, held, coin_bits, window, id_mask,
     )  # fmt: skip
 
     if LAYOUT == "labelled":

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal
@@ -36,7 +35,7 @@ from freshbatch.tables.holdout import HoldoutMethod
 from freshbatch.tables.interactions import SPLIT_NAMES
 from freshbatch.tables.link_epochs import TrainingEdges
 from freshbatch.tables.link_splits import LinkSplitOptions, is_unseen, split_edges
-from freshbatch.tables.links import HEAD, PARTS, RELATION, TAIL, LinkGraph, Schema, Side
+from freshbatch.tables.links import PARTS, LinkGraph, Schema, Side
 
 LinkLayout = Literal["grouped", "flat"]
 
@@ -178,8 +177,9 @@ class LinkDataModule(BaseDataModule[Any]):
         Undirected edges, and all with `reciprocal=True`, are there in both directions.
         """
         self._ensure_on_device()
-        edges = torch.from_numpy(self._graph.both_ways("train").T.copy()).to(self.device)
-        return edges[[HEAD, TAIL]], edges[RELATION].clone()
+        columns = self._schema.columns(self._graph.both_ways("train"))
+        head, relation, tail = (torch.from_numpy(column).to(self.device) for column in columns)
+        return torch.stack([head, tail]), relation
 
     def triples(self, part: str = "train") -> Tensor:
         """int64 [n, 3] on the device: a copy of one part, with each edge in one direction.
@@ -190,7 +190,7 @@ class LinkDataModule(BaseDataModule[Any]):
         if part not in PARTS:
             raise DataError(f"part must be one of {', '.join(PARTS)}, not {part!r}.")
         self._ensure_on_device()
-        return torch.tensor(self._graph.parts[part], device=self.device)
+        return torch.from_numpy(self._graph.triples(part)).to(self.device)
 
     def predict_dataloader(self) -> FixedLoader[LinkPredictBatch]:
         """Each distinct (head, relation) of the test edges, or failing that of val, or of train."""
@@ -236,17 +236,17 @@ class LinkDataModule(BaseDataModule[Any]):
         tails = tail_columns(self._corrupt, width)
         wanted: dict[Side, int] = {"tail": tails, "head": width - tails}
         widths = {side: count for side, count in wanted.items() if count}
-        # Prepared for one negative a side, so that all numbers of them share an entry.
-        settings = dict.fromkeys(widths, 1), exclude, self._skip_full_nodes
+        # The number of negatives is no setting here, so that all numbers share an entry.
+        settings = list(widths) or [_SIDES[1]], exclude and bool(widths), self._skip_full_nodes
         training = cache.fetch(
             "training-edges",
             settings,
-            lambda own: TrainingEdges.of(
-                graph.schema, graph.both_ways("train"), *settings, own.notes
-            ),
+            lambda own: TrainingEdges.of(graph, *settings, own.notes),
             Inputs(notes=self.notes),
         )
-        self._training = replace(training, widths=widths)
+        self._training, self._widths = training, widths
+        if not training.skipped:
+            self._graph = graph.viewing(training.corrupters[0].edges)
         if len(training) * width > ops.MAX_SLOTS:
             raise DataError("An epoch can hold 2**60 negatives. Lower num_negatives.")
 
@@ -267,10 +267,12 @@ class LinkDataModule(BaseDataModule[Any]):
 
     def _make_batches(self, epoch: int, positions: range, sizes: list[int]) -> Iterator[Any]:
         order = self._permutation(epoch, len(self._training))
-        edge = self._backend.permute(order, positions, self._training.triples.device)
-        keys = {side: self._draw_key(epoch, f"negative {side}s") for side in _SIDES}
-        columns = self._training.columns(self._backend, edge, keys)
-        batches = map(BATCH_TYPES[self._corrupt]._make, ops.cut(columns, sizes))
+        draws = {
+            side: ops.Draws(self._draw_key(epoch, f"negative {side}s"), width)
+            for side, width in self._widths.items()
+        }
+        columns = self._training.columns(self._backend, order, positions, draws)
+        batches = ops.named(BATCH_TYPES[self._corrupt], ops.cut(columns, sizes))
         return map(LinkBatch.flatten, batches) if self._layout == "flat" else batches
 
     def _eval_loader(self, split: EvalSplit) -> FixedLoader[LinkEvalBatch] | None:
@@ -298,11 +300,11 @@ class LinkDataModule(BaseDataModule[Any]):
         yield self._graph.schema.entity_ids.to_bytes()
         yield self._graph.schema.relation_ids.to_bytes()
         yield self._graph.inverse
-        yield self._graph.parts["train"]
+        yield self._graph.triples("train")
 
     def _resume_identity(self) -> Iterator[NDArray[Any] | bytes]:
         """Beside `_identity`, for a resume: the node types and features, and the held-out edges."""
         graph = self._graph
         yield repr(graph.schema.node_types).encode()
-        yield from (graph.schema.end_types, graph.parts["val"], graph.parts["test"])
+        yield from (graph.schema.end_types, graph.triples("val"), graph.triples("test"))
         yield b"" if self._features is None else self._features.numpy(force=True)

@@ -26,17 +26,18 @@ class LinkEvaluation:
 
     def held_out(self, split: str, batch_size: int | None) -> FixedLoader[LinkEvalBatch] | None:
         graph, device = self._graph, self._device
-        if len(asked := graph.parts[split]) == 0:
+        if len(asked := graph.triples(split)) == 0:
             return None
         batch_size = self._checked(batch_size, len(asked), 2 * self._full_ranking)
         if self._full_ranking and split not in self._filters:
-            of_side = partial(RankingFilter.of, graph.schema, asked, graph.both_ways(*SPLIT_NAMES))
+            known = graph.schema.triples(graph.both_ways(*SPLIT_NAMES))
+            of_side = partial(RankingFilter.of, graph.schema, asked, known)
             self._filters[split] = [of_side("head"), of_side("tail")]
         filters = [one.to(device) for one in self._filters.get(split, [])]
         has_inverses = (graph.inverse != NO_INVERSE).all()
         inverse = torch.tensor(graph.inverse, device=device) if has_inverses else None
         edges = torch.tensor(asked, device=device)
-        negatives = torch.tensor(graph.parts[f"{split}_negatives"], device=device)
+        negatives = torch.tensor(graph.triples(f"{split}_negatives"), device=device)
         make = partial(_eval_batch, edges, negatives, filters, inverse)
         return FixedLoader.of_slices(len(edges), batch_size, make)
 
@@ -44,12 +45,12 @@ class LinkEvaluation:
         """Those of the last split that has edges, whose own answers stay open unless it trains."""
         graph = self._graph
         last = max(at for at, name in enumerate(SPLIT_NAMES) if len(graph.parts[name]))
-        edges = graph.parts[SPLIT_NAMES[last]]
+        edges = graph.triples(SPLIT_NAMES[last])
         undirected = edges[graph.is_undirected()[edges[:, RELATION]]]
         edges = np.concatenate([edges, reverse(undirected, graph.inverse)])
         asked = np.unique(edges[:, [HEAD, RELATION]], axis=0)
         batch_size = self._checked(batch_size, len(asked), 1)
-        known = graph.both_ways(*SPLIT_NAMES[: max(last, 1)])
+        known = graph.schema.triples(graph.both_ways(*SPLIT_NAMES[: max(last, 1)]))
         tails = RankingFilter.of_questions(graph.schema, asked, known).to(self._device)
         make = partial(_predict_batch, torch.tensor(asked, device=self._device), tails)
         return FixedLoader.of_slices(len(asked), batch_size, make)

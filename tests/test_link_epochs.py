@@ -1,3 +1,4 @@
+import hashlib
 from collections import Counter
 from unittest import mock
 
@@ -10,6 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from freshbatch import DataError, ItemSet, ItemSetDict, LinkDataModule
+from freshbatch.storage import array_bytes
 
 
 def pairs(heads, tails, count, seed=0):
@@ -92,6 +94,37 @@ def test_an_epoch_does_not_depend_on_how_it_is_made(settings, exclude_known):
     shared = {"corrupt": "both", "exclude_known": exclude_known}
     expected = epoch(LinkDataModule(typed_graph(), **shared), 3)
     assert same(epoch(LinkDataModule(typed_graph(), **shared, **settings), 3), expected)
+
+
+def digest_of(settings):
+    cells = np.arange(700) * 7919 % 90**2
+    edges = np.stack([cells // 90, cells % 3, cells % 90], axis=1)
+    datamodule = LinkDataModule(edges if "exclude_known" in settings else edges[:, ::2], **settings)
+    data = b"".join(column.numpy().tobytes() for column in epoch(datamodule, 2))
+    fingerprints = datamodule._fingerprint + datamodule._resume_fingerprint
+    return hashlib.sha256(data + fingerprints.encode()).hexdigest()[:12]
+
+
+@pytest.mark.parametrize(
+    ("settings", "digest"),
+    [
+        ({}, "72a95dbc85f0"),
+        ({"undirected": True, "corrupt": "head"}, "52fc9b692d7e"),
+        ({"bipartite": True, "reciprocal": True, "corrupt": "both"}, "1da5fd7007f9"),
+        ({"exclude_known": True, "corrupt": "both", "num_negatives": 3}, "78be39f3e3a7"),
+        ({"exclude_known": False, "reciprocal": True}, "0a40b1eccef8"),
+    ],
+)
+def test_epochs_and_fingerprints_keep_their_bits(settings, digest):
+    assert digest_of(settings) == digest
+
+
+@pytest.mark.parametrize("undirected", [False, True])
+def test_a_training_edge_is_held_in_at_most_24_bytes(undirected):
+    datamodule = LinkDataModule(pairs(5000, 5000, 50_000), undirected=undirected, split="none")
+    datamodule.setup()
+    tables = [value for name, value in vars(datamodule).items() if name != "_arguments"]
+    assert array_bytes(tables) <= 24 * len(datamodule.message_graph()[1])
 
 
 def test_negatives_are_new_each_epoch_unless_told_otherwise():

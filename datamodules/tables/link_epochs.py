@@ -1,5 +1,6 @@
 """The edges of an epoch, and the negatives that go with each."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -10,78 +11,176 @@ from torch import Tensor
 
 from freshbatch import ops
 from freshbatch.errors import DataError
-from freshbatch.tables.link_answers import Answers, Corrupter
-from freshbatch.tables.links import RELATION, Schema, Side, Triples, ends
+from freshbatch.tables.link_answers import answer_pairs
+from freshbatch.tables.links import AskedEdges, LinkGraph, Schema, Side
+
+# Half of the usual index, as the edges are held beside the table.
+_BITS_PER_PAIR = 16
+# An index with a bit for every cell spares all searches, which is worth more while it is small.
+_EXACT_BITS_PER_PAIR, _MOST_EXACT_BITS = 64, 1 << 27
+
+
+@dataclass(frozen=True)
+class Corrupter:
+    """Draws entities for one side of the training edges, from the node type of that side.
+
+    Attributes:
+        tables: For each type that is drawn from: its first entity, and what each row must avoid,
+            counted from there.
+        table_of_row: int32 [rows], the place in `tables`, if there are several.
+    """
+
+    edges: AskedEdges
+    tables: list[tuple[int, ops.RowSets]]
+    table_of_row: Tensor | None
+
+    @classmethod
+    def of(cls, schema: Schema, edges: AskedEdges, known: NDArray[np.int32] | None) -> Self:
+        """`known` holds the (row, entity) to avoid."""
+        kinds = schema.types_at(edges.side)
+        drawn, place = np.unique(kinds, return_inverse=True)
+        table_of_row = place[edges.rows(schema)[1]].astype(np.int32)
+        rows, tables = len(table_of_row), []
+        for kind in drawn:
+            nodes, pairs = list(schema.node_types.values())[kind], np.empty((0, 2), np.int32)
+            if known is not None and len(nodes) == len(schema.entity_ids):
+                pairs = known
+            elif known is not None:
+                pairs = known[(known[:, 1] >= nodes.start) & (known[:, 1] < nodes.stop)]
+                pairs[:, 1] -= nodes.start
+            is_exact = rows * len(nodes) <= min(_EXACT_BITS_PER_PAIR * len(pairs), _MOST_EXACT_BITS)
+            bits = _EXACT_BITS_PER_PAIR if is_exact else _BITS_PER_PAIR
+            table = ops.RowSets.from_pairs(pairs, (rows, len(nodes)), bits_per_pair=bits)
+            tables.append((nodes.start, table))
+        return cls(edges, tables, torch.from_numpy(table_of_row) if len(tables) > 1 else None)
+
+    def to(self, device: torch.device) -> Self:
+        tables = [(first, table.to(device)) for first, table in self.tables]
+        table_of_row = None if self.table_of_row is None else self.table_of_row.to(device)
+        return replace(self, edges=self.edges.to(device), tables=tables, table_of_row=table_of_row)
+
+    def sample(
+        self, backend: ops.Backend, order: ops.Permutation, positions: range, draws: ops.Draws
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """int64 row [n], entity [n] and negatives [n, K]. With several types, it waits for each."""
+        recipe = ops.Recipe("grouped", order, draws, pairs=self.edges.pairs)
+        if self.table_of_row is None and draws.per_pair:
+            return self._sample(backend, 0, recipe, positions)
+        edge = backend.permute(order, positions, self.edges.pairs.device)
+        row, entity = _long_columns(ops.take_rows(self.edges.pairs, edge))
+        drawn = edge.new_empty(len(edge), draws.per_pair)
+        if self.table_of_row is not None and draws.per_pair:
+            places = ops.take_rows(self.table_of_row, row)
+            for place in range(len(self.tables)):
+                if len(own := ops.where_equal(places, place)):
+                    chosen = replace(recipe, order=ops.take_rows(edge, own))
+                    found = self._sample(backend, place, chosen, range(len(own)))[2]
+                    ops.put_rows(drawn, own, found)
+        return row, entity, drawn
+
+    def _sample(
+        self, backend: ops.Backend, place: int, recipe: ops.Recipe, positions: range
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        first, table = self.tables[place]
+        row, entity, drawn = backend.sample(table, recipe, positions)
+        if first:
+            ops.serial(drawn)[...] += first
+        return row, entity, drawn
 
 
 @dataclass(frozen=True)
 class TrainingEdges:
-    """`triples` is int32 [n, 3], interleaved so that a gather costs one cache miss.
+    """The edges once for each side that is replaced, in the order of the columns of negatives.
 
     Attributes:
-        corrupters: For each side that is replaced, in the order of the columns of negatives.
-        widths: How many negatives each of those sides gets.
+        skipped: How many edges are left out for lack of negatives.
     """
 
-    triples: Tensor
-    corrupters: dict[Side, Corrupter]
-    widths: dict[Side, int]
+    corrupters: list[Corrupter]
+    skipped: int
 
     @classmethod
     def of(
         cls,
-        schema: Schema,
-        edges: Triples,
-        widths: dict[Side, int],
+        graph: LinkGraph,
+        sides: Sequence[Side],
         exclude_known: bool,
         skip_full_nodes: bool,
         notes: list[str],
     ) -> Self:
-        widths = {side: width for side, width in widths.items() if width}
-        known = {side: Answers.of(schema, edges, side) for side in widths if exclude_known}
-        is_full = {
-            side: answers.sizes[answers.row]
-            == np.diff(schema.bounds_at(side))[edges[:, RELATION], 0]
-            for side, answers in known.items()
-        }
-        if any(flags.any() for flags in is_full.values()):
-            keep = _skip(schema, edges, is_full, skip_full_nodes, notes)
-            edges = edges[keep]
-            known = {side: replace(a, row=a.row[keep]) for side, a in known.items()}
-        corrupters = {side: Corrupter.of(schema, edges, side, known.get(side)) for side in widths}
-        return cls(torch.from_numpy(edges.astype(np.int32)), corrupters, widths)
+        schema, keys = graph.schema, graph.both_ways("train")
+        corrupters, is_full, full_nodes = [], np.zeros(len(keys), bool), []
+        for side in sides:
+            edges = AskedEdges.of(schema, keys, side)
+            (kept, relation), (row, entity) = edges.rows(schema), edges.pairs.numpy().T
+            questions = relation * len(schema.entity_ids) + kept
+            known = answer_pairs(schema, questions, row, entity) if exclude_known else None
+            corrupters.append(corrupter := Corrupter.of(schema, edges, known))
+            if (is_full_row := _full_rows(corrupter)).any():
+                is_full |= (flags := is_full_row[row])
+                full_nodes.append(kept[row[flags]])
+        if is_full.any():
+            _note_skipped(schema, np.concatenate(full_nodes), is_full, skip_full_nodes, notes)
+            keep = torch.from_numpy(~is_full)
+            corrupters = [
+                replace(one, edges=replace(one.edges, pairs=one.edges.pairs[keep]))
+                for one in corrupters
+            ]
+        return cls(corrupters, int(np.count_nonzero(is_full)))
 
     def __len__(self) -> int:
-        return len(self.triples)
+        return len(self.corrupters[0].edges)
 
     def to(self, device: torch.device) -> Self:
-        corrupters = {side: corrupter.to(device) for side, corrupter in self.corrupters.items()}
-        return replace(self, triples=self.triples.to(device), corrupters=corrupters)
+        return replace(self, corrupters=[one.to(device) for one in self.corrupters])
 
-    def columns(self, backend: ops.Backend, edge: Tensor, keys: dict[Side, int]) -> list[Tensor]:
-        """int64 head, relation and tail [n] and negatives [n, K], for the edges `edge` [n]."""
-        head, relation, tail = (c.long() for c in ops.take_rows(self.triples, edge).unbind(1))
-        drawn = [
-            corrupter.draw(backend, edge, relation, ops.Draws(keys[side], self.widths[side]))
-            for side, corrupter in self.corrupters.items()
-        ]
-        neg = drawn[0] if len(drawn) == 1 else torch.cat([edge.new_empty(len(edge), 0), *drawn], 1)
-        return [head, relation, tail, neg]
+    def columns(
+        self,
+        backend: ops.Backend,
+        order: ops.Permutation,
+        positions: range,
+        draws: dict[Side, ops.Draws],
+    ) -> list[Tensor]:
+        """int64 head, relation and tail [n] and negatives [n, K]. Other sides get no negatives."""
+        (row, entity, neg), *others = (
+            one.sample(backend, order, positions, draws.get(one.edges.side, ops.Draws(0, 0)))
+            for one in self.corrupters
+        )
+        edges = self.corrupters[0].edges
+        if edges.questions is None:
+            kept, relation = row, torch.empty_like(row)
+            ops.serial(relation)[...] = 0
+        else:
+            kept, relation = _long_columns(ops.take_rows(edges.questions, row))
+        head, tail = (kept, entity) if edges.side == "tail" else (entity, kept)
+        return [head, relation, tail, ops.join_columns([neg, *(other[2] for other in others)])]
 
 
-def _skip(
+def _long_columns(pairs: Tensor) -> list[Tensor]:
+    columns = [pairs.new_empty(len(pairs), dtype=torch.int64) for _ in range(2)]
+    for at, column in enumerate(columns):
+        ops.serial(column)[...] = ops.serial(pairs)[:, at]
+    return columns
+
+
+def _full_rows(corrupter: Corrupter) -> NDArray[np.bool_]:
+    """bool [rows]: whether it must avoid every candidate."""
+    tables = (table for _, table in corrupter.tables if table.num_ids)
+    is_full = [np.diff(table.offsets.numpy()) == table.num_ids for table in tables]
+    return np.asarray(np.any(is_full, axis=0))
+
+
+def _note_skipped(
     schema: Schema,
-    edges: Triples,
-    is_full: dict[Side, NDArray[np.bool_]],
+    full_nodes: NDArray[np.int64],
+    is_full: NDArray[np.bool_],
     is_allowed: bool,
     notes: list[str],
-) -> NDArray[np.bool_]:
-    """Which edges stay, given those whose kept node is linked to every candidate."""
-    full = np.concatenate([ends(edges[flags], side)[0] for side, flags in is_full.items()])
-    first, nodes = schema.name(int(full[0])), len(np.unique(full))
-    keep: NDArray[np.bool_] = ~np.logical_or.reduce(list(is_full.values()))
+) -> None:
+    """`is_full` marks the edges whose kept node is linked to every candidate."""
+    first, nodes = schema.name(int(full_nodes[0])), len(np.unique(full_nodes))
     cause = f"Node {first} is linked to every candidate in training, which leaves no negative"
-    if not keep.any():
+    if is_full.all():
         raise DataError(
             f"{cause}, and so it is for every edge. The graph needs pairs that are not linked, "
             "or set exclude_known=False."
@@ -93,6 +192,5 @@ def _skip(
         )
     notes.append(
         f"Nodes left out of training for lack of negatives: {nodes:,}, with "
-        f"{np.count_nonzero(~keep):,} edges (the first is {first})."
+        f"{np.count_nonzero(is_full):,} edges (the first is {first})."
     )
-    return keep

@@ -10,16 +10,13 @@ from freshbatch.errors import DataError
 from freshbatch.tables.holdout import Holdout
 from freshbatch.tables.ids import Ids
 from freshbatch.tables.links import (
-    HEAD,
     NO_INVERSE,
     PARTS,
-    RELATION,
-    TAIL,
     EdgeLog,
+    Keys,
     LinkGraph,
     Schema,
-    Triples,
-    reverse,
+    blocks,
     sorted_distinct,
 )
 
@@ -57,21 +54,24 @@ def split_edges(log: EdgeLog, settings: LinkSplitOptions, notes: list[str]) -> L
     part = np.zeros(len(log.triples), np.int8) if log.part is None else log.part
     if not (part == 0).any():
         raise DataError(" ".join([f"{log.origin} holds no edges to train on.", *notes]))
-    triples = log.triples
+    rows = schema.keys(log.triples)
     if settings.split == "none" and part.any():
         is_edge = part < _FIRST_NEGATIVE_PART
         notes.append(
             "Validation and test edges that split='none' puts into training: "
             f"{np.count_nonzero(part[is_edge]):,}. Leave split out to keep the source's own."
         )
-        triples, part = triples[is_edge], np.zeros_like(part[is_edge])
+        rows, part = rows[is_edge], np.zeros_like(part[is_edge])
 
-    inverse = _find_inverses(log, triples[part == 0], settings.undirected)
-    keys = _without_repeats(_one_way_keys(schema, triples, inverse), part, inverse, notes)
+    inverse = _find_inverses(log, rows, part, settings.undirected)
+    if (inverse != NO_INVERSE).any():  # the same key for an edge and its mirror image
+        mirrored = schema.reversed(rows, inverse)
+        np.minimum(rows, mirrored, out=rows, where=mirrored >= 0)
+    keys = _without_repeats(rows, part, inverse, notes)
     if log.part is None:
         dealt = settings.deal(len(edges := keys["train"]), "edges", notes)
         keys |= {name: edges[dealt == code] for code, name in enumerate(("train", *_HELD_OUT))}
-    graph = LinkGraph(schema, {name: schema.triples(keys[name]) for name in PARTS}, inverse)
+    graph = LinkGraph(schema, {**keys}, inverse)
     graph = _with_negatives(graph, settings, notes)
     _note_unseen(graph, notes)
     _note_reversed(graph, notes)
@@ -81,11 +81,16 @@ def split_edges(log: EdgeLog, settings: LinkSplitOptions, notes: list[str]) -> L
 def is_unseen(graph: LinkGraph) -> NDArray[np.bool_]:
     """[entities]: whether no training edge touches it."""
     unseen = np.ones(len(graph.schema.entity_ids), bool)
-    unseen[graph.parts["train"][:, [HEAD, TAIL]]] = False
+    train = graph.keys("train")
+    for block in blocks(len(train)):
+        head, _, tail = graph.schema.columns(train[block])
+        unseen[head] = unseen[tail] = False
     return unseen
 
 
-def _find_inverses(log: EdgeLog, train: Triples, undirected: bool | None) -> NDArray[np.int64]:
+def _find_inverses(
+    log: EdgeLog, keys: Keys, part: NDArray[np.int8], undirected: bool | None
+) -> NDArray[np.int64]:
     """Which relations mirror themselves or another. Apart, one would give the other away."""
     schema = log.schema
     relations = np.arange(len(schema.relation_ids))
@@ -98,28 +103,26 @@ def _find_inverses(log: EdgeLog, train: Triples, undirected: bool | None) -> NDA
         undirected = not schema.is_knowledge_graph
     inverse = np.full_like(relations, NO_INVERSE)
     if not log.is_from_files and not schema.is_knowledge_graph:
-        count = len(schema.entity_ids)
-        edges = [train[train[:, RELATION] == relation] for relation in relations]
-        forward = [sorted_distinct(own[:, HEAD] * count + own[:, TAIL]) for own in edges]
+        cells, train = len(schema.entity_ids) ** 2, sorted_distinct(keys[part == 0])
+        forward = np.split(train, train.searchsorted(relations[1:] * cells))
         for relation, own in enumerate(forward):
-            backward = np.sort(own % count * count + own // count)
             for other in relations[relation + (undirected is False) :]:
                 is_free = inverse[relation] == inverse[other] == NO_INVERSE
-                if is_free and len(own) and np.array_equal(backward, forward[other]):
+                if is_free and _mirrors(schema, own, forward[other], other):
                     inverse[relation], inverse[other] = other, relation
     is_own_inverse = schema.is_within_type() & bool(undirected) & (inverse == NO_INVERSE)
     return np.where(is_own_inverse, relations, inverse)
 
 
-def _one_way_keys(
-    schema: Schema, triples: Triples, inverse: NDArray[np.int64]
-) -> NDArray[np.int64]:
-    """The same key for an edge and its mirror image."""
-    keys = schema.keys(triples)
-    has_mirror = inverse[triples[:, RELATION]] != NO_INVERSE
-    mirrored = schema.keys(reverse(triples[has_mirror], inverse))
-    keys[has_mirror] = np.minimum(keys[has_mirror], mirrored)
-    return keys
+def _mirrors(schema: Schema, own: Keys, others: Keys, other: int) -> bool:
+    """Whether `others`, of the relation `other`, are `own` backwards. Both are sorted."""
+    if not len(own) or len(own) != len(others):
+        return False
+    inverse = np.full(len(schema.relation_ids), other)
+    few = own[:: 1 + len(own) // 64]  # which spare most directed graphs the sort
+    if not _is_among(schema.reversed(few, inverse), others).all():
+        return False
+    return np.array_equal(np.sort(schema.reversed(own, inverse)), others)
 
 
 def _without_repeats(
@@ -136,7 +139,8 @@ def _without_repeats(
             is_known |= _is_among(own, earlier)
         if is_known.any():
             notes.append(f"{_LEFT_OUT[name]}: {np.count_nonzero(is_known):,}.")
-        kept[name] = own[~is_known]
+            own = own[~is_known]
+        kept[name] = own
     if repeats:
         kind = "Repeated or reversed" if (inverse != NO_INVERSE).any() else "Repeated"
         notes.append(f"{kind} rows merged into their edge: {repeats:,}.")
@@ -144,7 +148,12 @@ def _without_repeats(
 
 
 def _is_among(keys: NDArray[np.int64], ordered: NDArray[np.int64]) -> NDArray[np.bool_]:
-    return np.searchsorted(ordered, keys, "right") > np.searchsorted(ordered, keys, "left")
+    found = np.zeros(len(keys), bool)
+    if len(ordered):
+        order = keys.argsort()  # searches in order find their path in the cache
+        asked = keys[order]
+        found[order] = ordered.take(ordered.searchsorted(asked), mode="clip") == asked
+    return found
 
 
 def _with_negatives(graph: LinkGraph, settings: LinkSplitOptions, notes: list[str]) -> LinkGraph:
@@ -161,11 +170,8 @@ def _with_negatives(graph: LinkGraph, settings: LinkSplitOptions, notes: list[st
     if not per_edge or not lacking:
         return graph
 
-    taken = np.sort(schema.keys(np.concatenate(list(parts.values()))))
-    relations = len(schema.relation_ids)
-    wanted = per_edge * np.stack(
-        [np.bincount(parts[name][:, RELATION], minlength=relations) for name in lacking], axis=1
-    )
+    taken = np.sort(graph.keys(*PARTS))
+    wanted = per_edge * np.stack([_per_relation(graph, name) for name in lacking], axis=1)
     shares = []
     for relation in np.flatnonzero(wanted.any(axis=1)).tolist():
         total = int(wanted[relation].sum())
@@ -178,49 +184,52 @@ def _with_negatives(graph: LinkGraph, settings: LinkSplitOptions, notes: list[st
     return replace(graph, parts=parts)
 
 
-def _non_edges(
-    graph: LinkGraph, relation: int, count: int, taken: NDArray[np.int64], settings: Holdout
-) -> Triples:
+def _per_relation(graph: LinkGraph, *names: str) -> NDArray[np.int64]:
+    """[relations]: how many edges of these parts each has."""
+    schema = graph.schema
+    return np.bincount(schema.relations(graph.keys(*names)), minlength=len(schema.relation_ids))
+
+
+def _non_edges(graph: LinkGraph, relation: int, count: int, taken: Keys, settings: Holdout) -> Keys:
     """The first `count` free cells in a shuffle of all: uniform, distinct, and with no retries."""
     schema = graph.schema
     heads, tails = (range(*schema.bounds_at(side)[relation]) for side in ("head", "tail"))
     cells = range(len(heads) * len(tails))
-    found, step = [np.empty((0, 3), np.int64)], 4 * count
+    is_undirected = bool(graph.is_undirected()[relation])
+    found, step = [np.empty(0, np.int64)], (1 + is_undirected) * (count + count // 8 + 16)
     while cells and sum(map(len, found)) < count:
         cell = settings.shuffled(cells.stop, f"evaluation negatives {relation}", cells[:step])
         cells, step = cells[step:], 2 * step
         head, tail = cell // len(tails) + heads.start, cell % len(tails) + tails.start
-        triples = np.stack([head, np.full_like(head, relation), tail], axis=1)
-        is_free = ~_is_among(schema.keys(triples), taken)
-        if schema.bars_self()[relation]:
-            is_free &= head != tail
-        if graph.is_undirected()[relation]:
-            is_free &= head <= tail
-        found.append(triples[is_free])
+        keys = schema.keys(np.stack([head, np.full_like(head, relation), tail], axis=1))
+        is_allowed = (head != tail) | ~schema.bars_self()[relation]
+        keys = keys[is_allowed & (head <= tail) if is_undirected else is_allowed]
+        found.append(keys[~_is_among(keys, taken)])
     return np.concatenate(found)[:count]
 
 
 def _note_unseen(graph: LinkGraph, notes: list[str]) -> None:
-    held_out = np.concatenate([graph.parts[name] for name in _HELD_OUT])
     if (unseen := is_unseen(graph)).any():
-        touched = unseen[held_out[:, [HEAD, TAIL]]].any(axis=1).sum()
+        head, _, tail = graph.schema.columns(graph.keys(*_HELD_OUT))
+        touched = np.count_nonzero(unseen[head] | unseen[tail])
         notes.append(
             f"Entities unseen in training: {unseen.sum():,}. Validation and test edges that touch "
             f"one, and are evaluated all the same: {touched:,}."
         )
-    if len(relations := np.setdiff1d(held_out[:, RELATION], graph.parts["train"][:, RELATION])):
-        notes.append(f"Relations unseen in training, evaluated all the same: {len(relations):,}.")
+    is_held_out = _per_relation(graph, *_HELD_OUT) > 0
+    if is_held_out.any() and (count := (_per_relation(graph, "train")[is_held_out] == 0).sum()):
+        notes.append(f"Relations unseen in training, evaluated all the same: {count:,}.")
 
 
 def _note_reversed(graph: LinkGraph, notes: list[str]) -> None:
     """One missing row makes a graph directed, and then training gives most answers away."""
-    held_out = np.concatenate([graph.parts[name] for name in _HELD_OUT])
-    held_out = held_out[graph.inverse[held_out[:, RELATION]] == NO_INVERSE]
-    if graph.schema.is_knowledge_graph or len(held_out) == 0:
+    schema, held_out = graph.schema, graph.keys(*_HELD_OUT)
+    held_out = held_out[graph.inverse[schema.relations(held_out)] == NO_INVERSE]
+    if schema.is_knowledge_graph or len(held_out) == 0:
         return
-    train, count = graph.both_ways("train"), len(graph.schema.entity_ids)
-    known = np.sort(train[:, HEAD] * count + train[:, TAIL])
-    if found := np.count_nonzero(_is_among(held_out[:, TAIL] * count + held_out[:, HEAD], known)):
+    cells = len(schema.entity_ids) ** 2  # a key's remainder leaves out the relation
+    known = np.sort(graph.both_ways("train") % cells)
+    if found := np.count_nonzero(_is_among(schema.reversed(held_out) % cells, known)):
         notes.append(
             f"Directed validation and test edges whose reverse is in training: {found:,} of "
             f"{len(held_out):,}. If direction means nothing here, that is a leak: set "

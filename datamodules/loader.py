@@ -47,8 +47,11 @@ class Share:
         """The positions of batches `first` to `stop`, and each one's size."""
         # A share that would run out a batch early keeps one example back for the last.
         spare = len(self.positions) - self.num_batches
+        start, end = (min(batch * self.batch_size, spare + batch) for batch in (first, stop))
+        if end - start == (stop - first) * self.batch_size:
+            return self.positions[start:end], [self.batch_size] * (stop - first)
         bounds = [min(batch * self.batch_size, spare + batch) for batch in range(first, stop + 1)]
-        return self.positions[bounds[0] : bounds[-1]], [b - a for a, b in pairwise(bounds)]
+        return self.positions[start:end], [b - a for a, b in pairwise(bounds)]
 
 
 class EpochLoader(Generic[Batch]):

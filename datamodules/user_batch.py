@@ -22,6 +22,8 @@ from freshbatch.tables.splits import SplitMethod
 
 UserLayout = Literal["dense", "coo", "csr", "flat"]
 
+_KERNELS = ("auto", "numba")
+
 
 class UserBatch(NamedTuple):
     """int64 `user` [B], and their `items`.
@@ -138,9 +140,13 @@ class UserBatchDataModule(RecommenderDataModule[UserBatch]):
         table, cpu = self._evaluation.tables["train"], torch.device("cpu")
         permutation = self._permutation(epoch, self.num_users)
         users = on_host = self._backend.permute(permutation, positions, table.device)
-        if (
-            table.device != cpu
-        ):  # the same bits, so the host knows each batch's size without waiting
+        if self._layout == "dense" and table.device == cpu and self._backend_name in _KERNELS:
+            from freshbatch.ops.pad_kernels import dense_rows  # imports Numba
+
+            for (user,) in ops.cut([users], sizes):
+                yield UserBatch(user, dense_rows(table, self._values, user.numpy()))
+            return
+        if table.device != cpu:  # the same bits, so the host knows the sizes without waiting
             on_host = ops.get_backend("auto", cpu).permute(permutation, positions, cpu)
         starts = np.cumsum([0, *sizes[:-1]])
         totals = np.add.reduceat(self._degrees[on_host.numpy()], starts).tolist()

@@ -43,3 +43,10 @@ def test_users_are_shuffled_anew_each_epoch():
 def test_asking_for_negatives_says_why_not(options):
     with pytest.raises(DataError, match="holds each user's whole row"):
         UserBatchDataModule(**options)
+
+
+@pytest.mark.parametrize("binarize", [False, True])
+def test_dense_rows_are_the_same_with_and_without_kernels(binarize):
+    options = {"source": random_matrix(), "batch_size": 7, "binarize": binarize}
+    expected = epoch(UserBatchDataModule(**options, backend="torch"))
+    assert same(epoch(UserBatchDataModule(**options)), expected)

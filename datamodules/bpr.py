@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 import torch
 from torch import Tensor
 
-from freshbatch import options
+from freshbatch import ops, options
 from freshbatch.limits import MAX_BATCH_BYTES, MAX_LINE_BYTES
 from freshbatch.negatives import NegativesMethod
 from freshbatch.ops import BackendName
@@ -103,4 +103,4 @@ class BPRDataModule(SampledDataModule[BPRBatch]):
         super().__init__(locals(), "grouped" if layout == "grouped" else "triples")
 
     def _make_batches(self, epoch: int, positions: range, sizes: list[int]) -> Iterator[BPRBatch]:
-        return map(BPRBatch._make, self._columns(epoch, positions, sizes))
+        return ops.named(BPRBatch, self._columns(epoch, positions, sizes))

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from freshbatch import options
+from freshbatch import ops, options
 from freshbatch.limits import MAX_BATCH_BYTES, MAX_LINE_BYTES
 from freshbatch.negatives import NegativesMethod
 from freshbatch.ops import BackendName
@@ -103,4 +103,4 @@ class ObservationDataModule(SampledDataModule[ObservationBatch]):
     def _make_batches(
         self, epoch: int, positions: range, sizes: list[int]
     ) -> Iterator[ObservationBatch]:
-        return map(ObservationBatch._make, self._columns(epoch, positions, sizes))
+        return ops.named(ObservationBatch, self._columns(epoch, positions, sizes))

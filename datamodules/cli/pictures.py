@@ -92,7 +92,7 @@ def _graphs(datamodule: DenseGraphDataModule) -> list[Panel]:
 @panels.register
 def _links(datamodule: LinkDataModule) -> list[Panel]:
     parts, names = datamodule._graph.parts, datamodule.relation_ids
-    head, relation, tail = parts["train"].T
+    head, relation, tail = datamodule._graph.triples("train").T
     degrees = sum(np.bincount(end, minlength=datamodule.num_entities) for end in (head, tail))
     found: list[Panel] = [
         Sizes("Degree in the training graph", "edges", "nodes", np.array(degrees))

@@ -20,6 +20,10 @@ class SavedRun:
 
     def __init__(self, path: str | Path) -> None:
         self.path = existing_path(path).absolute()
+        if self.path.is_dir():
+            found = sorted([*self.path.glob("*.ckpt"), *self.path.glob("checkpoints/*.ckpt")])
+            choices = f" Choose from: {', '.join(map(str, found))}." if found else ""
+            raise DataError(f"{path} is a folder, and ckpt_path must name a file.{choices}")
         try:
             checkpoint = torch.load(self.path, map_location="cpu", weights_only=True, mmap=True)
         except _UNREADABLE as error:

@@ -3,12 +3,12 @@
 import re
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from hydra import compose, initialize_config_module
 from hydra._internal.utils import get_args_parser
 from hydra.core.global_hydra import GlobalHydra
-from omegaconf import DictConfig
+from omegaconf import DictConfig, OmegaConf
 
 from freshbatch.cli.checkpoints import SavedRun
 from freshbatch.cli.overrides import key_of, repair_overrides, values_of
@@ -74,11 +74,32 @@ class Command:
             return []
         if (saved := SavedRun(paths[0]).config) is None or not saved.applies_to(self.overrides):
             return []
+        if "model" in typed:
+            self._refuse_other_preset(paths[0], saved.choices, values_of(typed["model"]))
         return [
             f"{group}={saved.choices[group]}"
             for group in ("datamodule", "model")
             if group not in typed and saved.choices.get(group) in self.choices(group)
         ]
+
+    def _refuse_other_preset(self, path: str, saved: dict[str, str], typed: list[str]) -> None:
+        """gmf and mlp are one class, so the checkpoint's options would replace the typed file's."""
+        own = saved.get("model")
+        others = [name for name in typed if name != own]
+        if not others or not {own, *others} <= {*self.choices("model")}:
+            return
+
+        def options(name: str | None) -> Any:
+            return OmegaConf.to_container(self.compose([f"model={name}"]).model)
+
+        before = options(own)
+        for name in others:
+            after = options(name)
+            if after != before and after.get("_target_") == before.get("_target_"):
+                raise DataError(
+                    f"{path} was trained with model={own}, not model={name}. Leave model= out, "
+                    "and type any option to change, as in model.lr=0.01."
+                )
 
 
 def _with_plus(override: str) -> str:

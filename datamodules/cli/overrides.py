@@ -5,7 +5,7 @@ import re
 from typing import Any
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.core.override_parser.types import Quote, QuotedString, Transformer
+from hydra.core.override_parser.types import Quote, QuotedString, Transformer, ValueType
 from hydra.errors import HydraException
 from omegaconf import OmegaConf
 
@@ -13,13 +13,14 @@ from freshbatch.errors import DataError
 
 _OVERRIDE = re.compile(r"([+~]*[\w.@/-]+)=(.*)", re.DOTALL)
 _SOURCE_KEY = re.compile(r"\+*(datamodule\.(source(\.\w+)?|eval_negatives)|ckpt_path|predictions)")
+_FOLDER_KEY = re.compile(r"\+*hydra\.(run|sweep)\.dir")
 # Two letters or more, so that a Windows drive is no key; "//" follows a URL's scheme.
 _ENTRY = re.compile(r"\s*([a-z_]{2,}):(?!//)\s*(.+?)\s*", re.DOTALL)
 _SWEEP_FLAGS = ("-m", "--multirun", "hydra.mode=MULTIRUN")
 
 
 def repair_overrides(arguments: list[str]) -> list[str]:
-    """Quote the paths given as a source. For other values that Hydra cannot parse, show how to."""
+    """Quote the paths of data and output. For other values that Hydra cannot parse, show how."""
     sweeping = any(argument in _SWEEP_FLAGS for argument in arguments)
     repaired, flags_seen = [], False
     for argument in _rejoin_mapping(arguments):
@@ -28,6 +29,8 @@ def repair_overrides(arguments: list[str]) -> list[str]:
             key, value = match.groups()
             if _SOURCE_KEY.fullmatch(key):
                 argument = f"{key}={_repair_source(value, sweeping)}"
+            elif _FOLDER_KEY.fullmatch(key):
+                argument = f"{key}={_repair_folder(value)}"
             if not _parses(argument):
                 raise DataError(
                     f"Hydra cannot parse {key}={value}. Quote the value for Hydra and the whole "
@@ -52,6 +55,8 @@ def key_of(override: str) -> str:
 def values_of(override: str) -> list[Any]:
     """The value as Hydra reads it, or all the values of a sweep that can be listed."""
     parsed = OverridesParser.create().parse_overrides([override])[0]
+    if parsed.value_type == ValueType.GLOB_CHOICE_SWEEP:  # only Hydra knows what it matches
+        return []
     if parsed.is_choice_sweep() or parsed.is_range_sweep():
         values = list(parsed.sweep_iterator(Transformer.identity))
         return [value.text if isinstance(value, QuotedString) else value for value in values]
@@ -89,6 +94,13 @@ def _repair_source(value: str, sweeping: bool) -> str:
     if sweeping and "," in value:
         return ",".join(_repair_source(choice, False) for choice in value.split(","))
     return _quote(value)
+
+
+def _repair_folder(value: str) -> str:
+    """Hydra would make a folder named ~, and take one named 1 or a,b for a number or a sweep."""
+    values = values_of(f"key={value}") if _parses(f"key={value}") else []
+    path = values[0] if len(values) == 1 and isinstance(values[0], str) else value
+    return _quote(os.path.expanduser(path))  # noqa: PTH111 - Path would drop a leading ./
 
 
 def _exists(path: str) -> bool:

@@ -225,6 +225,8 @@ def _draw_effect(axes: Axes, contest: Contest, key: str, is_first: bool) -> None
     if values.min() > 0 and values.max() >= 8 * values.min():
         axes.set_xscale("log")
         _plain_log_ticks(axes)
+        if values.max() >= 50 * values.min():  # the panel is narrow, and 0.0003 is long
+            axes.xaxis.set_major_locator(LogLocator(numticks=5))
     if len(distinct := np.unique(values)) <= 4:
         axes.set_xticks(distinct, [f"{value:.3g}" for value in distinct])
     axes.set(xlabel=_short(key), ylabel=contest.monitor if is_first else "")

@@ -28,10 +28,6 @@ def is_distributed(trainer: Trainer) -> bool:
     return isinstance(trainer.strategy, ParallelStrategy)
 
 
-def spawns(trainer: Trainer) -> bool:
-    return getattr(trainer.strategy, "_start_method", "") in ("spawn", "forkserver")
-
-
 def check_launch(trainer: Trainer) -> None:
     """Else each of a launcher's processes would train alone, on all the data."""
     started = os.environ.get("WORLD_SIZE", "1") if "RANK" in os.environ else "1"

@@ -2,7 +2,6 @@
 
 import logging
 import math
-from copy import deepcopy
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -110,10 +109,8 @@ class _Run:
             log.info("There is no validation set: nothing stops early, and the last epoch is kept.")
         if keeps and ranks.is_first():
             keeper.start(self._saved)
-        # Spawning moves tensors to shared memory, and frees what their NumPy views point to.
-        datamodule = deepcopy(self._datamodule) if ranks.spawns(trainer) else self._datamodule
         try:
-            trainer.fit(self._model, datamodule=datamodule, ckpt_path=self._weights)
+            trainer.fit(self._model, datamodule=self._datamodule, ckpt_path=self._weights)
         except (KeyboardInterrupt, SystemExit):
             if keeps and keeper.last.exists():
                 log.info("Resume with ckpt_path=%s", keeper.last)

@@ -27,6 +27,11 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def pytest_make_parametrize_id(val, argname):
+    # Archives hold the time of their making, and the workers must agree on each test's name.
+    return argname if isinstance(val, bytes) and b"\0" in val else None
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
         pytest.skip("needs a CUDA device")

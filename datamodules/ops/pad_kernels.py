@@ -62,7 +62,8 @@ def adjacency(edges: Tensor, offsets: Tensor, rows: Indices, height: int, width:
 
 def dense_rows(table: RowSets, values: Tensor | None, rows: Indices) -> Tensor:
     """float32 [B, num_ids], with each pair's entry of `values`, or 1, and 0 elsewhere."""
-    cells = torch.empty(len(rows), table.num_ids, dtype=torch.float32, device="cpu")
+    # NumPy asks for huge pages, without which a wide batch spends its time in page faults.
+    cells = torch.from_numpy(np.empty((len(rows), table.num_ids), np.float32))
     given = np.empty(0, np.float32) if values is None else values.numpy()
     arrays, out = (table.pairs.numpy(), table.offsets.numpy(), given), cells.numpy()
 

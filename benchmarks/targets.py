@@ -134,7 +134,7 @@ def _measure(target: Target, run: Mapping[str, Any]) -> tuple[float | None, str 
     if run["quick"]:
         return None, "a quick run"
     rows = run["cases"].get(target.case, {}).get("rows")
-    if rows is None:
+    if rows is None or not rows.keys() >= set(target.rows):
         return None, "not in this run"
     for name in target.rows:
         if rows[name]["status"] != "ok":

@@ -265,6 +265,10 @@ class BaseDataModule(LightningDataModule, ABC, Generic[Batch]):
     def _backend(self) -> ops.Backend:
         return ops.get_backend(self._backend_name, self._table_device)
 
+    @property
+    def _pads_with_numba(self) -> bool:
+        return self._table_device.type == "cpu" and self._backend_name in ("auto", "numba")
+
     def _examples_per_chunk(self) -> int:
         """Subclasses with wide examples divide this by the width."""
         on_host = self._table_device.type == "cpu"

@@ -210,7 +210,6 @@ class ClaimCorpusDataModule(BaseDataModule[Batch]):
     def _move_to(self, device: torch.device) -> None:
         claims = self._claims
         self._texts = self._host_texts.to(device)
-        self._compiled = device.type == "cpu" and self._backend_name != "torch"
         arrays = claims.gold_offsets, claims.gold_index, claims.gold_set, claims.verdicts
         self._lists, self._gold_offsets, self._gold_index, self._gold_set, self._verdicts = (
             torch.from_numpy(array).to(device) for array in (self._host_lists, *arrays)
@@ -295,7 +294,7 @@ class ClaimCorpusDataModule(BaseDataModule[Batch]):
         """The host's copy of `rows` gives the widths, so nothing waits for the device."""
         widths = self._extents[on_host[on_host >= 0]].max(0, initial=1).tolist()
         self._check_padding(rows.numel(), widths)
-        return self._texts.pad(rows, widths, self._compiled)
+        return self._texts.pad(rows, widths, self._pads_with_numba)
 
     def _padded_bytes(self, texts: int, widths: list[int]) -> int:
         """Of the ids, the mask and any weights."""

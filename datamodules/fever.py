@@ -222,7 +222,7 @@ class FeverDataModule(ClaimCorpusDataModule[FeverBatch | VerdictBatch]):
             evidence, label, is_gold = (t.flatten(0, 1) for t in (evidence, label, is_gold))
 
         # Padding is many times the size of the indices, so it is done a few batches at a time.
-        how = sizes, self._compiled, super()._examples_per_chunk()
+        how = sizes, self._pads_with_numba, super()._examples_per_chunk()
         for (claim, index, target, gold), claim_text, evidence_text in zip(
             ops.cut((claims, evidence, label, is_gold), sizes),
             self._texts.pad_batches(claims + len(self._corpus), *how),

@@ -225,9 +225,7 @@ class DenseGraphDataModule(BaseDataModule[DenseGraphBatch]):
     @cached_property
     def _padder(self) -> Padder:
         """It holds kernels, so a copy of the DataModule makes its own."""
-        device = self._table_device
-        compiled = device.type == "cpu" and self._backend_name in ("auto", "numba")
-        return Padder(self._graphs, self._settings, device, compiled)
+        return Padder(self._graphs, self._settings, self._table_device, self._pads_with_numba)
 
     def _move_to(self, device: torch.device) -> None:
         vars(self).pop("_padder", None)

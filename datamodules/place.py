@@ -50,7 +50,7 @@ class Place:
         if not is_last and (unstepped := done % trainer.accumulate_grad_batches):
             return cls(epoch, done - unstepped, total - unstepped)
         # With these two settings, callbacks read the validation metrics at the epoch's end, and
-        # no checkpoint holds them.
+        # Lightning's own checkpoint does not hold them.
         is_read_later = trainer.val_check_interval == 1 and trainer.check_val_every_n_epoch == 1
         return cls(
             epoch, done, total, is_last, validated_after != total or (is_last and is_read_later)

@@ -22,8 +22,6 @@ from freshbatch.tables.splits import SplitMethod
 
 UserLayout = Literal["dense", "coo", "csr", "flat"]
 
-_KERNELS = ("auto", "numba")
-
 
 class UserBatch(NamedTuple):
     """int64 `user` [B], and their `items`.
@@ -140,7 +138,7 @@ class UserBatchDataModule(RecommenderDataModule[UserBatch]):
         table, cpu = self._evaluation.tables["train"], torch.device("cpu")
         permutation = self._permutation(epoch, self.num_users)
         users = on_host = self._backend.permute(permutation, positions, table.device)
-        if self._layout == "dense" and table.device == cpu and self._backend_name in _KERNELS:
+        if self._layout == "dense" and self._pads_with_numba:
             from freshbatch.ops.pad_kernels import dense_rows  # imports Numba
 
             for (user,) in ops.cut([users], sizes):

@@ -1,15 +1,12 @@
 """Checkpoints of every format still open. Add a file for a new format, and never remake one."""
 
-from pathlib import Path
-
 import pyarrow as pa
 import pytest
-from helpers import quiet_trainer
 
 from freshbatch import BPRDataModule
 from freshbatch.models import MatrixFactorization
 
-STORED = Path(__file__).with_name("stored")
+from .helpers import STORED, quiet_trainer
 
 
 def datamodule():

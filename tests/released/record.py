@@ -4,13 +4,17 @@ Run this only while the source is that of a released commit, and never to make a
 The present records come from commit 0979bbb. To add a case, copy this folder into a checkout of
 that commit, record there, and check that the diff only adds lines. After a new release, record
 from its commit in the same way, so that what it added is kept too.
+
+A file that is already in `stored/` is never replaced, since users hold checkpoints just like it.
+Give a new run a new name. The recorded losses and metrics may differ in their last digits on
+another CPU; keep the old ones.
 """
 
 import json
 import sys
 from importlib import resources
 
-from . import batches, interface, predictions, splits
+from . import batches, checkpoints, interface, predictions, splits
 from .helpers import RECORDS, workspace
 
 
@@ -47,6 +51,10 @@ RECORDERS = {
     "batches": lambda: _each(batches.describe, batches.CASES),
     "splits": lambda: _each(splits.describe, splits.RULES),
     "predictions": lambda: _each(predictions.describe, predictions.CASES),
+    "python-runs": lambda: _each(checkpoints.record_python_run, checkpoints.PYTHON_RUNS),
+    "command-runs": lambda: _each(checkpoints.record_command_run, checkpoints.COMMAND_RUNS),
+    "stalled-run": lambda: _each(checkpoints.record_stalled_run, checkpoints.STALLED_RUNS),
+    "own-loops": lambda: _each(checkpoints.record_own_loop, checkpoints.OWN_LOOPS),
 }
 
 

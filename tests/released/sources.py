@@ -156,12 +156,12 @@ def graphs(count=30):
 
 
 def graphs_with_values(count=30):
-    """A float target, so that a split has no classes to stratify by."""
+    """A float target that is different for each graph."""
     return [graph | {"y": number / 8} for number, graph in enumerate(graphs(count))]
 
 
-def graphs_with_node_labels():
-    return [graph | {"y": torch.arange(len(graph["x"])) % 3} for graph in graphs()]
+def graphs_with_node_labels(count=30):
+    return [graph | {"y": torch.arange(len(graph["x"])) % 3} for graph in graphs(count)]
 
 
 def graphs_without_features():

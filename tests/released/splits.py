@@ -17,16 +17,17 @@ SHARES = ((0.1, 0.1), (0.25, 0.15), (0.05, 0.5), (0.45, 0.45), (0.29, 0.35), (0,
 _PARTS = ("train", "val", "test")
 
 
-def _log(size):
-    """One user with `size` items and another with half as many. Every time occurs twice."""
+def _log(size, tied):
+    """One user with `size` items and another with half as many. `tied` leaves three times."""
     pairs = [(0, item) for item in range(size)] + [(1, item) for item in range(size // 2)]
     user, item = zip(*pairs, strict=True)
-    times = [1_600_000_000 + 60 * (37 * row % 151 // 2) for row in range(len(pairs))]
+    minutes = [row % 3 if tied else 37 * row % 151 // 2 for row in range(len(pairs))]
+    times = [1_600_000_000 + 60 * minute for minute in minutes]
     return pa.table({"user": user, "item": item, "timestamp": times})
 
 
-def _pairs(size, val_from_train=False, **options):
-    source = _log(size)
+def _pairs(size, val_from_train=False, tied=False, **options):
+    source = _log(size, tied)
     if val_from_train:
         source = {"train": source, "test": pa.table({"user": [0], "item": [999], "timestamp": [0]})}
     datamodule = freshbatch.UserBatchDataModule(source, val_from_train=val_from_train, **options)
@@ -84,11 +85,13 @@ RULES = {
     "pairs-random": _pairs,
     "pairs-time": partial(_pairs, split="time"),
     "pairs-leave_last_out": partial(_pairs, split="leave_last_out"),
+    "pairs-leave_last_out-tied": partial(_pairs, split="leave_last_out", tied=True),
     "pairs-global_time": partial(_pairs, split="global_time"),
     "pairs-val_from_train": partial(_pairs, val_from_train=True),
     "claims": _claims,
     "graphs-stratified": partial(_graphs, sources.graphs),
-    "graphs-unstratified": partial(_graphs, sources.graphs_with_values),
+    "graphs-by-value": partial(_graphs, sources.graphs_with_values),
+    "graphs-unstratified": partial(_graphs, sources.graphs_with_node_labels),
     "graphs-folds": partial(_graphs, sources.graphs),
     "edges": _edges,
     "items": _items,

@@ -3,24 +3,32 @@
 The names below and those of `freshbatch.models` are the public interface. Submodules are not.
 """
 
-from freshbatch.bpr import BPRBatch, BPRDataModule
-from freshbatch.claim_batches import FeverBatch, FeverEvalBatch, FeverPrediction, VerdictBatch
-from freshbatch.errors import DataError
-from freshbatch.evaluation import CandidateBatch, PredictBatch, RankingBatch
-from freshbatch.fever import FeverDataModule
-from freshbatch.graph import DenseGraphDataModule
-from freshbatch.graph_loader import DensePaddingCollater, DensePaddingDataLoader
-from freshbatch.itemset import ItemSetDataModule
-from freshbatch.link import LinkDataModule
-from freshbatch.link_batches import FlatLinkBatch, LinkBatch, LinkEvalBatch, LinkPredictBatch
-from freshbatch.observation import ObservationBatch, ObservationDataModule
-from freshbatch.ops.packed_text import PaddedText
-from freshbatch.ops.pad import pad_arrays
-from freshbatch.predictions import Prediction
-from freshbatch.recommendations import LinkPrediction, Recommendations
-from freshbatch.tables.graphs.batch import DenseGraphBatch
-from freshbatch.tables.itemset import HeteroItemSet, ItemSet, ItemSetDict
-from freshbatch.user_batch import UserBatch, UserBatchDataModule
+from .core.predictions import Prediction
+from .errors import DataError
+from .fever.batches import FeverBatch, FeverEvalBatch, FeverPrediction, VerdictBatch
+from .fever.datamodule import FeverDataModule
+from .graphs.batches import DenseGraphBatch
+from .graphs.dense import DenseGraphDataModule
+from .graphs.dense_loader import DensePaddingCollater, DensePaddingDataLoader
+from .itemsets.datamodule import ItemSetDataModule
+from .itemsets.tables import HeteroItemSet, ItemSet, ItemSetDict
+from .links.batches import FlatLinkBatch, LinkBatch, LinkEvalBatch, LinkPredictBatch
+from .links.datamodule import LinkDataModule
+from .links.predictions import LinkPrediction
+from .ops.packed_text import PaddedText
+from .ops.pad import pad_arrays
+from .recsys.batches import (
+    BPRBatch,
+    CandidateBatch,
+    ObservationBatch,
+    PredictBatch,
+    RankingBatch,
+    UserBatch,
+)
+from .recsys.bpr import BPRDataModule
+from .recsys.observation import ObservationDataModule
+from .recsys.predictions import Recommendations
+from .recsys.user_batch import UserBatchDataModule
 
 __all__ = [
     "BPRBatch",

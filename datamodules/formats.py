@@ -1,6 +1,6 @@
 """The version of what checkpoints store. docs/architecture.md lists its fields."""
 
-from freshbatch.errors import DataError
+from .errors import DataError
 
 CHECKPOINT_FORMAT = 1
 LOADER_FORMAT = 1

@@ -6,8 +6,8 @@ from contextvars import ContextVar
 from dataclasses import dataclass, fields
 from typing import Any, Self
 
-from freshbatch import options
-from freshbatch.errors import DataError
+from . import options
+from .errors import DataError
 
 MAX_LINE_BYTES = 1 << 24
 MAX_BATCH_BYTES = 1 << 33

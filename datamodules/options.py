@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from omegaconf import OmegaConf
 
-from freshbatch.errors import DataError
+from .errors import DataError
 
 _Options = TypeVar("_Options")
 

@@ -1,20 +1,20 @@
 """LightningModules for the DataModules, and metrics that work with any model."""
 
-from freshbatch.models.bi_encoder import BiEncoder
-from freshbatch.models.coverage import Coverage
-from freshbatch.models.dense_networks import DenseGCN, DenseGIN, GraphTransformer
-from freshbatch.models.evidence_metrics import EvidenceMetrics, VerdictMetrics, fever_score
-from freshbatch.models.lightgcn import LightGCN
-from freshbatch.models.link_autoencoder import GCNAutoEncoder
-from freshbatch.models.link_factorization import ComplEx, DistMult
-from freshbatch.models.link_metrics import LinkPairMetrics, LinkRankMetrics
-from freshbatch.models.matrix_factorization import MatrixFactorization
-from freshbatch.models.metrics import RankingMetrics
-from freshbatch.models.multvae import MultVAE
-from freshbatch.models.neumf import NeuMF
-from freshbatch.models.popularity import Popularity
-from freshbatch.models.trigram_towers import CLSM, SharedTower
-from freshbatch.models.verdict import VerdictClassifier
+from .common.metrics import RankingMetrics
+from .fever.bi_encoder import BiEncoder
+from .fever.metrics import EvidenceMetrics, VerdictMetrics, fever_score
+from .fever.trigram_towers import CLSM, SharedTower
+from .fever.verdict import VerdictClassifier
+from .graphs.dense_networks import DenseGCN, DenseGIN, GraphTransformer
+from .links.autoencoder import GCNAutoEncoder
+from .links.factorization import ComplEx, DistMult
+from .links.metrics import LinkPairMetrics, LinkRankMetrics
+from .recsys.coverage import Coverage
+from .recsys.lightgcn import LightGCN
+from .recsys.matrix_factorization import MatrixFactorization
+from .recsys.multvae import MultVAE
+from .recsys.neumf import NeuMF
+from .recsys.popularity import Popularity
 
 __all__ = [
     "CLSM",

@@ -11,11 +11,12 @@ from unittest import mock
 import hydra
 import lightning
 import pytest
-from conftest import ROOT
-from contract import CASES, equal, one_pass
 from lightning.pytorch.cli import LightningCLI
 from lightning.pytorch.demos import BoringModel
-from test_package import FOLDERS, installed_files
+
+from tests.conftest import ROOT
+from tests.contract.cases import CASES, equal, one_pass
+from tests.test_package import FOLDERS, installed_files
 
 EXAMPLES = ROOT / "examples"
 # One process for all, as each would spend seconds on imports.
@@ -119,7 +120,7 @@ def test_types_are_visible_to_mypy(installed, project):
     output = subprocess.run(command, cwd=project, capture_output=True, text=True).stdout
     assert 'Argument "batch_size" to "BPRDataModule" has incompatible type "str"' in output
     assert 'int"' in output.splitlines()[1]
-    assert "freshbatch.bpr.BPRBatch" in output
+    assert "freshbatch.recsys.batches.BPRBatch" in output
 
 
 @pytest.mark.parametrize("name", CASES)

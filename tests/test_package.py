@@ -4,7 +4,8 @@ import subprocess
 import sys
 
 import pytest
-from conftest import ROOT
+
+from tests.conftest import ROOT
 
 FOLDERS = {"datamodules": "freshbatch", "models": "freshbatch/models", "conf": "freshbatch/conf"}
 
@@ -43,7 +44,7 @@ import freshbatch, freshbatch.models
 print(*set(sys.modules) - before)
 """
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert "freshbatch.bpr" in loaded
+    assert "freshbatch.recsys.bpr" in loaded
     heavy = {"numba", "pooch", "triton", "pandas", "polars", "hydra", "pytorch_lightning"}
     extras = {"torch_geometric", "transformers", "matplotlib", "optuna", "joblib", "tensorboard"}
     assert not (heavy | extras) & set(loaded)

@@ -15,7 +15,7 @@ from plan import LARGE, OURS, Case, Contender, Settings, short
 from timing import Turns
 
 from freshbatch import DenseGraphDataModule, DensePaddingDataLoader
-from freshbatch.sources.synthetic_graphs import synthetic_graphs
+from freshbatch.graphs.synthetic import synthetic_graphs
 from suites.pairs import FLOOR, TORCH_BACKEND
 
 PYG, PYG_WORKERS = "PyG", "PyG with workers"

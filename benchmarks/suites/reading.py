@@ -13,7 +13,7 @@ from synthetic import Pairs
 from timing import Turns
 
 from freshbatch import BPRDataModule
-from freshbatch.tables.splits import SplitMethod
+from freshbatch.recsys.splits import SplitMethod
 from suites.stored import time_reading
 
 

@@ -11,14 +11,14 @@ from hydra.errors import HydraException
 from hydra.types import RunMode
 from omegaconf import DictConfig
 
-from freshbatch.cli import ranks
-from freshbatch.cli.command import CONFIG_MODULE, Command
-from freshbatch.cli.isolation import INTERRUPTED, isolated, sparing_imports
-from freshbatch.cli.mistakes import explain, explain_composition
-from freshbatch.cli.run import run
-from freshbatch.cli.sweep import watching_sweep
-from freshbatch.cli.trials import run_trial
-from freshbatch.errors import DataError
+from ..errors import DataError
+from . import ranks
+from .command import CONFIG_MODULE, Command
+from .isolation import INTERRUPTED, isolated, sparing_imports
+from .mistakes import explain, explain_composition
+from .run import run
+from .sweep import watching_sweep
+from .trials import run_trial
 
 __all__ = ["main"]
 

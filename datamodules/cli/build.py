@@ -11,8 +11,8 @@ from lightning.pytorch import Callback, LightningDataModule, LightningModule, Tr
 from lightning.pytorch.loggers import TensorBoardLogger
 from omegaconf import DictConfig
 
-from freshbatch.cli.settings import no_such
-from freshbatch.errors import DataError
+from ..errors import DataError
+from .settings import no_such
 
 _TRAINER_REFUSALS = (MisconfigurationException, ImportError, RuntimeError, TypeError, ValueError)
 

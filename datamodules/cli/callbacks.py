@@ -5,9 +5,9 @@ from typing import Any
 from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.callbacks import EarlyStopping
 
-from freshbatch.cli.isolation import quieten_lightning
-from freshbatch.cli.saved_config import RUN_KEY, SavedConfig
-from freshbatch.errors import DataError
+from ..errors import DataError
+from .isolation import quieten_lightning
+from .saved_config import RUN_KEY, SavedConfig
 
 TRAIN_LOSS = "train/loss"
 

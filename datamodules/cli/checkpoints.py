@@ -8,9 +8,9 @@ from typing import Any
 import torch
 from torch import nn
 
-from freshbatch.cli.saved_config import RUN_KEY, SavedConfig
-from freshbatch.errors import DataError
-from freshbatch.sources.parts import existing_path
+from ..errors import DataError
+from ..io.parts import existing_path
+from .saved_config import RUN_KEY, SavedConfig
 
 _UNREADABLE = (OSError, EOFError, KeyError, IndexError, RuntimeError, pickle.UnpicklingError)
 

@@ -10,10 +10,10 @@ from hydra._internal.utils import get_args_parser
 from hydra.core.global_hydra import GlobalHydra
 from omegaconf import DictConfig, OmegaConf
 
-from freshbatch.cli.checkpoints import SavedRun
-from freshbatch.cli.overrides import key_of, repair_overrides, values_of
-from freshbatch.cli.settings import no_such, trainer_argument
-from freshbatch.errors import DataError
+from ..errors import DataError
+from .checkpoints import SavedRun
+from .overrides import key_of, repair_overrides, values_of
+from .settings import no_such, trainer_argument
 
 CONFIG_MODULE = "freshbatch.conf"
 GROUPS = ("datamodule", "model", "search")

@@ -6,7 +6,7 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from freshbatch.replacing import replacing
+from ..io.replacing import replacing
 
 
 def write_text(path: Path, text: str, encoding: str = "utf-8") -> None:

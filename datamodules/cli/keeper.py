@@ -11,9 +11,9 @@ from typing import Any
 from lightning.pytorch import LightningModule, Trainer
 from lightning.pytorch.callbacks import Checkpoint
 
-from freshbatch.cli.checkpoints import SavedRun
-from freshbatch.cli.files import set_aside
-from freshbatch.replacing import replacing
+from ..io.replacing import replacing
+from .checkpoints import SavedRun
+from .files import set_aside
 
 log = logging.getLogger("freshbatch")
 

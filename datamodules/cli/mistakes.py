@@ -10,12 +10,12 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 from torch.multiprocessing import ProcessRaisedException  # type: ignore[attr-defined]
 
-from freshbatch.cli.command import GROUPS, Command
-from freshbatch.cli.overrides import key_of, values_of
-from freshbatch.cli.pairs import no_such_model
-from freshbatch.cli.report import one_line
-from freshbatch.cli.settings import needs_extra, no_such
-from freshbatch.errors import DataError
+from ..errors import DataError
+from .command import GROUPS, Command
+from .overrides import key_of, values_of
+from .pairs import no_such_model
+from .report import one_line
+from .settings import needs_extra, no_such
 
 _SPAWNED = re.compile(r"^[\w.]+\.(?:DataError|MisconfigurationException): (.*)", re.M | re.S)
 

@@ -9,7 +9,7 @@ from hydra.core.override_parser.types import Quote, QuotedString, Transformer, V
 from hydra.errors import HydraException
 from omegaconf import OmegaConf
 
-from freshbatch.errors import DataError
+from ..errors import DataError
 
 _OVERRIDE = re.compile(r"([+~]*[\w.@/-]+)=(.*)", re.DOTALL)
 _SOURCE_KEY = re.compile(r"\+*(datamodule\.(source(\.\w+)?|eval_negatives)|ckpt_path|predictions)")

@@ -5,8 +5,8 @@ from importlib import resources
 
 from omegaconf import DictConfig
 
-from freshbatch.cli.settings import no_such
-from freshbatch.errors import DataError
+from ..errors import DataError
+from .settings import no_such
 
 _DATAMODULES = {
     "BPRDataModule": "bpr",

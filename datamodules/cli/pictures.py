@@ -9,11 +9,11 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from freshbatch.fever import FeverDataModule
-from freshbatch.graph import DenseGraphDataModule
-from freshbatch.itemset import ItemSetDataModule, _by_type
-from freshbatch.link import LinkDataModule
-from freshbatch.recommender import RecommenderDataModule
+from ..fever.datamodule import FeverDataModule
+from ..graphs.dense import DenseGraphDataModule
+from ..itemsets.datamodule import ItemSetDataModule, _by_type
+from ..links.datamodule import LinkDataModule
+from ..recsys.user_item import RecommenderDataModule
 
 _SAMPLED_BATCHES = 20
 

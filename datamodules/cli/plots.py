@@ -14,11 +14,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator, PercentFormatter
 
-from freshbatch.cli.callbacks import TRAIN_LOSS, History
-from freshbatch.cli.pictures import Bars, Sizes, panels
-from freshbatch.cli.ranking import Contest, Ranking, text
-from freshbatch.cli.report import one_line
-from freshbatch.replacing import replacing
+from ..io.replacing import replacing
+from .callbacks import TRAIN_LOSS, History
+from .pictures import Bars, Sizes, panels
+from .ranking import Contest, Ranking, text
+from .report import one_line
 
 log = logging.getLogger("freshbatch")
 

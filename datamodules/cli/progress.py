@@ -10,7 +10,7 @@ from lightning.pytorch import LightningModule, Trainer
 from lightning.pytorch.callbacks import ProgressBar
 from tqdm import tqdm
 
-from freshbatch.cli.callbacks import TRAIN_LOSS
+from .callbacks import TRAIN_LOSS
 
 _SECONDS_PER_REDRAW = 0.25
 _SECONDS_PER_LINE = 10.0

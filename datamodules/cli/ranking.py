@@ -9,10 +9,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
-from freshbatch.cli.files import set_aside, write_text
-from freshbatch.cli.report import format_table, one_line
-from freshbatch.cli.trials import Trial
-from freshbatch.prediction_files import _as_cell
+from ..io.writer import _as_cell
+from .files import set_aside, write_text
+from .report import format_table, one_line
+from .trials import Trial
 
 # Trials that differ in these alone are repeats of one setting.
 REPEAT_KEYS = ("seed", "datamodule.seed", "datamodule.fold", "datamodule.split_seed")

@@ -6,7 +6,7 @@ import torch
 from lightning.pytorch import Trainer
 from lightning.pytorch.strategies import ParallelStrategy
 
-from freshbatch.errors import DataError
+from ..errors import DataError
 
 
 def is_first() -> bool:

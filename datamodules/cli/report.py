@@ -10,8 +10,8 @@ import torch
 from lightning.pytorch import Trainer
 from omegaconf import OmegaConf
 
-from freshbatch.cli.files import set_aside, write_json, write_text
-from freshbatch.cli.saved_config import SavedConfig
+from .files import set_aside, write_json, write_text
+from .saved_config import SavedConfig
 
 log = logging.getLogger("freshbatch")
 

@@ -12,18 +12,18 @@ from lightning.pytorch import Callback, LightningModule, Trainer, seed_everythin
 from lightning.pytorch.utilities.model_helpers import is_overridden
 from omegaconf import DictConfig
 
-from freshbatch.cli import ranks, settings
-from freshbatch.cli.build import build_datamodule, build_model, build_trainer
-from freshbatch.cli.callbacks import TRAIN_LOSS, NewRates, Patience, Recorder
-from freshbatch.cli.checkpoints import SavedRun
-from freshbatch.cli.isolation import quieten_lightning
-from freshbatch.cli.keeper import Keeper
-from freshbatch.cli.overrides import key_of, unresolved
-from freshbatch.cli.pairs import check_pair, no_such_model
-from freshbatch.cli.progress import RunProgressBar
-from freshbatch.cli.report import Metrics, describe_run, report
-from freshbatch.cli.saved_config import SavedConfig
-from freshbatch.errors import DataError
+from ..errors import DataError
+from . import ranks, settings
+from .build import build_datamodule, build_model, build_trainer
+from .callbacks import TRAIN_LOSS, NewRates, Patience, Recorder
+from .checkpoints import SavedRun
+from .isolation import quieten_lightning
+from .keeper import Keeper
+from .overrides import key_of, unresolved
+from .pairs import check_pair, no_such_model
+from .progress import RunProgressBar
+from .report import Metrics, describe_run, report
+from .saved_config import SavedConfig
 
 log = logging.getLogger("freshbatch")
 
@@ -148,7 +148,7 @@ class _Run:
             self._datamodule.write_predictions(batches, config.predictions)  # type: ignore[attr-defined]
             log.info("Predictions: %s", config.predictions)
         if settings.wants_plots(config) and (config.fit or config.test):
-            from freshbatch.cli.plots import plot_run
+            from .plots import plot_run
 
             plot_run(self._folder, self._datamodule, history, config.monitor, config.mode)
         return Outcome(config.monitor, config.mode, score, metrics, self._weights)

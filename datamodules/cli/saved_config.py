@@ -8,8 +8,8 @@ from typing import Any, Self
 
 from omegaconf import DictConfig, OmegaConf
 
-from freshbatch.cli.overrides import key_of, values_of
-from freshbatch.errors import DataError
+from ..errors import DataError
+from .overrides import key_of, values_of
 
 RUN_KEY = "freshbatch_run"
 _FORMAT = 1

@@ -13,8 +13,8 @@ from lightning.pytorch.accelerators import AcceleratorRegistry
 from lightning.pytorch.strategies import StrategyRegistry
 from omegaconf import DictConfig, OmegaConf
 
-from freshbatch import options
-from freshbatch.errors import DataError
+from .. import options
+from ..errors import DataError
 
 _LOWER_IS_BETTER = re.compile(r"loss|mae|r?mse|error|mean_rank|mr")
 _HIGHER_IS_BETTER = re.compile(

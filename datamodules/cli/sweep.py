@@ -10,14 +10,14 @@ from typing import Any, ClassVar
 from hydra.experimental.callback import Callback
 from omegaconf import DictConfig, OmegaConf, open_dict
 
-from freshbatch.cli import ranks, settings
-from freshbatch.cli.build import build_trainer
-from freshbatch.cli.isolation import quieten_lightning
-from freshbatch.cli.overrides import key_of, unresolved, values_of
-from freshbatch.cli.pairs import check_pair, no_such_model
-from freshbatch.cli.ranking import REPEAT_KEYS, Ranking
-from freshbatch.cli.trials import Trial, record_files
-from freshbatch.errors import DataError
+from ..errors import DataError
+from . import ranks, settings
+from .build import build_trainer
+from .isolation import quieten_lightning
+from .overrides import key_of, unresolved, values_of
+from .pairs import check_pair, no_such_model
+from .ranking import REPEAT_KEYS, Ranking
+from .trials import Trial, record_files
 
 
 class _Refusal(BaseException):
@@ -71,7 +71,7 @@ def _report() -> list[Trial]:
     ranking.write_csv(folder / "trials.csv")
     print(f"\n{ranking.format()}\n\nTrials: {folder / 'trials.csv'}", flush=True)
     if wants_plot:
-        from freshbatch.cli.plots import plot_sweep
+        from .plots import plot_sweep
 
         plot_sweep(folder, ranking)
     return trials

@@ -12,11 +12,11 @@ from hydra.core.hydra_config import HydraConfig
 from lightning.pytorch.utilities.exceptions import SIGTERMException
 from omegaconf import DictConfig, OmegaConf
 
-from freshbatch.cli.files import write_json
-from freshbatch.cli.mistakes import explain
-from freshbatch.cli.overrides import key_of, unresolved, values_of
-from freshbatch.cli.report import one_line
-from freshbatch.cli.run import run
+from .files import write_json
+from .mistakes import explain
+from .overrides import key_of, unresolved, values_of
+from .report import one_line
+from .run import run
 
 log = logging.getLogger("freshbatch")
 

@@ -1,20 +1,11 @@
 """Permute, draw and pad on ragged tables. Internal; knows neither Lightning nor files."""
 
-from freshbatch.ops.backends import Backend, BackendName, get_backend
-from freshbatch.ops.pad import Padding, flatten_rows
-from freshbatch.ops.ragged import RowSets
-from freshbatch.ops.runs import cut, named
-from freshbatch.ops.spec import (
-    MAX_IDS,
-    MAX_SLOTS,
-    Draws,
-    Layout,
-    Permutation,
-    Recipe,
-    derive_key,
-    slots_per_pair,
-)
-from freshbatch.ops.take import join_columns, put_rows, serial, take_rows, where_equal
+from .backends import Backend, BackendName, get_backend
+from .pad import Padding, flatten_rows
+from .ragged import RowSets
+from .runs import cut, named
+from .spec import MAX_IDS, MAX_SLOTS, Draws, Layout, Permutation, Recipe, derive_key, slots_per_pair
+from .take import join_columns, put_rows, serial, take_rows, where_equal
 
 __all__ = [
     "MAX_IDS",

@@ -12,9 +12,9 @@ from typing import Literal, Protocol, cast
 import torch
 from torch import Tensor
 
-from freshbatch.errors import DataError
-from freshbatch.ops.ragged import RowSets
-from freshbatch.ops.spec import Draws, Permutation, Recipe
+from ..errors import DataError
+from .ragged import RowSets
+from .spec import Draws, Permutation, Recipe
 
 BackendName = Literal["auto", "triton", "numba", "torch"]
 
@@ -40,7 +40,7 @@ def get_backend(name: BackendName, device: torch.device) -> Backend:
         name = next(fast for fast in _FASTEST_FIRST if _obstacle(fast, device) is None)
     elif obstacle := _obstacle(name, device):
         raise DataError(f"backend={name!r} cannot run on {device}: {obstacle}. Use backend='auto'.")
-    return cast(Backend, importlib.import_module(f"freshbatch.ops.{name}_backend"))
+    return cast(Backend, importlib.import_module(f".{name}_backend", __package__))
 
 
 _FASTEST_FIRST: tuple[BackendName, ...] = ("numba", "triton", "torch")

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 from numba import uint64 as u64
 
-from freshbatch.ops import spec
-from freshbatch.ops.jit import Array, high_product, inlined, only_if, prefetch, step
+from . import spec
+from .jit import Array, high_product, inlined, only_if, prefetch, step
 
 Weights = tuple[Array, Array, Array, int]
 Table = tuple[Array, Array, tuple[Array, int, int], int, bool, Weights]

@@ -1,6 +1,5 @@
 """How the CPU kernels are compiled and cached, and the instructions that Numba has no word for."""
 
-import hashlib
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar, cast
@@ -10,21 +9,16 @@ from llvmlite import ir
 from numba.core import cgutils
 from numpy.typing import NDArray
 
+from .code_digest import code_digest
+
 Array = NDArray[Any]
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 _STEP_OPTIONS = _OPTIONS | {"no_cpython_wrapper": True, "_nrt": False}
 
-
-def _source_digest() -> str:
-    """Over all that a kernel can call or take a constant from."""
-    folder = Path(__file__).parent
-    paths = [p for name in ("jit.py", "spec.py", "*_kernels.py") for p in sorted(folder.glob(name))]
-    return hashlib.blake2b(b"".join(map(Path.read_bytes, paths)), digest_size=6).hexdigest()
-
-
-_DIGEST = _source_digest()
+# A kernel may call the steps and use the constants of its own file and of this folder, only.
+_DIGEST = code_digest(Path(__file__).parent)[:12]
 
 
 def kernel(function: _Function) -> _Function:

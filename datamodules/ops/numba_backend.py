@@ -4,12 +4,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from freshbatch.ops import numba_kernels as kernels
-from freshbatch.ops.draw_kernels import Fields, Table
-from freshbatch.ops.jit import Array
-from freshbatch.ops.ragged import RowSets
-from freshbatch.ops.spec import Divisor, Draws, Permutation, Recipe, slots_per_pair
-from freshbatch.ops.threads import run_in_parts
+from . import numba_kernels as kernels
+from .draw_kernels import Fields, Table
+from .jit import Array
+from .ragged import RowSets
+from .spec import Divisor, Draws, Permutation, Recipe, slots_per_pair
+from .threads import run_in_parts
 
 _SAMPLERS = {"triples": kernels.triples, "grouped": kernels.grouped, "labelled": kernels.labelled}
 _NO_INDICES = np.empty(0, np.uint64)

@@ -13,8 +13,8 @@ import numpy as np
 from numba import uint32 as u32
 from numba import uint64 as u64
 
-from freshbatch.ops import spec
-from freshbatch.ops.draw_kernels import (
+from . import spec
+from .draw_kernels import (
     BITS,
     SCRATCH_ROWS,
     Fields,
@@ -26,7 +26,7 @@ from freshbatch.ops.draw_kernels import (
     settle,
     weigh_first_guesses,
 )
-from freshbatch.ops.jit import Array, high_product, inlined, kernel, prefetch, step
+from .jit import Array, high_product, inlined, kernel, prefetch, step
 
 Order = tuple[Fields, Array]
 # Pair p is `words[p << wide] >> shift` and `words[(p << wide) + wide] & mask`, packed or not.

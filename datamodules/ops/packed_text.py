@@ -10,8 +10,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from freshbatch.errors import DataError
-from freshbatch.ops.runs import INDEX_BYTES, Run
+from ..errors import DataError
+from .runs import INDEX_BYTES, Run
 
 
 class PaddedText(NamedTuple):
@@ -136,7 +136,7 @@ def _spans(offsets: Tensor, rows: Tensor, is_real: Tensor) -> tuple[Tensor, Tens
 
 @cache
 def _pad_kernel() -> Callable[..., None]:
-    from freshbatch.ops.text_kernels import pad_texts  # Numba is slow to import
+    from .text_kernels import pad_texts  # Numba is slow to import
 
     return pad_texts
 

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from freshbatch.errors import DataError
+from ..errors import DataError
 
 _BITS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 _WIDE_UNSIGNED = (torch.uint16, torch.uint32, torch.uint64)  # torch can store these, but not fill

@@ -11,10 +11,10 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from freshbatch.ops.jit import kernel
-from freshbatch.ops.pad import as_bits, fill_bits
-from freshbatch.ops.ragged import RowSets
-from freshbatch.ops.threads import run_in_parts
+from .jit import kernel
+from .pad import as_bits, fill_bits
+from .ragged import RowSets
+from .threads import run_in_parts
 
 Indices = NDArray[np.int64]
 

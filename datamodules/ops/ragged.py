@@ -11,9 +11,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from freshbatch.ops.pad import flatten_rows
-from freshbatch.ops.spec import MAX_IDS
-from freshbatch.ops.weights import Weights
+from .pad import flatten_rows
+from .spec import MAX_IDS
+from .weights import Weights
 
 _BITS_PER_PAIR = 32  # at most 3% of the guesses then need a search that finds nothing
 _BITMAP_BLOCK = 1 << 16

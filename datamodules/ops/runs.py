@@ -14,7 +14,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from freshbatch.ops.pad import Padding
+from .pad import Padding
 
 Counts = NDArray[np.int64]
 _Batch = TypeVar("_Batch", bound=tuple[Any, ...])

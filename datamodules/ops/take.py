@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from freshbatch.ops.pad import as_bits
-from freshbatch.ops.threads import run_in_parts
+from .pad import as_bits
+from .threads import run_in_parts
 
 
 def take_rows(values: Tensor, rows: Tensor) -> Tensor:

@@ -3,7 +3,7 @@
 import numpy as np
 from numba import uint64 as u64
 
-from freshbatch.ops.jit import Array, kernel, step
+from .jit import Array, kernel, step
 
 # Documents whose running scores fit in the CPU's second-level cache. The first blocks are smaller,
 # so that a bar to prune with is there early.

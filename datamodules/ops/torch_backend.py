@@ -9,10 +9,10 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from freshbatch.ops import spec
-from freshbatch.ops.ragged import RowSets
-from freshbatch.ops.spec import Draws, Permutation, Recipe
-from freshbatch.ops.weights import Weights
+from . import spec
+from .ragged import RowSets
+from .spec import Draws, Permutation, Recipe
+from .weights import Weights
 
 _LOW_32 = 0xFFFFFFFF
 

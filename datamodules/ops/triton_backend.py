@@ -5,9 +5,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from freshbatch.ops import triton_kernels as kernels
-from freshbatch.ops.ragged import RowSets
-from freshbatch.ops.spec import Divisor, Draws, Permutation, Recipe
+from . import triton_kernels as kernels
+from .ragged import RowSets
+from .spec import Divisor, Draws, Permutation, Recipe
 
 # Two lanes a thread: with four, registers spill. There is no float arithmetic to fuse, but Triton
 # 3.9 warns unless it is told.

@@ -14,7 +14,7 @@ from typing import Any
 import triton
 import triton.language as tl
 
-from freshbatch.ops import spec
+from . import spec
 
 GOLDEN = tl.constexpr(spec.GOLDEN)
 MIX_1 = tl.constexpr(spec.MIX_1)

@@ -1,0 +1,1 @@
+"""What every DataModule is built on: the base class, loaders, resuming, samplers and splits."""

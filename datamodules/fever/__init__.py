@@ -1,0 +1,1 @@
+"""Claims and their evidence, in the formats of FEVER and BEIR."""

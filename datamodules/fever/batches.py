@@ -1,0 +1,86 @@
+"""What `FeverDataModule` hands out, and what it takes back to write predictions."""
+
+from typing import NamedTuple
+
+from torch import Tensor
+
+from ..ops.packed_text import PaddedText
+
+
+class FeverBatch(NamedTuple):
+    """B claims with K candidates each, the gold ones first.
+
+    With `layout="pairs"` every field has B * K rows and no K axis.
+
+    Attributes:
+        claim_index: int64 [B].
+        evidence_index: int64 [B, K], distinct within a row.
+        label: float32 [B, K], 1 for gold. With `one_hot` it is [B, K, 2], and gold is [0, 1].
+        claim: [B, ...].
+        evidence: [B, K, ...].
+    """
+
+    claim_index: Tensor
+    evidence_index: Tensor
+    label: Tensor
+    claim: PaddedText
+    evidence: PaddedText
+
+
+class VerdictBatch(NamedTuple):
+    """B claims with K sentences each: one gold set, if there is any, among retrieved ones.
+
+    Attributes:
+        label: int64 [B]: 0 SUPPORTS, 1 REFUTES, 2 NOT ENOUGH INFO. With `one_hot`, float32 [B, 3].
+        is_gold: bool [B, K]. Gold has no fixed place in a row.
+    """
+
+    claim_index: Tensor
+    evidence_index: Tensor
+    label: Tensor
+    claim: PaddedText
+    evidence: PaddedText
+    is_gold: Tensor
+
+
+class FeverEvalBatch(NamedTuple):
+    """Claims to find evidence for. The three fields of the candidates are None with no limit on N.
+
+    Attributes:
+        evidence_index: int64 [B, N], the top of each candidate list, and -1 after a short one.
+        label: float32 [B, N], 1 for gold.
+        gold_index: int64 [B, G], the members of each evidence set in turn, candidates or not.
+            It is -1 in padding, and below -1 for evidence that the corpus lacks.
+        gold_set: int64 [B, G], the set that each is a member of, and -1 in padding.
+        verdict: int64 [B], as `VerdictBatch.label`, and -1 for a claim with no label.
+    """
+
+    claim_index: Tensor
+    evidence_index: Tensor | None
+    label: Tensor | None
+    claim: PaddedText
+    evidence: PaddedText | None
+    gold_index: Tensor
+    gold_set: Tensor
+    verdict: Tensor
+
+
+class CorpusBatch(NamedTuple):
+    """A run of the corpus: int64 `evidence_index` [B], and `evidence` [B, ...]."""
+
+    evidence_index: Tensor
+    evidence: PaddedText
+
+
+class FeverPrediction(NamedTuple):
+    """What a `predict_step` returns for `FeverDataModule.write_predictions`.
+
+    Attributes:
+        claim_index: int64 [B].
+        evidence_index: int64 [B, n], best first. -1 is no evidence.
+        verdict: int64 [B], if the model gives verdicts.
+    """
+
+    claim_index: Tensor
+    evidence_index: Tensor
+    verdict: Tensor | None = None

@@ -1,0 +1,300 @@
+"""Claims with gold evidence and negatives that are drawn, or mined, afresh each epoch."""
+
+import math
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from .. import ops, options
+from ..core import mining
+from ..core.storage import Storage
+from ..errors import DataError
+from ..limits import MAX_BATCH_BYTES, MAX_LINE_BYTES
+from ..ops import BackendName, torch_backend
+from ..ops.packed_text import PaddedText
+from ..ops.top_matches import top_matches
+from .batches import FeverBatch, VerdictBatch
+from .corpus import ClaimCorpusDataModule, FeatureName, Task
+from .lexical import LexicalMethod
+from .readers.claims import ClaimSplit
+from .slots import SlotTables, close_gaps, fill_slots
+from .tables import NO_EVIDENCE, NOT_ENOUGH_INFO, VERDICTS, EvidenceUnit
+
+Negatives = Literal["uniform", "candidates", "top", "mixed", "mined"]
+MineFrom = Literal["corpus", "candidates"]
+FeverLayout = Literal["grouped", "pairs"]
+
+_SIGNATURES = {
+    "corpus": "encode(text, side) -> [n, dim]",
+    "candidates": "score(claim, evidence) -> [n, candidates]",
+}
+
+
+class FeverDataModule(ClaimCorpusDataModule[FeverBatch | VerdictBatch]):
+    """Each claim with `num_candidates` pieces of evidence. Gold of any set is never a negative.
+
+    docs/fever.md describes every option.
+
+    Args:
+        source: A folder in FEVER's or BEIR's layout; a mapping of train, val, test, pages and
+            candidates to files or lists of records; or "fever", which downloads it. None gives
+            synthetic data.
+        batch_size: Claims per batch, in either layout.
+        task: "retrieve" gives `FeverBatch`, and "verify" gives `VerdictBatch`.
+        evidence: "title", "text" (with the title) or "sentence". By default the task decides.
+        negatives: "uniform" over the corpus; "candidates", at random from the claim's list; its
+            fixed "top"; "mixed", half of each of the first two; or "mined" by the model.
+        eval_candidates: How many of each list evaluation ranks. None is the whole corpus.
+
+    Example:
+        >>> pages = [{"id": title} for title in ("Oslo", "Bergen", "Oslo_-LRB-play-RRB-")]
+        >>> claims = [{"id": 7, "claim": "Oslo is a city.", "evidence": [[[0, 0, "Oslo", 0]]]}]
+        >>> source = {"train": claims, "pages": pages}
+        >>> dm = FeverDataModule(source, num_candidates=2, negatives="top", cache=False)
+        >>> batch = next(iter(dm.train_dataloader()))
+        >>> dm.evidence_text(batch.evidence_index), batch.label
+        ([['Oslo', 'Oslo (play)']], tensor([[1., 0.]]))
+        >>> batch.claim.ids.shape, batch.evidence.ids.shape
+        (torch.Size([1, 4, 4]), torch.Size([1, 2, 2, 4]))
+    """
+
+    def __init__(
+        self,
+        source: Any = None,
+        *,
+        batch_size: int = 64,
+        shuffle: bool = True,
+        drop_last: bool = False,
+        seed: int = 0,
+        device: str | torch.device | None = None,
+        storage: Storage = "auto",
+        task: Task = "retrieve",
+        evidence: EvidenceUnit | None = None,
+        features: FeatureName | Mapping[str, Any] = "trigrams",
+        tokenizer: Any = None,
+        max_vocab: int = 30_000,
+        max_length: int = 128,
+        num_candidates: int = 10,
+        max_positives: int = 4,
+        layout: FeverLayout = "grouped",
+        one_hot: bool = False,
+        negatives: Negatives = "mixed",
+        hard_fraction: float | None = None,
+        mine_from: MineFrom = "corpus",
+        pool_size: int = 30,
+        resample_every: int = 1,
+        lexical: LexicalMethod = "auto",
+        candidate_depth: int = 50,
+        eval_candidates: int | None = 20,
+        eval_batch_size: int | None = None,
+        split: ClaimSplit = "random",
+        val_size: float = 0.1,
+        test_size: float = 0.1,
+        split_seed: int = 0,
+        strict: bool = False,
+        cache: bool = True,
+        max_line_bytes: int = MAX_LINE_BYTES,
+        max_unpacked_bytes: int | None = None,
+        max_batch_bytes: int = MAX_BATCH_BYTES,
+        chunk_size: int | None = None,
+        backend: BackendName = "auto",
+    ) -> None:
+        super().__init__(locals())
+        self._width = options.whole_number("num_candidates", num_candidates, 2)
+        most_gold = options.whole_number("max_positives", max_positives, 1)
+        self._most_gold = min(most_gold, self._width - 1)
+        self._as_pairs = options.one_of("layout", layout, FeverLayout) == "pairs"
+        if self._as_pairs and self._verifies:
+            raise DataError("A verdict is on all of a claim's sentences. Use layout='grouped'.")
+        self._one_hot = options.flag("one_hot", one_hot)
+        self._negatives = options.one_of("negatives", negatives, Negatives)
+        self._hard_fraction = {"uniform": 0.0, "mixed": 0.5}.get(negatives, 1.0)
+        if hard_fraction is not None:
+            self._hard_fraction = options.number("hard_fraction", hard_fraction, 0)
+            if self._hard_fraction > 1 or negatives == "uniform":
+                raise DataError("hard_fraction must be from 0 to 1, and negatives not 'uniform'.")
+        self._pool_size = options.whole_number("pool_size", pool_size, 1)
+        self._mine_from = options.one_of("mine_from", mine_from, MineFrom)
+        self._trains_on_lists = self._verifies or negatives != "uniform"
+        if negatives == "mined":
+            self._scoring_signature = _SIGNATURES[mine_from]
+
+    def _check_claims(self) -> None:
+        claims, corpus_size = self._claims, len(self._corpus)
+        gold = np.bincount(claims.gold_pairs()[:, 0], minlength=len(claims))
+        train = claims.rows("train")
+        scorable = train[self._is_scorable(train)]
+        needs_no_gold = self._verifies & (claims.verdicts[scorable] == NOT_ENOUGH_INFO)
+        self._host_trained = trained = scorable[(gold[scorable] > 0) | needs_no_gold]
+        self._count(
+            "Claims left out of training, as the corpus has none of their gold",
+            len(scorable) - len(trained),
+        )
+        unscored = len(claims) - self._is_scorable(np.arange(len(claims))).sum()
+        lacking = "no label" if self._verifies else "no evidence (NOT ENOUGH INFO or blind)"
+        self._count(f"Claims with {lacking}, neither trained on nor scored", unscored)
+
+        if len(trained) and corpus_size < self._width:
+            raise DataError(
+                f"The corpus has {corpus_size:,} pieces of evidence, fewer than "
+                f"num_candidates={self._width}. Lower it, or add pages."
+            )
+        shown = gold[trained].clip(max=1 if self._verifies else self._most_gold)
+        if len(short := trained[corpus_size - gold[trained] + shown < self._width]):
+            raise DataError(
+                f"Claim {claims.ids[short[0]]} has {gold[short[0]]:,} of the {corpus_size:,} "
+                f"pieces of evidence as gold, which leaves too few negatives for num_candidates="
+                f"{self._width} (claims affected: {len(short):,}). Lower it, or add pages."
+            )
+
+    def _move_to(self, device: torch.device) -> None:
+        super()._move_to(device)
+        longest = max(self._depth, self._pool_size, self._width)
+        self._slots = SlotTables.of(self._claims, len(self._corpus), longest, self._verifies)
+        self._slots = self._slots.to(device)
+        self._trained = torch.from_numpy(self._host_trained).to(device)
+        self._hard = self._less_gold(self._lists[self._trained], self._depth, self._trained)
+
+    def _less_gold(self, lists: Tensor, width: int, claims: Tensor) -> Tensor:
+        """int32 [n, width]: the first of the `lists` of `claims` [n] that are not gold."""
+        if len(self._slots.gold.pairs):
+            rows = claims[:, None].expand_as(lists)
+            is_gold = torch_backend.holds(self._slots.gold, rows, lists)
+            lists = lists.masked_fill(is_gold, NO_EVIDENCE)
+        return close_gaps(lists, width).int()
+
+    def _num_examples(self) -> int:
+        if len(self._host_trained) == 0:
+            raise DataError(
+                f"{self._source.origin} has no training claim whose gold is in the corpus. Add "
+                "some, or only evaluate (fit=false)."
+            )
+        return len(self._host_trained)
+
+    def _examples_per_chunk(self) -> int:
+        return super()._examples_per_chunk() // self._width
+
+    def _draw(self, epoch: int, examples: Tensor) -> tuple[Tensor, Tensor]:
+        """Evidence [n, K] for these training claims, and whether it is gold."""
+        claims, slots, width = self._trained[examples], self._slots, self._width
+        positives = slots.positives(claims, epoch, self._most_gold)
+        lists = (
+            (self._hard if self._mined is None else self._mined).index_select(0, examples).long()
+        )
+        most_hard = max(1, math.ceil(self._hard_fraction * width))
+        if self._negatives == "top":
+            hard = lists[:, :most_hard]
+        else:
+            key = self._draw_key(epoch, "hard")
+            hard = slots.shuffled(lists, claims, most_hard, key, self._backend)
+        uniform = slots.uniform(claims, width, self._draw_key(epoch), self._backend)
+        evidence = fill_slots(positives, hard, uniform, self._hard_fraction)
+        if self._verifies:
+            # Whatever the negatives, a claim with no gold is judged on what was retrieved.
+            retrieved = fill_slots(positives, self._hard[examples, :width].long(), uniform, 1.0)
+            evidence = evidence.where(positives[:, :1] >= 0, retrieved)
+        places = torch.arange(width, device=claims.device)
+        is_gold = places < (positives >= 0).sum(1, keepdim=True)
+        if not self._verifies:
+            return evidence, is_gold
+        # In a fixed place, gold would tell a model that reads in order where to look.
+        order = slots.shuffled(
+            places.expand_as(evidence), claims, width, self._draw_key(epoch, "slots"), self._backend
+        )
+        return evidence.gather(1, order), is_gold.gather(1, order)
+
+    def _make_batches(
+        self, epoch: int, positions: range, sizes: list[int]
+    ) -> Iterator[FeverBatch | VerdictBatch]:
+        order = self._permutation(epoch, len(self._trained))
+        examples = self._backend.permute(order, positions, self._trained.device)
+        claims = self._trained[examples]
+        evidence, is_gold = self._draw(epoch, examples)
+        self._check_batches(claims + len(self._corpus), evidence, sizes)
+        label = self._verdicts[claims] if self._verifies else is_gold.float()
+        if self._one_hot:
+            label = functional.one_hot(label.long(), len(VERDICTS) if self._verifies else 2).float()
+        if self._as_pairs:
+            claims, sizes = claims.repeat_interleave(self._width), [n * self._width for n in sizes]
+            evidence, label, is_gold = (t.flatten(0, 1) for t in (evidence, label, is_gold))
+
+        # Padding is many times the size of the indices, so it is done a few batches at a time.
+        how = sizes, self._pads_with_numba, super()._examples_per_chunk()
+        for (claim, index, target, gold), claim_text, evidence_text in zip(
+            ops.cut((claims, evidence, label, is_gold), sizes),
+            self._texts.pad_batches(claims + len(self._corpus), *how),
+            self._texts.pad_batches(evidence, *how),
+            strict=True,
+        ):
+            padded = claim_text, evidence_text
+            if self._verifies:
+                yield VerdictBatch(claim, index, target, *padded, gold)
+            else:
+                yield FeverBatch(claim, index, target, *padded)
+
+    def _check_batches(self, claim_rows: Tensor, evidence: Tensor, sizes: list[int]) -> None:
+        """Waits for the device, but only where the longest texts could pass the limit."""
+        most = self._padded_bytes(max(sizes) * self._width, self._widest)
+        if most <= self._limits.max_batch_bytes:
+            return
+        copies = self._width if self._as_pairs else 1
+        for rows, each in ((claim_rows, copies), (evidence, self._width)):
+            for size, widths in zip(sizes, self._texts.widths(rows, sizes), strict=True):
+                self._check_padding(size * each, widths)
+
+    def _mining_settings(self) -> list[Any]:
+        return [*super()._mining_settings(), self._pool_size, self._depth, self._verifies]
+
+    def _mine(self, epoch: int, score: mining.ScoreFunction) -> Tensor:
+        """int32 [trained claims, pool_size]: the evidence that the model likes best, less gold."""
+        from_corpus = self._mine_from == "corpus"
+        step = self._claims_per_batch(0 if from_corpus else self._depth)
+        rows = np.arange(self._num_examples())
+        parts = self._miners.own(np.split(rows, rows[step::step]))
+        pools = self._hard.new_zeros(len(rows), self._pool_size)
+        if parts:
+            own = torch.from_numpy(np.concatenate(parts)).to(pools.device)
+            texts = (self._claim_features(self._trained[p], self._host_trained[p]) for p in parts)
+            if from_corpus:
+                best = self._search(texts, score)
+                pools[own] = self._less_gold(best, self._pool_size, self._trained[own])
+            else:
+                pools[own] = self._rerank(parts, texts, score)
+        return self._miners.merge(pools)
+
+    def _search(self, texts: Iterable[PaddedText], score: mining.ScoreFunction) -> Tensor:
+        claims = torch.cat([self._checked(score(t, "claim"), len(t.ids)) for t in texts])
+        blocks = (
+            self._checked(score(text, "evidence"), len(index), claims.shape[1])
+            for index, text in self.corpus_dataloader()
+        )
+        most_gold = int(self._slots.gold.offsets.diff()[self._trained].max())
+        return top_matches(claims, blocks, self._pool_size + most_gold)[1]
+
+    def _rerank(
+        self, parts: Iterable[Any], texts: Iterable[PaddedText], score: mining.ScoreFunction
+    ) -> Tensor:
+        on_host, pools = self._hard.cpu().numpy(), []
+        for part, text in zip(parts, texts, strict=True):
+            lists = self._hard[part].long()
+            scores = score(text, self._pad_on_host(lists, on_host[part]))
+            order = self._checked(scores, *lists.shape).argsort(descending=True, stable=True)
+            pools.append(close_gaps(lists.gather(1, order), self._pool_size))
+        return torch.cat(pools).int()
+
+    def _checked(self, result: Any, rows: int, columns: int | None = None) -> Tensor:
+        shape = list(getattr(result, "shape", []))
+        if (
+            not isinstance(result, Tensor)
+            or len(shape) != 2
+            or shape != [rows, columns or shape[1]]
+        ):
+            raise DataError(
+                f"The model's {self._scoring_signature} returned {type(result).__name__} {shape}, "
+                f"where a tensor [{rows}, {columns or 'dim'}] was due."
+            )
+        return result.to(self._trained.device)

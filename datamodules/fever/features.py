@@ -1,0 +1,175 @@
+"""The three kinds of features, each as ids for every text: the evidence first, then the claims."""
+
+import json
+import zlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import chain
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import scipy.sparse
+import torch
+from numpy.typing import NDArray
+
+from ..errors import DataError
+from ..io.cache import key_of
+from ..ops.packed_text import PackedText, text_extents
+from .pretrained import from_pretrained
+from .readers.pages import composed
+from .tables import Claims, Corpus, offsets_of
+from .words import Words, blocks_of, spell_trigram, trigrams_of
+
+UNKNOWN = "<unknown>"
+_TEXTS_PER_CALL = 1 << 13
+
+
+@dataclass(frozen=True)
+class Features:
+    """The arrays of a `PackedText`, on the host.
+
+    Attributes:
+        weights: Empty where every weight is 1.
+        vocabulary: The trigram of each id, if they were fitted.
+        identity: Differs if the ids mean something else.
+    """
+
+    offsets: NDArray[np.int64]
+    words: NDArray[np.int32]
+    word_offsets: NDArray[np.int64]
+    ids: NDArray[np.int32]
+    weights: NDArray[np.float32]
+    vocab_size: int
+    identity: str
+    vocabulary: list[str] | None = None
+    pad_token: int | None = None
+    texts_cut: int = 0
+
+    def packed(self, max_length: int) -> PackedText:
+        extents = text_extents(self.offsets, self.words, self.word_offsets, max_length)
+        arrays = self.offsets, self.words, self.word_offsets, self.ids, extents
+        offsets, words, word_offsets, ids, sizes = map(torch.from_numpy, arrays)
+        weights = torch.from_numpy(self.weights) if len(self.weights) else None
+        return PackedText(offsets, words, word_offsets, ids, sizes, weights, self.pad_token)
+
+
+_NO_WEIGHTS = np.zeros(0, np.float32)
+
+
+def trigram_features(words: Words, fitted_texts: int, size: int, hashed: bool) -> Features:
+    """Ids below `size`: hashes, or the commonest trigrams of the first `fitted_texts` from 1 on."""
+    word_offsets, numbers, codes = trigrams_of(words.lexicon)
+    vocabulary = None
+    if hashed:
+        hashes = [zlib.crc32(spell_trigram(code).encode()) % size for code in codes.tolist()]
+        id_of = np.array(hashes, np.int32)
+    else:
+        fitted = words.words[: words.offsets[fitted_texts]]
+        uses = np.repeat(np.bincount(fitted, minlength=len(words.lexicon)), np.diff(word_offsets))
+        counts = np.bincount(numbers, uses, len(codes))
+        kept = np.lexsort((codes, -counts))[: min(size - 1, np.count_nonzero(counts))]
+        id_of = np.zeros(len(codes), np.int32)
+        id_of[kept] = np.arange(1, len(kept) + 1)
+        vocabulary = [UNKNOWN, *map(spell_trigram, codes[kept].tolist())]
+        size = len(vocabulary)
+    arrays = words.offsets, words.words, word_offsets, id_of[numbers], _NO_WEIGHTS
+    return Features(*arrays, size, key_of("trigrams", size, vocabulary), vocabulary)
+
+
+def load_tokenizer(tokenizer: Any) -> tuple[Any, str]:
+    """A Hugging Face tokenizer, given itself or its name, and a digest of how it cuts text."""
+    if not callable(tokenizer):
+        tokenizer = from_pretrained("AutoTokenizer", tokenizer)
+    if not hasattr(tokenizer, "get_vocab") or not callable(tokenizer):
+        raise DataError(
+            "tokenizer must be a Hugging Face tokenizer, or its name or folder, "
+            f"not {type(tokenizer).__name__}."
+        )
+    if backend := getattr(tokenizer, "backend_tokenizer", None):
+        # These two change with each call.
+        rules = json.loads(backend.to_str()) | {"truncation": None, "padding": None}
+    else:
+        rules = [tokenizer.get_vocab(), repr(sorted(tokenizer.init_kwargs.items()))]
+    settings = type(tokenizer).__name__, tokenizer.truncation_side, tokenizer.pad_token_id
+    return tokenizer, key_of(rules, settings, tokenizer.model_max_length)
+
+
+def token_features(
+    columns: Sequence[pa.LargeStringArray], tokenizer: Any, identity: str, max_length: int
+) -> Features:
+    limit = min(max_length, tokenizer.model_max_length)
+    if limit <= tokenizer.num_special_tokens_to_add():
+        raise DataError(f"max_length={max_length} leaves no room beside the special tokens.")
+    lengths, tokens, cut = [], [], 0
+    for block in blocks_of(columns, _TEXTS_PER_CALL):
+        texts = block.to_pylist()
+        # One token too many shows which texts are too long. Only those are done again.
+        rows = tokenizer(texts, truncation=True, max_length=limit + 1)["input_ids"]
+        if long := [at for at, row in enumerate(rows) if len(row) > limit]:
+            again = tokenizer([texts[at] for at in long], truncation=True, max_length=limit)
+            for at, row in zip(long, again["input_ids"], strict=True):
+                rows[at] = row
+        cut += len(long)
+        rows = [row if text.strip() else [] for text, row in zip(texts, rows, strict=True)]
+        lengths.append(np.array([len(row) for row in rows]))
+        tokens.append(np.fromiter(chain.from_iterable(rows), np.int32))
+    size = max(tokenizer.get_vocab().values()) + 1
+    packed = offsets_of(np.concatenate(lengths)), np.concatenate(tokens)
+    one_each: tuple[Any, Any, Any] = (
+        offsets_of(np.ones(size, np.int64)),
+        np.arange(size, dtype=np.int32),
+        _NO_WEIGHTS,
+    )
+    return Features(*packed, *one_each, size, identity, None, tokenizer.pad_token_id or 0, cut)
+
+
+def matrix_features(given: Mapping[Any, Any], corpus: Corpus, claims: Claims) -> Features:
+    """From {"claims": {id: matrix}, "evidence": {id: matrix}}, each [words, vocabulary]."""
+    if set(given) != {"claims", "evidence"} or not all(
+        isinstance(part, Mapping) for part in given.values()
+    ):
+        raise DataError(
+            "Your own features must be {'claims': {id: matrix}, 'evidence': {id: matrix}}."
+        )
+    matrices: list[Any] = []
+    wanted = {"evidence": corpus.ids(np.arange(len(corpus))), "claims": claims.original_ids()}
+    for side, ids in wanted.items():
+        by_id = {_matrix_key(key): matrix for key, matrix in given[side].items()}
+        if absent := [key for key in ids if _matrix_key(key) not in by_id]:
+            raise DataError(
+                f"features[{side!r}] has no matrix for {absent[0]!r} (ids affected: "
+                f"{len(absent):,}). For an empty text give one with no rows."
+            )
+        for key in ids:
+            matrix = by_id[_matrix_key(key)]
+            is_matrix = getattr(matrix, "ndim", 0) == 2 and scipy.sparse.issparse(matrix)
+            if not is_matrix or (matrices and matrix.shape[1] != matrices[0].shape[1]):
+                raise DataError(
+                    f"features[{side!r}][{key!r}] must be a SciPy sparse [words, vocabulary] "
+                    f"matrix as wide as the others, not {type(matrix).__name__} "
+                    f"{list(getattr(matrix, 'shape', []))}."
+                )
+            matrices.append(matrix.tocsr())
+    stacked = scipy.sparse.vstack(matrices, format="csr")
+    if np.iscomplexobj(stacked.data):
+        raise DataError("Your own features hold complex numbers. Give real ones.")
+    stacked = stacked.astype(np.float32)
+    stacked.sum_duplicates()
+    stacked.eliminate_zeros()
+    if not np.isfinite(stacked.data).all():
+        raise DataError("Your own features hold NaN or infinity. Mend those matrices.")
+    rows, size = map(int, stacked.shape)
+    return Features(
+        offsets_of([matrix.shape[0] for matrix in matrices]),
+        np.arange(rows, dtype=np.int32),
+        stacked.indptr.astype(np.int64),
+        stacked.indices.astype(np.int32),
+        _NO_WEIGHTS if (stacked.data == 1).all() else stacked.data,
+        size,
+        key_of("matrices", size),
+    )
+
+
+def _matrix_key(key: Any) -> Any:
+    return tuple(map(_matrix_key, key)) if isinstance(key, tuple) else composed(str(key))

@@ -1,0 +1,80 @@
+"""Predictions as the JSON Lines that FEVER's scorer reads."""
+
+import json
+import unicodedata
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from torch import Tensor
+
+from ..core.predictions import checked_batches
+from ..errors import DataError
+from .batches import FeverPrediction
+from .tables import VERDICTS, Claims, Corpus
+
+
+def write_predictions(
+    batches: Iterable[FeverPrediction],
+    path: Any,
+    expected: NDArray[np.int64],
+    claims: Claims,
+    corpus: Corpus,
+) -> None:
+    """One line for each of the `expected` claims, in their order: the scorer matches by line."""
+    records: dict[int, dict[str, Any]] = {}
+    for batch in checked_batches(batches):
+        _check(batch)
+        verdicts = [None] * len(batch[0]) if batch.verdict is None else batch.verdict.tolist()
+        rows = batch.claim_index.tolist(), batch.evidence_index.cpu().numpy(), verdicts
+        for claim, units, verdict in zip(*rows, strict=True):
+            records[claim] = _record(units[units >= 0], verdict, claims, corpus)
+    ids = claims.original_ids()
+    if absent := [ids[claim] for claim in expected if claim not in records]:
+        raise DataError(
+            f"There is no prediction for claim {absent[0]!r} (claims affected: {len(absent):,}). "
+            "Predict for all of predict_dataloader()."
+        )
+    lines = [json.dumps({"id": ids[claim], **records[claim]}) + "\n" for claim in expected]
+    path = Path(path).expanduser()
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text("".join(lines), encoding="utf-8")
+    except OSError as error:
+        raise DataError(f"Cannot write {path}: {error.strerror}. Name another file.") from error
+
+
+def _check(batch: Any) -> None:
+    if not isinstance(batch, FeverPrediction):
+        raise DataError(f"predict_step must return a FeverPrediction, not {type(batch).__name__}.")
+    fields = batch[:2] if batch.verdict is None else batch[:]
+    for name, field, axes in zip(batch._fields, fields, (1, 2, 1), strict=False):
+        is_whole = isinstance(field, Tensor) and not field.is_floating_point()
+        if field is None or not is_whole or field.ndim != axes or len(field) != len(batch[0]):
+            shape = "[B, n]" if axes == 2 else "[B]"
+            raise DataError(
+                f"A FeverPrediction's {name} must be an int64 tensor {shape}, "
+                f"not {getattr(field, 'dtype', type(field).__name__)} "
+                f"{list(getattr(field, 'shape', []))}."
+            )
+
+
+def _record(
+    units: NDArray[Any], verdict: int | None, claims: Claims, corpus: Corpus
+) -> dict[str, Any]:
+    if (units >= len(corpus)).any() or verdict not in (None, *range(len(VERDICTS))):
+        raise DataError(
+            f"A prediction has the evidence {units.tolist()} and the verdict {verdict}. They must "
+            f"be below {len(corpus):,} and from 0 to 2."
+        )
+
+    def spelt(page: str) -> str:
+        # The scorer compares titles code point by code point with those in the claims.
+        return unicodedata.normalize("NFD", page) if claims.cites_decomposed else page
+
+    record: dict[str, Any] = {} if verdict is None else {"predicted_label": VERDICTS[verdict]}
+    if corpus.unit != "sentence":
+        return record | {"predicted_pages": [spelt(page) for page in corpus.ids(units)]}
+    return record | {"predicted_evidence": [[spelt(page), at] for page, at in corpus.ids(units)]}

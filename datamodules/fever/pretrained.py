@@ -1,0 +1,24 @@
+"""Tokenizers and models from Hugging Face, which only the `hf` extra can load."""
+
+import os
+from typing import Any
+
+from ..errors import DataError
+
+
+def from_pretrained(loader: str, name: Any, **settings: Any) -> Any:
+    """`transformers.<loader>.from_pretrained(name)`, for a name on the hub or a folder."""
+    if not isinstance(name, str | os.PathLike):
+        raise DataError(f"Expected a Hugging Face name or a folder, not {name!r}.")
+    try:
+        import transformers
+    except ImportError as error:
+        raise DataError(f"{name} needs transformers: pip install 'freshbatch[hf]'.") from error
+    try:
+        load = getattr(transformers, loader).from_pretrained
+        return load(os.fspath(name), trust_remote_code=False, **settings)
+    except (OSError, ValueError) as error:
+        cause = str(error).strip().partition("\n")[0]
+        raise DataError(
+            f"Could not load {name} ({cause}). Check the name, or give a folder that holds it."
+        ) from error

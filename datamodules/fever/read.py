@@ -1,0 +1,113 @@
+"""The steps from a source to tables, each cached under what it depends on."""
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..errors import DataError
+from ..io.archives import File
+from ..io.cache import Cache, Inputs
+from . import features
+from .features import Features
+from .lexical import LexicalMethod, lexical_top
+from .readers.candidates import read_candidates
+from .readers.claims import ClaimSplitOptions, read_claims
+from .readers.layout import find_layout
+from .readers.pages import read_corpus
+from .tables import Claims, EvidenceUnit, Rankings
+from .words import Words, split_words
+
+
+class PreparedSource:
+    """Reads the corpus and the claims at once, and the rest when it is asked for."""
+
+    def __init__(
+        self, source: Any, unit: EvidenceUnit, split_options: ClaimSplitOptions, cache: Cache
+    ) -> None:
+        layout = find_layout(source)
+        self.origin, self.is_beir = layout.origin, layout.queries is not None
+        if self.is_beir and unit == "sentence":
+            raise DataError(
+                f"{layout.origin} is in BEIR's format, which has neither sentences nor verdicts. "
+                "Use task='retrieve' with evidence='title' or 'text'."
+            )
+        self._cache, self._candidate_files = cache, layout.candidates
+        self.corpus = cache.fetch(
+            "corpus",
+            (unit, self.is_beir),
+            lambda pages: read_corpus([*pages.parts.values()], unit, self.is_beir),
+            _numbered(layout.pages),
+        )
+
+        def read(inputs: Inputs) -> Claims:
+            claims = {split: inputs.parts[split] for split in layout.claims}
+            queries = inputs.parts.get("queries")
+            own = replace(layout, origin=inputs.origin, claims=claims, queries=queries)
+            return read_claims(own, self.corpus, split_options)
+
+        files = layout.claims | ({"queries": layout.queries} if layout.queries else {})
+        self.claims = cache.fetch("claims", split_options, read, Inputs(files, layout.origin))
+        self._words: Words | None = None
+
+    def trigrams(self, size: int, hashed: bool) -> Features:
+        # Held-out claims must meet unknown trigrams, as new claims will.
+        fitted = len(self.corpus) + self.claims.split_sizes["train"]
+        return self._cache.fetch(
+            "trigrams",
+            (size, hashed),
+            lambda _: features.trigram_features(self._split_words(), fitted, size, hashed),
+            Inputs(),
+        )
+
+    def tokens(self, tokenizer: Any, max_length: int) -> Features:
+        tokenizer, identity = features.load_tokenizer(tokenizer)
+        texts = self.corpus.texts, self.claims.texts
+        return self._cache.fetch(
+            "tokens",
+            (identity, max_length),
+            lambda _: features.token_features(texts, tokenizer, identity, max_length),
+            Inputs(),
+        )
+
+    def matrices(self, given: Mapping[Any, Any]) -> Features:
+        """Not cached: hashing them would take as long as packing them."""
+        return features.matrix_features(given, self.corpus, self.claims)
+
+    def given_candidates(self, depth: int) -> Rankings | None:
+        """A list for each claim, if the source has candidate files."""
+        if not self._candidate_files:
+            return None
+        return self._cache.fetch(
+            "candidates",
+            depth,
+            lambda own: read_candidates([*own.parts.values()], self.claims, self.corpus, depth),
+            _numbered(self._candidate_files),
+        )
+
+    def lexical(
+        self, claims: NDArray[np.int64], method: LexicalMethod, depth: int
+    ) -> NDArray[np.int32]:
+        """[claims, depth]: what built-in retrieval finds for these claims."""
+        return self._cache.fetch(
+            "lexical",
+            (method, depth, hashlib.sha256(claims.tobytes()).hexdigest()),
+            lambda _: lexical_top(self._split_words(), len(self.corpus), claims, method, depth),
+            Inputs(),
+        )
+
+    def forget_words(self) -> None:
+        """Free what only building needs."""
+        self._words = None
+
+    def _split_words(self) -> Words:
+        if self._words is None:
+            self._words = split_words([self.corpus.texts, self.claims.texts])
+        return self._words
+
+
+def _numbered(files: list[File]) -> Inputs:
+    return Inputs({str(at): file for at, file in enumerate(files)})

@@ -1,0 +1,238 @@
+"""FEVER claims and BEIR queries, with their evidence sets resolved against the corpus."""
+
+import math
+import re
+import unicodedata
+from collections.abc import Container, Iterator
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import numpy as np
+import torch
+
+from ... import ops, options
+from ...errors import DataError
+from ...io import jsonl
+from ...io.archives import File
+from ..tables import NO_VERDICT, NOT_ENOUGH_INFO, VERDICTS, Claims, Corpus, offsets_of
+from .layout import UNSPLIT, Layout
+from .pages import composed, find_pages, strings
+
+ClaimSplit = Literal["random", "none"]
+Reference = tuple[str, int | None]
+
+_QUOTED = re.compile(r'"((?:[^"]|"")*)"')
+
+
+@dataclass(frozen=True)
+class ClaimSplitOptions:
+    """How claims that come unsplit are split."""
+
+    split: ClaimSplit
+    val_size: float
+    test_size: float
+    split_seed: int
+
+    def __post_init__(self) -> None:
+        options.one_of("split", self.split, ClaimSplit)
+        options.whole_number("split_seed", self.split_seed)
+        held_out = options.fraction("val_size", self.val_size)
+        if held_out + options.fraction("test_size", self.test_size) >= 1:
+            raise DataError("val_size and test_size leave nothing to train on. Lower them.")
+
+
+@dataclass
+class _Claim:
+    place: str
+    id: int | str
+    text: str
+    verdict: int = NO_VERDICT
+    sets: list[list[Reference]] = field(default_factory=list)
+
+
+def read_claims(layout: Layout, corpus: Corpus, split_options: ClaimSplitOptions) -> Claims:
+    notes: list[str] = []
+    if layout.queries is None:
+        splits = {name: list(_fever_claims(file)) for name, file in layout.claims.items()}
+    else:
+        splits = _beir_claims(layout.queries, layout.claims, notes)
+    if UNSPLIT in splits:
+        splits = _split(splits[UNSPLIT], split_options)
+    splits = {name: splits.get(name, []) for name in ("train", "val", "test")}
+    claims = [claim for part in splits.values() for claim in part]
+    if not claims:
+        raise DataError(f"{layout.origin} has no claims.")
+    _by_id(claims)
+
+    titles = list({title for claim in claims for group in claim.sets for title, _ in group})
+    page_of = dict(zip(titles, find_pages(corpus, titles).tolist(), strict=True))
+    absent: list[tuple[_Claim, Reference]] = []
+    golds = [_resolve(claim, corpus, page_of, absent) for claim in claims]
+    members = np.array([member for gold in golds for member in gold], np.int64).reshape(-1, 2)
+    references = sum(len(group) for claim in claims for group in claim.sets)
+    forms = [sum(unicodedata.is_normalized(f, title) for title in titles) for f in ("NFD", "NFC")]
+    return Claims(
+        ids=strings([str(claim.id) for claim in claims]),
+        id_is_number=np.array([isinstance(claim.id, int) for claim in claims]),
+        texts=strings([composed(claim.text) for claim in claims]),
+        verdicts=np.array([claim.verdict for claim in claims], np.int64),
+        split_sizes={name: len(part) for name, part in splits.items()},
+        gold_offsets=offsets_of([len(gold) for gold in golds]),
+        gold_index=members[:, 0].copy(),
+        gold_set=members[:, 1].copy(),
+        references=references,
+        cites_decomposed=layout.queries is None and forms[0] >= forms[1],
+        missing=_describe_absent(absent, references, corpus),
+        notes=notes,
+    )
+
+
+def verdict_of(label: Any, place: str) -> int:
+    name = label.strip().upper().replace("_", " ") if isinstance(label, str) else None
+    if name not in VERDICTS:
+        raise DataError(f"{place}: the label must be one of {list(VERDICTS)}, not {label!r}.")
+    return VERDICTS.index(name)
+
+
+def evidence_sets(evidence: Any, place: str) -> list[list[Reference]]:
+    """The (page, line) of each set, less the nulls that stand for no evidence."""
+    shape = "a list of sets, each a list of [annotation, id, page, line]"
+    if not isinstance(evidence, list) or not all(isinstance(group, list) for group in evidence):
+        raise DataError(f"{place}: evidence must be {shape}, not {str(evidence)[:60]}.")
+    sets = []
+    for group in evidence:
+        references: list[Reference] = []
+        for entry in group:
+            match entry:
+                case [_, _, None, None]:
+                    pass
+                case [_, _, str(page), int(line)] if not isinstance(line, bool):
+                    references.append((jsonl.checked_text(page, place), line))
+                case _:
+                    raise DataError(f"{place}: evidence must be {shape}, but holds {entry!r}.")
+        if references:
+            sets.append(references)
+    return sets
+
+
+def _fever_claims(file: File) -> Iterator[_Claim]:
+    for place, record in jsonl.read_records(file):
+        claim_id = jsonl.id_field(record, "id", place)
+        claim = _Claim(place, claim_id, jsonl.text_field(record, "claim", place))
+        if record.get("label") is not None:
+            claim.verdict = verdict_of(record["label"], place)
+        if record.get("evidence") is not None:
+            sets = evidence_sets(record["evidence"], place)
+            if sets and claim.verdict == NOT_ENOUGH_INFO:
+                raise DataError(
+                    f"{place}: a NOT ENOUGH INFO claim cites {sets[0][0][0]!r}. Make its page and "
+                    "line null, and give retrieved evidence as candidates."
+                )
+            claim.sets = sets
+        yield claim
+
+
+def _beir_claims(file: File, qrels: dict[str, File], notes: list[str]) -> dict[str, list[_Claim]]:
+    queries = _by_id(
+        [
+            _Claim(at, jsonl.id_field(record, "_id", at), jsonl.text_field(record, "text", at))
+            for at, record in jsonl.read_records(file)
+        ]
+    )
+    splits = {}
+    for split, judged in qrels.items():
+        claims: dict[str, _Claim] = {}
+        for place, query_id, document, grade in _judgements(judged, queries):
+            if query_id not in queries:
+                raise DataError(f"{place}: {file.origin} has no query {query_id!r}. Add it.")
+            query = queries[query_id]
+            claim = claims.setdefault(query_id, _Claim(place, query.id, query.text))
+            if grade > 0:  # any one relevant document is enough, so each is a set
+                claim.sets.append([(document, None)])
+        splits[split] = list(claims.values())
+    if unjudged := len(queries) - sum(map(len, splits.values())):
+        notes.append(f"Queries left out because no qrels file names them: {unjudged:,}.")
+    return splits
+
+
+def _judgements(file: File, queries: Container[str]) -> Iterator[tuple[str, str, str, float]]:
+    for row, (place, line) in enumerate(jsonl.numbered_lines(file)):
+        cells = [_unquoted(cell.strip()) for cell in line.split("\t" if "\t" in line else None)]
+        if len(cells) == 4:  # TREC's form has a constant second column
+            del cells[1]
+        try:
+            query_id, document, grade = cells
+            if math.isnan(float(grade)):
+                raise ValueError(grade)
+            yield place, query_id, document, float(grade)
+        except ValueError as error:
+            if row > 0 or len(cells) != 3 or cells[0] in queries:  # else it is the header
+                raise DataError(
+                    f"{place}: expected query-id, corpus-id and score, parted by tabs, "
+                    f"not {line[:60]!r}."
+                ) from error
+
+
+def _unquoted(cell: str) -> str:
+    """BEIR writes qrels with Python's csv, which quotes an id that holds a quotation mark."""
+    quoted = _QUOTED.fullmatch(cell)
+    return quoted[1].replace('""', '"') if quoted else cell
+
+
+def _by_id(claims: list[_Claim]) -> dict[str, _Claim]:
+    found: dict[str, _Claim] = {}
+    for claim in claims:
+        if (first := found.setdefault(str(claim.id), claim)) is not claim:
+            raise DataError(
+                f"{claim.place}: the claim id {claim.id!r} is also at {first.place}. "
+                "Each claim needs an id of its own, over all splits."
+            )
+    return found
+
+
+def _split(claims: list[_Claim], chosen: ClaimSplitOptions) -> dict[str, list[_Claim]]:
+    """Claims with the same text stay together, or the test would be on training texts."""
+    if chosen.split == "none":
+        return {"train": claims}
+    texts = sorted({claim.text for claim in claims})
+    order = ops.Permutation.keyed(len(texts), ops.derive_key(chosen.split_seed, "split"))
+    cpu = torch.device("cpu")
+    places = ops.get_backend("torch", cpu).permute(order, range(len(texts)), cpu).tolist()
+    names = ["test"] * int(len(texts) * chosen.test_size)
+    names += ["val"] * int(len(texts) * chosen.val_size)
+    names += ["train"] * (len(texts) - len(names))
+    name_of = {text: names[place] for text, place in zip(texts, places, strict=True)}
+    return {name: [c for c in claims if name_of[c.text] == name] for name in set(names)}
+
+
+def _resolve(
+    claim: _Claim, corpus: Corpus, page_of: dict[str, int], absent: list[tuple[_Claim, Reference]]
+) -> list[tuple[int, int]]:
+    """(unit, set number) for each member of the claim's distinct sets."""
+    stand_ins: dict[Reference, int] = {}
+    sets: dict[tuple[int, ...], None] = {}
+    for group in claim.sets:
+        members = set()
+        for title, line in group:
+            if units := corpus.units(page_of[title], line):
+                members.add(units[0])
+            else:
+                absent.append((claim, (title, line)))
+                name = composed(title), line if corpus.unit == "sentence" else None
+                members.add(stand_ins.setdefault(name, -2 - len(stand_ins)))
+        sets[tuple(sorted(members))] = None
+    return [(unit, number) for number, members in enumerate(sets) for unit in members]
+
+
+def _describe_absent(
+    absent: list[tuple[_Claim, Reference]], references: int, corpus: Corpus
+) -> list[str]:
+    if not absent:
+        return []
+    claim, (title, line) = absent[0]
+    where = f"line {line} of {title!r}" if corpus.unit == "sentence" else repr(title)
+    return [
+        f"Gold references missing from the corpus: {len(absent):,} of {references:,}, in "
+        f"{len({claim.id for claim, _ in absent}):,} claims (the first is {where}, for claim "
+        f"{claim.id!r})."
+    ]

@@ -1,0 +1,209 @@
+"""Which files of a source hold the claims, the pages and the candidate lists."""
+
+import os
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from ...errors import DataError
+from ...io.archives import File, is_container, list_files
+from ...io.download import Download
+from ...io.jsonl import records_as_file
+from ...io.parts import (
+    SPLIT_SPELLINGS,
+    existing_path,
+    parts_of_files,
+    parts_of_mapping,
+    split_words,
+)
+from ..synthetic import synthetic_source
+
+ADDRESS = "https://fever.ai/download/fever"
+DOWNLOADS = {
+    "train": ("train.jsonl", "eba7e8f87076753f8494718b9a857827af7bf73e76c9e4b75420207d26e588b6"),
+    "val": ("paper_dev.jsonl", "41158707810008747946bf23471e82df53e77a513524b9e3ec1c2e674ef5ef8c"),
+    "test": (
+        "paper_test.jsonl",
+        "fb7b0280a0adc2302bbb29bfb7af37274fa585de3171bcf908f180642d11d88e",
+    ),
+    "pages": ("wiki-pages.zip", "4b06d95da6adf7fe02d2796176c670dacccb21348da89cba4c50676ab99665f2"),
+}
+UNSPLIT = "claims"
+
+_KEYS = ("train", "val", "dev", "valid", "validation", "test", UNSPLIT, "pages", "candidates")
+_JSON_LINES = re.compile(r".*\.(jsonl?|ndjson)(\.(gz|bz2|xz|zst))?", re.IGNORECASE)
+_PAGES = re.compile(r"wiki[-_]?(pages|\d+)(\..*)?|pages(\..*)?", re.IGNORECASE)
+_PAGE_FOLDER = re.compile(r"wiki[-_]?pages", re.IGNORECASE)
+_BARE_SHARD = re.compile(r"[^.]+\.(gz|bz2|xz|zst)|wiki[-_]?\d+", re.IGNORECASE)
+_EXAMPLE = "{train:train.jsonl,val:dev.jsonl,pages:wiki-pages.zip}"
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The files of a source.
+
+    Attributes:
+        claims: By split, or under UNSPLIT. For BEIR these are the qrels.
+        queries: BEIR's queries; None for FEVER's format.
+    """
+
+    origin: str
+    claims: dict[str, File]
+    pages: list[File]
+    candidates: list[File] = field(default_factory=list)
+    queries: File | None = None
+
+
+def find_layout(source: Any) -> Layout:
+    if source is None:
+        return _of_mapping(synthetic_source(), "synthetic claims and pages")
+    if isinstance(source, Mapping):
+        return _of_mapping(source, None)
+    if not isinstance(source, str | os.PathLike):
+        raise DataError(
+            f"source must be a folder, a mapping such as {_EXAMPLE} or 'fever', "
+            f"not {type(source).__name__}."
+        )
+    if source == "fever" and not _holds_data(Path(source)):
+        paths = {
+            key: Download(f"{ADDRESS}/{name}", f"sha256:{digest}", "fever").fetch()
+            for key, (name, digest) in DOWNLOADS.items()
+        }
+        return _of_mapping(paths, "FEVER (Thorne et al. 2018)")
+    path = existing_path(source)
+    if not is_container(path):
+        raise DataError(
+            f"{path} is one file, and claims need pages. Name the folder, or a mapping such as "
+            f"{_EXAMPLE}."
+        )
+    return _of_folder(path)
+
+
+def _holds_data(path: Path) -> bool:
+    """A project's own package named fever must not hide the data set."""
+    return path.is_dir() and any(_JSON_LINES.fullmatch(f.name.name) for f in list_files(path))
+
+
+def _of_mapping(source: Mapping[Any, Any], origin: str | None) -> Layout:
+    given = {key: part for key, part in source.items() if part is not None}
+    if unknown := [key for key in given if key not in _KEYS]:
+        raise DataError(
+            f"A source mapping takes train, val, test (or {UNSPLIT}, to be split), pages and "
+            f"candidates, not {unknown}."
+        )
+    if "pages" not in given:
+        raise DataError(f"The source mapping has no pages. Write it like {_EXAMPLE}.")
+    pages, candidates = given.pop("pages"), given.pop("candidates", [])
+    if UNSPLIT in given and len(given) > 1:
+        raise DataError(f"Give either {UNSPLIT}, to be split, or train, val and test; not both.")
+    if not given:
+        raise DataError(f"The source mapping has no claims. Write it like {_EXAMPLE}.")
+    claims = {}
+    parts = given if UNSPLIT in given else parts_of_mapping({"train": []} | given)
+    for split, part in parts.items():
+        files = _files(part, split) or [records_as_file([], split)]
+        if len(files) > 1:
+            raise DataError(f"{split} must be one file, but {part} holds {len(files)}.")
+        claims[split] = files[0]
+    page_files = _files(pages, "pages")
+    origin = origin or ", ".join(file.origin for file in claims.values())
+    return Layout(origin, claims, page_files, _files(candidates, "candidates"))
+
+
+def _files(part: Any, name: str) -> list[File]:
+    if isinstance(part, str | os.PathLike):
+        path = existing_path(part)
+        if not is_container(path):
+            return [File.at(path)]
+        if not (files := _shards(list_files(path)) if name == "pages" else list_files(path)):
+            raise DataError(f"{path} holds no files of {name}. Add them, or name another path.")
+        return files
+    # A data frame would iterate over its columns' names.
+    if isinstance(part, Mapping) or not isinstance(part, Iterable) or hasattr(part, "columns"):
+        raise DataError(f"{name} must be a path or a list of records, not {type(part).__name__}.")
+    items = list(part)
+    if all(isinstance(item, str | os.PathLike) for item in items):
+        return [file for item in items for file in _files(item, name)]
+    return [records_as_file(items, name)]
+
+
+def _of_folder(path: Path) -> Layout:
+    files = list_files(path)
+    candidates = [f for f in files if any(p.startswith("candidates") for p in f.name.parts[-2:])]
+    files = [file for file in files if file not in candidates]
+    records = _json_lines(files)
+    if corpus := _named(records, "corpus"):
+        return _of_beir(path, files, corpus, candidates)
+    pages = list(filter(_is_among_pages, _shards(files)))
+    records = [file for file in records if file not in pages]
+    packed = [Path(f.origin) for f in files if _PAGES.fullmatch(f.name.name) and path.is_dir()]
+    if not pages and (archive := next(filter(is_container, packed), None)):
+        pages = _shards(list_files(archive))
+    if not pages:
+        raise DataError(
+            f"{path} has no wiki-pages folder or wiki-pages.zip, nor BEIR's corpus.jsonl. "
+            f"Name the files in a mapping such as {_EXAMPLE}."
+        )
+    return Layout(str(path), _claim_files(path, records), pages, candidates)
+
+
+def _is_among_pages(file: File) -> bool:
+    parts = file.name.parts
+    return any(map(_PAGES.fullmatch, parts[-2:])) or any(map(_PAGE_FOLDER.fullmatch, parts))
+
+
+def _claim_files(path: Path, records: list[File]) -> dict[str, File]:
+    # The official download has both pairs, and shared_task_dev is paper_dev plus paper_test.
+    if _named(records, "paper_dev"):
+        covered = ("shared_task",) if _named(records, "paper_test") else ("shared_task_dev",)
+        records = [f for f in records if not f.name.name.startswith(covered)]
+    split = [file for file in records if split_words(file)]
+    if (unsplit := _named(records, UNSPLIT)) and not _named(records, "train"):
+        if len(found := {str(file.name) for file in unsplit + split}) > 1:
+            raise DataError(
+                f"{path} has {sorted(found)}. Keep either one {UNSPLIT} file, to be split, or "
+                f"train, dev and test; or name the files in a mapping such as {_EXAMPLE}."
+            )
+        return {UNSPLIT: unsplit[0]}
+    if not split:
+        raise DataError(
+            f"{path} has no train.jsonl, dev.jsonl, test.jsonl or {UNSPLIT}.jsonl. "
+            f"Name the files in a mapping such as {_EXAMPLE}."
+        )
+    if all(SPLIT_SPELLINGS[word] != "train" for file in split for word in split_words(file)):
+        beside = min((file.name for file in split), key=lambda name: len(name.parts))
+        split.append(replace(records_as_file([], "train"), name=beside.with_name("train.jsonl")))
+    return parts_of_files(split, str(path))
+
+
+def _of_beir(path: Path, files: list[File], corpus: list[File], candidates: list[File]) -> Layout:
+    qrels = [file for file in files if file.name.parent.name == "qrels"]
+    names = {"train": ["train"], "val": ["dev", "val", "valid", "validation"], "test": ["test"]}
+    found = {split: _named(qrels, *stems) for split, stems in names.items()}
+    queries = _named(_json_lines(files), "queries")
+    if not queries or not any(found.values()):
+        raise DataError(
+            f"{path} has corpus.jsonl, so it is read as BEIR, which also needs queries.jsonl and "
+            "qrels/train.tsv, dev.tsv or test.tsv."
+        )
+    for matches in (corpus, queries, *found.values()):
+        if len(matches) > 1:
+            raise DataError(f"{path} holds {[str(f.name) for f in matches]}. Keep one of them.")
+    claims = {split: matches[0] for split, matches in found.items() if matches}
+    return Layout(str(path), claims, corpus, candidates, queries[0])
+
+
+def _json_lines(files: list[File]) -> list[File]:
+    return [file for file in files if _JSON_LINES.fullmatch(file.name.name)]
+
+
+def _shards(files: list[File]) -> list[File]:
+    """Those that can hold pages. The official archive has a licence too."""
+    forms = _JSON_LINES, _BARE_SHARD
+    return [file for file in files if any(form.fullmatch(file.name.name) for form in forms)]
+
+
+def _named(files: list[File], *stems: str) -> list[File]:
+    return [file for file in files if file.name.name.lower().partition(".")[0] in stems]

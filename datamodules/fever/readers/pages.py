@@ -1,0 +1,140 @@
+"""Wikipedia pages and BEIR documents as units of evidence, and titles as references to them."""
+
+import unicodedata
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from ...errors import DataError
+from ...io.archives import File
+from ...io.jsonl import Record, id_field, read_records, text_field
+from ..tables import Corpus, EvidenceUnit, offsets_of
+
+# Only these: -DNA- is a real title.
+ESCAPES = {"-LRB-": "(", "-RRB-": ")", "-LSB-": "[", "-RSB-": "]", "-COLON-": ":"}
+
+_PAGES_PER_BLOCK = 50_000
+_LONGEST_LINE_NUMBER = 9
+
+
+def composed(text: str) -> str:
+    return unicodedata.normalize("NFC", text)
+
+
+def strings(texts: Sequence[str]) -> pa.LargeStringArray:
+    return pa.array(texts, pa.large_string())
+
+
+def unescaped(text: str) -> str:
+    if "B-" in text or "N-" in text:  # most texts have no escape
+        for escape, character in ESCAPES.items():
+            text = text.replace(escape, character)
+    return text
+
+
+def find_pages(corpus: Corpus, titles: Sequence[str]) -> NDArray[np.int64]:
+    """The number of the page with each id, or -1. Case counts; the Unicode form does not."""
+    if not titles:
+        return np.zeros(0, np.int64)
+    found = pc.index_in(strings([composed(title) for title in titles]), corpus.page_ids)
+    return np.array(found.fill_null(-1), np.int64)
+
+
+def read_corpus(files: list[File], unit: EvidenceUnit, is_beir: bool) -> Corpus:
+    skipped: Counter[str] = Counter()
+    pages = (
+        (page_id, _units(page_id, record, place, unit, is_beir, skipped))
+        for place, page_id, record in _pages(files, is_beir, skipped)
+    )
+    id_blocks, text_blocks, counts, lines = [], [], [], []
+    while block := list(islice(pages, _PAGES_PER_BLOCK)):
+        id_blocks.append(strings([page_id for page_id, _ in block]))
+        text_blocks.append(strings([composed(t) for _, units in block for t in units.values()]))
+        if unit == "sentence":
+            counts.append(np.array([len(units) for _, units in block]))
+            lines.append(np.array([line for _, units in block for line in units], np.int32))
+    if not any(map(len, text_blocks)):
+        what = "sentences in its lines" if id_blocks else "pages"
+        raise DataError(f"{files[0].origin if files else 'The source'} has no {what}.")
+    page_ids, texts = pa.concat_arrays(id_blocks), pa.concat_arrays(text_blocks)
+    if len(page_ids.unique()) < len(page_ids):
+        _refuse_repeat(page_ids, files, is_beir)
+    if unit == "title" and pc.max(pc.binary_length(texts)).as_py() == 0:
+        raise DataError(f"No document of {files[0].origin} has a title. Set evidence='text'.")
+    notes = [f"{what}: {count:,}." for what, count in skipped.items() if count]
+    if unit != "sentence":
+        return Corpus(unit, page_ids, texts, np.zeros(0, np.int64), np.zeros(0, np.int32), notes)
+    first_unit = offsets_of(np.concatenate(counts))
+    return Corpus(unit, page_ids, texts, first_unit, np.concatenate(lines), notes)
+
+
+def _pages(
+    files: list[File], is_beir: bool, skipped: Counter[str]
+) -> Iterator[tuple[str, str, Record]]:
+    for file in files:
+        for place, record in read_records(file):
+            if page_id := str(id_field(record, "_id" if is_beir else "id", place)):
+                yield place, composed(page_id), record
+            elif any(record.values()):
+                raise DataError(f"{place}: the page has text and an empty id. Give it one.")
+            else:
+                skipped["Empty page records skipped"] += 1
+
+
+def _units(
+    page_id: str,
+    record: Record,
+    place: str,
+    unit: EvidenceUnit,
+    is_beir: bool,
+    skipped: Counter[str],
+) -> dict[int, str]:
+    """The page's texts by line number. Each starts with the title, which pronouns refer to."""
+    if is_beir:
+        title = text_field(record, "title", place, required=False)
+    else:
+        title = unescaped(page_id).replace("_", " ")
+    if unit == "title":
+        return {0: title}
+    if unit == "sentence":
+        sentences = _sentences(text_field(record, "lines", place, required=False), skipped)
+        skipped["Pages with no sentence, which give no evidence"] += not sentences
+        return {line: f"{title}: {sentence}" for line, sentence in sentences.items()}
+    text = text_field(record, "text", place, required=False).strip()
+    if not is_beir:
+        lines = "" if text else text_field(record, "lines", place, required=False)
+        text = unescaped(text) or " ".join(_sentences(lines, skipped).values())
+    skipped["Pages with no text, kept with their title alone"] += not text
+    return {0: ": ".join(filter(None, (title, text)))}
+
+
+def _sentences(lines: str, skipped: Counter[str]) -> dict[int, str]:
+    """From rows of number, sentence and links, parted by tabs."""
+    sentences: dict[int, str] = {}
+    for row in lines.split("\n"):
+        number, sentence, *_ = (*row.split("\t", 2), "")
+        number, sentence = number.strip(), sentence.strip()
+        is_numbered = number.isdecimal() and len(number) <= _LONGEST_LINE_NUMBER
+        if is_numbered and sentence and int(number) not in sentences:
+            sentences[int(number)] = unescaped(sentence)
+        elif sentence or (row.strip() and not is_numbered):
+            skipped["Stray rows of lines skipped, with no line number of their own"] += 1
+    return sentences
+
+
+def _refuse_repeat(page_ids: Any, files: list[File], is_beir: bool) -> None:
+    counts = page_ids.value_counts()
+    repeated = counts.field("values").filter(pc.greater(counts.field("counts"), 1))
+    wanted = repeated[0].as_py()
+    places = (place for place, found, _ in _pages(files, is_beir, Counter()) if found == wanted)
+    first, second = islice(places, 2)
+    raise DataError(
+        f"{second}: the page id {wanted!r} is also at {first} (repeated ids: {len(repeated):,}). "
+        "Keep one page for each id."
+    )

@@ -1,0 +1,1 @@
+"""Data sets of many small graphs, in dense padded batches."""

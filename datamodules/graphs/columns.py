@@ -1,0 +1,89 @@
+"""One attribute of all graphs, as a flat tensor and offsets."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from .keys import FIXED, Axis, Counts, offsets_of
+
+
+class Form(NamedTuple):
+    """What the host knows of an attribute: its axes, and its `shapes` [graphs, rank]."""
+
+    axes: tuple[Axis, ...]
+    shapes: Counts
+    dtype: torch.dtype
+
+    @property
+    def span(self) -> slice:
+        """From the first axis that is padded to the last. Empty if none is."""
+        padded = [place for place, axis in enumerate(self.axes) if axis != FIXED]
+        return slice(padded[0], padded[-1] + 1) if padded else slice(0, 0)
+
+    @property
+    def cells(self) -> Counts:
+        """[graphs]: the entries of the span."""
+        cells: Counts = self.shapes[:, self.span].prod(1)
+        return cells
+
+
+@dataclass(frozen=True)
+class Column:
+    """The graphs' tensors, each with its span flattened, joined along that axis.
+
+    So `x` is [nodes, F], `edge_index` [2, edges], an N x N attribute [sum of N**2], and one of a
+    single shape [graphs, *shape]. Graph g has the entries `offsets[g]:offsets[g + 1]`.
+    """
+
+    form: Form
+    values: Tensor
+    offsets: Tensor
+
+    @classmethod
+    def of(cls, form: Form, values: Tensor) -> Self:
+        return cls(form, values.contiguous(), torch.from_numpy(offsets_of(form.cells)))
+
+    @classmethod
+    def join(cls, form: Form, tensors: Sequence[Tensor]) -> Self:
+        """From the tensors of those graphs that have any entries."""
+        span = form.span
+        if not tensors:
+            first = form.shapes[0].tolist()
+            shape = (*first[: span.start], int(form.cells.sum()), *first[span.stop :])
+            return cls.of(form, torch.empty(shape, dtype=form.dtype))
+        if span.stop == 0:
+            return cls.of(form, torch.stack(list(tensors)))
+        if span.stop - span.start > 1:
+            tensors = [tensor.flatten(span.start, span.stop - 1) for tensor in tensors]
+        return cls.of(form, torch.cat(list(tensors), span.start))
+
+    def to(self, device: torch.device) -> Self:
+        return replace(self, values=self.values.to(device), offsets=self.offsets.to(device))
+
+    def owners(self) -> Counts:
+        """The graph of each entry."""
+        return np.repeat(np.arange(len(self.form.shapes)), self.form.cells)
+
+    def places(self) -> dict[int, Counts]:
+        """For each axis of the span, where each entry lies along it in its own graph."""
+        owner, span = self.owners(), self.form.span
+        rest, places = np.arange(len(owner)) - self.offsets.numpy()[owner], {}
+        for axis in reversed(range(span.start, span.stop)):
+            rest, places[axis] = np.divmod(rest, self.form.shapes[owner, axis])
+        return places
+
+    def keep(self, kept: Mapping[int, NDArray[np.bool_]]) -> Self:
+        """With only some places left along some axes: a flag for each place of each graph."""
+        owner, places, shapes = self.owners(), self.places(), self.form.shapes.copy()
+        stays = np.ones(len(owner), bool)
+        for axis, flags in kept.items():
+            starts = offsets_of(self.form.shapes[:, axis])
+            stays &= flags[starts[owner] + places[axis]]
+            shapes[:, axis] = np.diff(offsets_of(flags.astype(np.int64))[starts])
+        index: Any = (*[slice(None)] * self.form.span.start, torch.from_numpy(stays))
+        return self.of(self.form._replace(shapes=shapes), self.values[index])

@@ -1,0 +1,337 @@
+"""Dense padded batches of graphs, from a data set that is packed once on the device."""
+
+import math
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from .. import ops, options
+from ..core.base import BaseDataModule, EvalSplit
+from ..core.loader import FixedLoader, Share
+from ..core.predictions import Prediction, predictions_table
+from ..core.storage import Storage
+from ..errors import DataError
+from ..io.cache import Cache
+from ..io.writer import checked_path, write_table
+from ..limits import MAX_BATCH_BYTES, MAX_LINE_BYTES, Limits
+from . import footprint, overview
+from .batches import DenseGraphBatch
+from .buckets import Buckets
+from .column_padder import Selection
+from .keys import FIXED, Counts
+from .negatives import NegativeCount, NonEdges
+from .oversize import apply_limits
+from .padder import Entry, Padder
+from .read import read_graphs
+from .settings import Axes, DenseOptions, Limit, MissingFeatures, Oversize
+from .splits import GraphSplit, GraphSplitOptions, split_graphs
+from .targets import Targets
+
+_CPU = torch.device("cpu")
+
+
+class DenseGraphDataModule(BaseDataModule[DenseGraphBatch]):
+    """Batches with `x` [B, N, F], `node_mask` [B, N], `adj` [B, N, N] and every other attribute.
+
+    docs/graphs.md describes every option, and `DenseGraphBatch` the batches.
+
+    Args:
+        source: A sequence or Dataset of PyG `Data`, `HeteroData` or dicts; a TU folder, zip or
+            name; or a folder or mapping of train, val and test. None gives synthetic graphs.
+        max_nodes: Pads every batch to this size. `oversize` says what becomes of larger graphs.
+        bucket: Batches graphs of like size, in a new mix and order each epoch.
+        max_batch_nodes: The most that B * N may be. It implies `bucket`.
+        num_negatives: Negative edges per graph and epoch, or "edges" for one per edge.
+        fold: Tests on this fold of `num_folds`, and validates on the next.
+
+    Example:
+        >>> graphs = [{"x": np.ones((n, 4)), "edge_index": [[0], [1]], "y": n % 2} for n in (2, 3)]
+        >>> dm = DenseGraphDataModule(graphs, split="none", shuffle=False)
+        >>> dm.setup("fit")
+        >>> batch = next(iter(dm.train_dataloader()))
+        >>> batch.x.shape, batch.node_mask[0].tolist(), batch.y
+        (torch.Size([2, 3, 4]), [True, True, False], tensor([0, 1]))
+    """
+
+    def __init__(
+        self,
+        source: Any = None,
+        *,
+        batch_size: int = 32,
+        shuffle: bool = True,
+        drop_last: bool = False,
+        seed: int = 0,
+        device: str | torch.device | None = None,
+        storage: Storage = "auto",
+        max_nodes: Limit = None,
+        max_edges: Limit = None,
+        oversize: Oversize = "error",
+        pad_multiple: int = 1,
+        float_pad: float = 0.0,
+        int_pad: int = 0,
+        adj: bool | str = True,
+        axes: Axes = None,
+        follow_batch: Sequence[str] | None = None,
+        exclude_keys: Sequence[str] | None = None,
+        missing_features: MissingFeatures = "constant",
+        use_attributes: bool = True,
+        bucket: bool = False,
+        max_batch_nodes: int | None = None,
+        num_negatives: NegativeCount = 0,
+        resample_every: int = 1,
+        split: GraphSplit | Mapping[str, Any] = "random",
+        val_size: float = 0.1,
+        test_size: float = 0.1,
+        fold: int | None = None,
+        num_folds: int = 10,
+        split_seed: int = 0,
+        eval_batch_size: int | None = None,
+        cache: bool = True,
+        max_line_bytes: int = MAX_LINE_BYTES,
+        max_unpacked_bytes: int | None = None,
+        max_batch_bytes: int = MAX_BATCH_BYTES,
+        chunk_size: int | None = None,
+        backend: ops.BackendName = "auto",
+    ) -> None:
+        super().__init__(locals())
+        given = self._arguments
+        self._settings = options.pick(DenseOptions, given)
+        self._split_options = options.pick(GraphSplitOptions, given)
+        self._use_attributes = options.flag("use_attributes", given["use_attributes"])
+        self._budget = options.optional_whole_number("max_batch_nodes", max_batch_nodes, 1)
+        self._is_bucketed = options.flag("bucket", given["bucket"]) or self._budget is not None
+        self._num_negatives = num_negatives
+        if num_negatives != "edges":
+            name = "num_negatives, unless it is 'edges',"
+            self._num_negatives = options.whole_number(name, num_negatives, 0)
+        self._uses_cache, self._limits = options.flag("cache", given["cache"]), Limits.of(given)
+        self.eval_batch_size = options.optional_whole_number("eval_batch_size", eval_batch_size, 1)
+
+    @property
+    def num_features(self) -> Any:
+        """The width of `x`: an int, or for heterogeneous graphs a dict by node type."""
+        self._ensure_loaded()
+        schema = self._graphs.schema
+        widths = {
+            key.store: math.prod(form.shapes[0, [axis == FIXED for axis in form.axes]].tolist())
+            for key, form in schema.forms.items()
+            if key.path == ("x",)
+        }
+        return widths if schema.is_hetero else widths.get(None, 0)
+
+    @property
+    def num_classes(self) -> int:
+        """0 if `y` is floating point or missing."""
+        self._ensure_loaded()
+        return self._targets.num_classes
+
+    @property
+    def num_targets(self) -> int:
+        """The columns of `y` for each graph, or for each node if it is per node."""
+        self._ensure_loaded()
+        return self._targets.num_targets
+
+    @property
+    def class_labels(self) -> list[list[int]]:
+        """For each column of `y`, the label that each class has in the source."""
+        classes = [list(range(self.num_classes))] * self.num_targets if self.num_classes else []
+        return [labels.tolist() for labels in self._labels] or classes
+
+    @property
+    def split_indices(self) -> dict[str, NDArray[np.int64]]:
+        """The source's numbers of the graphs in "train", "val" and "test"."""
+        self._ensure_loaded()
+        return {name: rows.copy() for name, rows in self._splits.items()}
+
+    def padding_share(self, epoch: int = 0) -> dict[str, float]:
+        """The share of padding among the training "nodes", "edges" and "adj" cells, on one rank."""
+        self._ensure_loaded()
+        epoch, count = options.whole_number("epoch", epoch, 0), self._num_examples()
+        if self._is_bucketed:
+            batches = self._bucketed(epoch, self._bounds(1, False))
+        else:
+            rows = self._splits["train"][self._order(epoch, count, range(count))]
+            batches = np.split(rows, range(self.batch_size, count, self.batch_size))
+        return overview.padding_share(self._graphs.schema, self._settings, batches)
+
+    def predict_dataloader(self) -> FixedLoader[DenseGraphBatch]:
+        """The test graphs, or failing that those of val, or of train."""
+        self._ensure_on_device()
+        return self._delivering(self._fixed_loader(self._predicted_split()))
+
+    def write_predictions(
+        self, predictions: Iterable[Prediction | Tensor], path: str | os.PathLike[str]
+    ) -> None:
+        """Save the result of `trainer.predict` as .csv or .parquet: graph, prediction and score.
+
+        `graph` is its number in the source, and a class is given as the source's label.
+        """
+        target = self._predictions_path(path)
+        self._ensure_loaded()
+        rows, _ = self._fixed_batches(self._predicted_split())
+        table = predictions_table(predictions, {"graph": rows}, self._labels)
+        write_table(table.sort_by("graph"), target)
+
+    def _predictions_path(self, path: str | os.PathLike[str]) -> Path:
+        return checked_path(path, self._arguments["source"])
+
+    def _predicted_split(self) -> str:
+        return next(name for name in ("test", "val", "train") if len(self._splits[name]))
+
+    def _load(self) -> None:
+        settings, notes, cache = self._settings, self.notes, Cache(self._uses_cache)
+        with self._limits.enforced():
+            given = self._arguments["source"]
+            source = read_graphs(given, self._use_attributes, settings, cache, notes)
+        self._origin, self._labels, graphs = source.origin, source.labels, source.graphs
+        overview.check_names(graphs.schema, settings, notes)
+        self._targets = Targets.of(graphs, notes)
+        splits = split_graphs(
+            len(graphs), self._targets.strata, source.split, self._split_options, notes
+        )
+        graphs, is_skipped, _ = apply_limits(graphs, settings, notes)
+        self._splits = {name: rows[~is_skipped[rows]] for name, rows in splits.items()}
+        if len(self._splits["train"]) == 0:
+            raise DataError(" ".join(["No graphs are left to train on.", *notes]))
+        kept = np.concatenate([*self._splits.values()])
+        footprint.check_batches(graphs.schema, settings, kept, np.ones_like(kept), self._limits)
+        self._graphs = graphs.with_features(settings)
+        if made := [str(key) for key in self._graphs.columns if key not in graphs.columns]:
+            notes.append(
+                f"The graphs have no {' or '.join(made)}, so each node's one feature is "
+                f"{'its in-degree' if settings.missing_features == 'degree' else 1}."
+            )
+        self._buckets = {
+            name: Buckets(graphs.schema, rows, settings, self._budget)
+            for name, rows in self._splits.items()
+            if self._is_bucketed and len(rows)
+        }
+        self._non_edges = (
+            NonEdges.of_all_types(graphs, self._num_negatives) if self._num_negatives else []
+        )
+        if complete := sum(table.num_complete for table in self._non_edges):
+            notes.append(f"Graphs with no pair of nodes left for a negative edge: {complete:,}.")
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in super().__getstate__().items() if name != "_padder"}
+
+    @cached_property
+    def _padder(self) -> Padder:
+        """It holds kernels, so a copy of the DataModule makes its own."""
+        return Padder(self._graphs, self._settings, self._table_device, self._pads_with_numba)
+
+    def _move_to(self, device: torch.device) -> None:
+        vars(self).pop("_padder", None)
+        self._graphs = self._padder.graphs
+        self._non_edges = [table.to(device) for table in self._non_edges]
+        for key in (key for table in self._non_edges for key in table.keys):
+            self._padder.check_unused(key)
+
+    def _num_examples(self) -> int:
+        return len(self._splits["train"])
+
+    def _share(self) -> Share:
+        if not self._is_bucketed:
+            share, schema, rows = super()._share(), self._graphs.schema, self._splits["train"]
+            if self.shuffle:
+                size = min(share.batch_size, len(share.positions))
+                footprint.check_any_batch(schema, self._settings, rows, size, self._limits)
+            return share
+        rank, ranks = self._ranks()
+        return Share.of(
+            len(self._bounds(ranks, self.drop_last)) - 1, 1, self.drop_last, rank, ranks
+        )
+
+    def _make_batches(
+        self, epoch: int, positions: range, sizes: list[int]
+    ) -> Iterator[DenseGraphBatch]:
+        if self._is_bucketed:  # positions count batches
+            batches = self._bucketed(epoch, self._bounds(self._ranks()[1], self.drop_last))
+            mine = [batches[position] for position in positions]
+            rows, sizes = np.concatenate(mine), [len(batch) for batch in mine]
+        else:
+            rows = self._splits["train"][self._order(epoch, self._num_examples(), positions)]
+        self._check_batches(rows, sizes)
+        return self._batches(self._draw_key(epoch), rows, sizes)
+
+    def _eval_loader(self, split: EvalSplit) -> FixedLoader[DenseGraphBatch] | None:
+        return self._fixed_loader(split) if len(self._splits[split]) else None
+
+    def _fixed_loader(self, split: str) -> FixedLoader[DenseGraphBatch]:
+        (rows, sizes), key = self._fixed_batches(split), ops.derive_key(self.seed, split)
+        return FixedLoader(len(sizes), partial(self._batches, key, rows, sizes))
+
+    def _fixed_batches(self, split: str) -> tuple[Counts, list[int]]:
+        """The split's graphs in the order of evaluation, and each batch's size."""
+        rows, size = self._splits[split], self.eval_batch_size or self.batch_size
+        bounds = np.append(np.arange(0, len(rows), size), len(rows))
+        if buckets := self._buckets.get(split):
+            rows, bounds = rows[buckets.sort(np.arange(len(rows)))], buckets.bounds(size)
+        self._check_batches(rows, sizes := np.diff(bounds).tolist())
+        return rows, sizes
+
+    def _check_batches(self, rows: Counts, sizes: list[int]) -> None:
+        schema = self._graphs.schema
+        footprint.check_batches(schema, self._settings, rows, np.array(sizes), self._limits)
+
+    def _order(self, epoch: int, size: int, positions: range) -> Counts:
+        """On the host, which needs each batch's graphs to know its shape."""
+        backend = ops.get_backend("torch" if self._backend_name == "torch" else "auto", _CPU)
+        return backend.permute(self._permutation(epoch, size), positions, _CPU).numpy()
+
+    def _bounds(self, ranks: int, drop_last: bool) -> Counts:
+        size = options.whole_number("batch_size", self.batch_size, 1)
+        if drop_last and self._budget is None:
+            return (
+                np.arange(
+                    Share.of(self._num_examples(), size, True, 0, ranks).num_batches * ranks + 1
+                )
+                * size
+            )
+        return self._buckets["train"].bounds(size, 1 if drop_last else ranks)
+
+    def _bucketed(self, epoch: int, bounds: Counts) -> list[Counts]:
+        """All ranks' batches. What drop_last leaves out is random, and not the largest graphs."""
+        kept = self._order(epoch, self._num_examples(), range(bounds[-1]))
+        batches = np.split(self._splits["train"][self._buckets["train"].sort(kept)], bounds[1:-1])
+        return [batches[at] for at in self._order(epoch, len(batches), range(len(batches)))]
+
+    def _batches(self, key: int, rows: Counts, sizes: list[int]) -> Iterator[DenseGraphBatch]:
+        count, negatives = self._num_negatives, partial(self._negatives, key)
+        cells = None if count == "edges" else 2 * count * len(self._non_edges)
+        return self._padder.batches(rows, sizes, self._examples_per_chunk(), negatives, cells)
+
+    def _negatives(self, key: int, chosen: Selection) -> Iterator[Entry]:
+        fill = int(self._settings.fill(torch.int64))
+        for table in self._non_edges:
+            yield from table.draw(chosen, self._num_negatives, key, fill)
+
+    def _describe(self) -> list[str]:
+        counts = ", ".join(f"{len(rows):,} {name}" for name, rows in self._splits.items())
+        shares = ", ".join(f"{share:.0%} of {of}" for of, share in self.padding_share().items())
+        sizes = overview.sizes(self._graphs.schema, np.concatenate([*self._splits.values()]))
+        return [
+            f"Data: {self._origin}",
+            f"{sizes}; {self._targets}: {counts}",
+            f"Padding: {shares}",
+        ]
+
+    def _identity(self) -> Iterator[NDArray[Any] | bytes]:
+        yield self._splits["train"]
+        for key, column in sorted(self._graphs.columns.items(), key=lambda item: str(item[0])):
+            yield str(key).encode()
+            yield column.form.shapes
+            if column.values.numel():
+                yield column.values.cpu().view(-1).view(torch.uint8).numpy()
+
+    def _resume_identity(self) -> Iterator[NDArray[Any] | bytes]:
+        """Beside `_identity`, for a resume: the held-out splits, node counts and class labels."""
+        yield from (self._splits["val"], self._splits["test"], self._graphs.schema.total("node"))
+        yield from self._labels

@@ -1,0 +1,289 @@
+"""Dense padded batches from a stock DataLoader, for graphs that cannot be packed in advance."""
+
+import inspect
+import math
+import re
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from itertools import zip_longest
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils.data import DataLoader, IterableDataset
+
+from .. import options
+from ..errors import DataError
+from ..limits import MAX_BATCH_BYTES, Limits
+from ..ops.pad import pad_arrays
+from . import footprint, overview
+from .batches import DenseGraphBatch
+from .keys import Counts, Key
+from .oversize import Limited, apply_limits
+from .padder import Padder
+from .read import MultiGet, fetch
+from .readers.packing import pack
+from .readers.records import is_graph, to_tensors
+from .settings import Axes, DenseOptions, Limit, MissingFeatures, Oversize
+from .tables import Schema
+
+Route = tuple[Any, ...]
+# What to make of the values that the samples have at one place.
+Handler = Callable[[Route, list[Any]], Any]
+
+_SURVEYED = 256
+_NUMBERED = re.compile(r"(?:(?<=[Gg]raph )|(?<=sample ))\d+")
+
+
+class DensePaddingCollater:
+    """A `collate_fn` that pads graphs, and the tuples, lists and dicts around them.
+
+    It takes the options of `DensePaddingDataLoader`. Alone it sees one batch at a time, so with
+    `max_size` or `max_edges`, name in `axes` the attributes that a batch's sizes may not reveal.
+
+    Example:
+        >>> samples = [({"x": torch.ones(n, 4)}, name, n / 2) for n, name in [(2, "a"), (3, "b")]]
+        >>> graphs, names, weights = DensePaddingCollater(max_size=5)(samples)
+        >>> graphs.x.shape, names, weights
+        (torch.Size([2, 5, 4]), ['a', 'b'], tensor([1.0000, 1.5000]))
+    """
+
+    def __init__(
+        self,
+        follow_batch: Sequence[str] | None = None,
+        exclude_keys: Sequence[str] | None = None,
+        max_size: Limit = None,
+        *,
+        max_edges: Limit = None,
+        oversize: Oversize = "error",
+        pad_multiple: int = 1,
+        float_pad: float = 0.0,
+        int_pad: int = 0,
+        adj: bool | str = True,
+        axes: Axes = None,
+        missing_features: MissingFeatures = "constant",
+        max_batch_bytes: int = MAX_BATCH_BYTES,
+    ) -> None:
+        given = options.normalize(locals())
+        if not isinstance(given["max_size"], Mapping):
+            options.optional_whole_number("max_size", max_size, 1)
+        self._settings = options.pick(DenseOptions, given | {"max_nodes": given["max_size"]})
+        self._limits = Limits.of(given)
+        self._known: dict[Route, Schema] | None = None
+
+    def __call__(self, samples: Sequence[Any]) -> Any:
+        samples, notes = list(samples), list[str]()
+        if not samples:
+            raise DataError("There are no samples to collate.")
+        known, limited = self._known or {}, dict[Route, Limited]()
+
+        def limit(route: Route, graphs: list[Any]) -> None:
+            packed = pack(graphs, self._settings, [], known.get(route))
+            limited[route] = apply_limits(packed, self._settings, notes)
+
+        try:
+            with self._limits.enforced():
+                _walk(samples, (), limit, lambda *_: None)
+        except DataError as error:
+            raise DataError(f"{error} (Graphs are counted within their batch.)") from None
+        # A sample goes whole or not at all, so that its parts stay in line.
+        is_skipped = np.zeros(len(samples), bool)
+        for part in limited.values():
+            is_skipped |= part.is_skipped
+        rows = np.flatnonzero(~is_skipped)
+        if notes:  # with no counts in it, so that Python shows it once
+            done = "skipped" if self._settings.oversize == "skip" else "cut"
+            warnings.warn(
+                f"Oversize graphs are {done}; batch.num_{done} counts them.", stacklevel=2
+            )
+        return _walk(
+            samples,
+            (),
+            lambda route, _: self._pad_graphs(limited[route], rows, known.get(route)),
+            lambda route, values: self._pad_others(route, values, rows),
+        )
+
+    def _pad_graphs(self, limited: Limited, rows: Counts, whole: Schema | None) -> DenseGraphBatch:
+        if len(rows):
+            schema, size = limited.graphs.schema, np.array([len(rows)])
+            footprint.check_batches(schema, self._settings, rows, size, self._limits)
+        graphs = limited.graphs.with_features(self._settings)
+        padder = Padder(graphs, self._settings, torch.device("cpu"), whole=whole)
+        batch = padder.batch(rows, torch.from_numpy(rows))
+        batch._origin.num_skipped = len(graphs) - len(rows)
+        batch._origin.num_cut = int(limited.is_cut.sum())
+        return batch
+
+    def _pad_others(self, route: Route, values: list[Any], rows: Counts) -> Any:
+        with self._limits.enforced():
+            tensors = to_tensors(Key(None, ("sample", *route)), dict(enumerate(values)))
+        if tensors is None:
+            return [values[row] for row in rows]
+        dtype = next((t for t in tensors.values() if t.numel()), tensors[0]).dtype
+        shapes = zip_longest(*(tensor.shape for tensor in tensors.values()), fillvalue=1)
+        cells = len(tensors) * math.prod(map(max, shapes))
+        batch = f"{_spelt(route)}, padded,"
+        self._limits.check_batch(cells * (dtype.itemsize + 1), batch, "Lower batch_size")
+        try:
+            padded, _ = pad_arrays([*tensors.values()], value=self._settings.fill(dtype))
+        except DataError as error:
+            raise DataError(f"In {_spelt(route)}: {error}") from None
+        return padded if len(rows) == len(values) else padded[rows]
+
+    def _survey(self, dataset: Any) -> None:
+        """Learn the axes and types of the data set, which one batch may be too small to show."""
+        if self._known is not None or isinstance(dataset, IterableDataset):
+            return
+        size = len(dataset) if hasattr(dataset, "__len__") else 0
+        if isinstance(dataset, list | tuple):
+            indices = list(range(size))
+        else:
+            indices = np.linspace(0, size - 1, min(size, _SURVEYED)).astype(int).tolist()
+        with torch.random.fork_rng(devices=[]):  # a transform may draw
+            try:
+                known = self._learn(dataset, indices[:1])
+            except KeyError:  # a sampler of its own supplies the keys
+                known = {}
+            is_enough = not any(map(self._needs_more, known.values()))
+            is_whole = size == 1
+            if known and (isinstance(dataset, list | tuple) or not is_enough):
+                known, is_whole = self._learn(dataset, indices), len(indices) == size
+        if len(known) == 1:  # with several graphs in a sample, a name may be meant for any
+            (schema,) = known.values()
+            if is_whole or not schema.is_hetero:
+                overview.check_names(schema, self._settings, [])
+        self._known = known
+
+    def _learn(self, dataset: Any, indices: list[int]) -> dict[Route, Schema]:
+        known: dict[Route, Schema] = {}
+
+        def learn(route: Route, graphs: list[Any]) -> None:
+            known[route] = pack(graphs, self._settings, []).schema
+
+        if samples := fetch(dataset, indices):
+            try:
+                with self._limits.enforced():
+                    _walk(samples, (), learn, lambda *_: None)
+            except DataError as error:  # which counts within `samples`
+                message = _NUMBERED.sub(lambda found: str(indices[int(found[0])]), str(error))
+                raise DataError(message) from None
+        return known
+
+    def _needs_more(self, first: Schema) -> bool:
+        """Whether one graph is too little: for fixed sizes, for types, or to tell the axes."""
+        settings = self._settings
+        is_sized = settings.max_nodes or settings.max_edges is not None or settings.pad_multiple > 1
+        is_small = any(counts[0] == 0 for counts in first.counts.values())
+        is_small = is_small or first.total("node")[0] == 1
+        y = first.forms.get(Key(None, ("y",)))
+        return bool(is_sized or first.is_hetero or is_small or (y and y.span.stop))
+
+
+class DensePaddingDataLoader(DataLoader[Any]):
+    """A DataLoader with the batches of `DenseGraphDataModule`, padded as they are fetched.
+
+    For data sets that are lazy, transformed per item or on disk. docs/graphs.md has the options.
+
+    Args:
+        follow_batch: Adds `<key>_batch`: the graph's number at real entries, and -1 in padding.
+        exclude_keys: Attributes to leave out.
+        max_size: Pads every batch to this many nodes.
+        **kwargs: For `torch.utils.data.DataLoader`, such as `num_workers`.
+
+    Example:
+        >>> graphs = [{"x": torch.ones(n, 4), "edge_index": [[0], [1]]} for n in (2, 3, 4)]
+        >>> loader = DensePaddingDataLoader(graphs, batch_size=2, follow_batch=["x"])
+        >>> next(iter(loader)).x_batch.tolist()
+        [[0, 0, -1], [1, 1, 1]]
+    """
+
+    def __init__(
+        self,
+        dataset: Any,
+        batch_size: int | None = 1,
+        shuffle: bool | None = False,
+        follow_batch: Sequence[str] | None = None,
+        exclude_keys: Sequence[str] | None = None,
+        max_size: Limit = None,
+        *,
+        max_edges: Limit = None,
+        oversize: Oversize = "error",
+        pad_multiple: int = 1,
+        float_pad: float = 0.0,
+        int_pad: int = 0,
+        adj: bool | str = True,
+        axes: Axes = None,
+        missing_features: MissingFeatures = "constant",
+        max_batch_bytes: int = MAX_BATCH_BYTES,
+        **kwargs: Any,
+    ) -> None:
+        given = options.normalize(locals())
+        padding = {name: given[name] for name in inspect.signature(DensePaddingCollater).parameters}
+        # Lightning builds the loader again from its public attributes, collate_fn among them.
+        vars(self).update(padding)
+        _name_saved_arguments(vars(self))
+        self._collater = DensePaddingCollater(**padding)
+        if not isinstance(kwargs.pop("collate_fn", None), DensePaddingCollater | None):
+            raise DataError(
+                "DensePaddingDataLoader has its own collate_fn. To add to it, call a "
+                "DensePaddingCollater from yours, in a plain DataLoader."
+            )
+        if batch_size is None:
+            raise DataError("batch_size=None would leave nothing to pad. Give a number.")
+        if hasattr(dataset, "multi_get"):
+            dataset = MultiGet(dataset)
+        super().__init__(dataset, batch_size, shuffle, collate_fn=self._collater, **kwargs)
+
+    def __iter__(self) -> Any:
+        self._collater._survey(self.dataset)  # before workers start, so that all of them agree
+        return super().__iter__()
+
+
+def _name_saved_arguments(state: dict[str, Any]) -> None:
+    """Inside a hook, Lightning saves the call, and can then replace only keywords, like shuffle."""
+    names, values = state.get("__pl_saved_arg_names", ()), state.get("__pl_saved_args", ())
+    if names[:2] == ("dataset", "batch_size") and len(names) == len(values):
+        named = dict(zip(names[1:], values[1:], strict=True))
+        state["__pl_saved_kwargs"] = state["__pl_saved_kwargs"] | named
+        state["__pl_saved_args"], state["__pl_saved_arg_names"] = values[:1], names[:1]
+
+
+def _walk(samples: list[Any], route: Route, on_graphs: Handler, on_others: Handler) -> Any:
+    """The samples' common structure, with the handlers' results in place of its leaves."""
+    first = samples[0]
+    if is_graph(first) or (isinstance(first, Mapping) and any(map(is_graph, samples))):
+        return on_graphs(route, samples)
+    is_list = isinstance(first, list) and not all(map(_is_plain, samples))
+    if not (is_list or isinstance(first, Mapping | tuple)):
+        return on_others(route, samples)
+    for number, sample in enumerate(samples):
+        if _steps(sample) != _steps(first):
+            raise DataError(
+                f"{_spelt(route)} has the parts {_steps(sample)} in sample {number}, but "
+                f"{_steps(first)} in sample 0. Give all samples the same parts."
+            )
+    parts = {
+        step: _walk([sample[step] for sample in samples], (*route, step), on_graphs, on_others)
+        for step in (first if isinstance(first, Mapping) else range(len(first)))
+    }
+    if isinstance(first, Mapping):
+        return parts
+    rebuild: Any = getattr(first, "_make", list if is_list else tuple)
+    return rebuild(parts.values())
+
+
+def _steps(sample: Any) -> set[Any] | None:
+    if isinstance(sample, Mapping):
+        return set(sample)
+    return set(range(len(sample))) if isinstance(sample, list | tuple) else None
+
+
+def _is_plain(value: Any) -> bool:
+    """Whether it is only numbers or text, so that a list of it is one value and no container."""
+    if isinstance(value, list):
+        return all(map(_is_plain, value))
+    return bool(np.isscalar(value))
+
+
+def _spelt(route: Route) -> str:
+    return "sample" + "".join(f"[{step!r}]" for step in route)

@@ -1,0 +1,97 @@
+"""Negative edges: pairs of different nodes that no edge joins, drawn exactly on the device."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Literal, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from .. import ops
+from ..errors import DataError
+from ..ops import torch_backend
+from ..ops.runs import upload
+from .column_padder import Selection, broadcast
+from .keys import Axis, Counts, Key, Store, ends, store_name
+from .padder import Entry, unmasked
+from .tables import PackedGraphs
+
+NegativeCount = int | Literal["edges"]
+
+_DRAWS_PER_GRAPH = 1 << 31  # spaces the counters, so that a graph's draws ignore its batch
+
+
+@dataclass(frozen=True)
+class NonEdges:
+    """For one edge type. A graph is a row of `taken`, and a pair is `source * targets + target`.
+
+    Attributes:
+        sizes: int64 [3, graphs]: each graph's pairs, its target nodes, and its negatives.
+    """
+
+    store: Store
+    taken: ops.RowSets
+    sizes: Tensor
+    num_complete: int
+
+    @classmethod
+    def of_all_types(cls, graphs: PackedGraphs, count: NegativeCount) -> list[Self]:
+        lists = graphs.edge_lists()
+        if not lists or (count == "edges" and len(lists) > len(graphs.schema.axes_of("edge"))):
+            raise DataError("num_negatives needs graphs with edge_index. Add it, or set it to 0.")
+        return [cls._of(graphs, store, edges, count) for store, edges in lists.items()]
+
+    @classmethod
+    def _of(
+        cls, graphs: PackedGraphs, store: Store, edges: tuple[Counts, ...], count: NegativeCount
+    ) -> Self:
+        counts, (graph, source, target) = graphs.schema.counts, edges
+        height, width = (counts[end] for end in ends(store))
+        if (height * width).max() > ops.MAX_IDS:
+            raise DataError(
+                f"Graph {(height * width).argmax()} has over 2**31 pairs of nodes, too many for "
+                "dense negatives. Cut it with max_nodes, or use LinkDataModule."
+            )
+        cells = [graph << 32 | source * width[graph] + target]
+        if len(set(ends(store))) == 1:
+            owner = np.repeat(np.arange(len(graphs)), height)
+            node = np.arange(len(owner)) - (height.cumsum() - height)[owner]
+            cells.append(owner << 32 | node * (width[owner] + 1))
+        pairs = np.stack(np.divmod(np.unique(np.concatenate(cells)), 1 << 32), 1).astype(np.int32)
+        taken = ops.RowSets.from_pairs(pairs, (len(graphs), ops.MAX_IDS), indexed=False)
+        is_complete = taken.offsets.diff().numpy() == height * width
+        wanted = counts[Axis("edge", store)] if count == "edges" else count
+        sizes = np.stack([height * width, width.clip(min=1), np.where(is_complete, 0, wanted)])
+        return cls(store, taken, torch.from_numpy(sizes), int(is_complete.sum()))
+
+    @property
+    def keys(self) -> tuple[Key, Key]:
+        return Key(self.store, ("neg_edge_index",)), Key(self.store, ("neg_edge_mask",))
+
+    def to(self, device: torch.device) -> Self:
+        return replace(self, taken=self.taken.to(device), sizes=self.sizes.to(device))
+
+    def draw(self, chosen: Selection, count: NegativeCount, key: int, fill: int) -> Iterator[Entry]:
+        """`neg_edge_index` [B, 2, K] and its mask. Draws are independent, so pairs can repeat."""
+        run = chosen.run
+        widths = np.zeros_like(run.sizes)
+        widths += chosen.widths[Axis("edge", self.store)] if count == "edges" else count
+        owner, slot = run.cells(widths)
+        rows = chosen.device_rows.index_select(0, owner)
+        pairs, targets, wanted = self.sizes.index_select(1, rows)
+        key = ops.derive_key(key, store_name(self.store))
+        pair = torch_backend.draw_below(
+            self.taken, rows, rows * _DRAWS_PER_GRAPH + slot, key, pairs
+        )
+        mask = slot < wanted
+        # A graph's sources come first, and then its targets.
+        places = torch.arange(0, 2 * len(slot), 2, device=run.device).sub_(slot)
+        edges = pair.new_empty(2 * len(slot))
+        edges.index_copy_(0, places, (pair // targets).where(mask, fill))
+        places += upload(widths.repeat(run.sizes), run.device).index_select(0, owner)
+        edges.index_copy_(0, places, (pair % targets).where(mask, fill))
+        masks = list(run.split(mask, widths))
+        batches = zip(run.split(edges, 2, widths), masks, strict=True)
+        yield self.keys[0], ((edge, broadcast(own, 1, edge)) for edge, own in batches)
+        yield self.keys[1], unmasked(masks)

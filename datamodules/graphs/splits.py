@@ -1,0 +1,114 @@
+"""Dealing graphs out to train, val and test: at random, by fold, or as the user says."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from .. import ops, options
+from ..errors import DataError
+from .keys import Counts
+
+GraphSplit = Literal["random", "kfold", "none"]
+SPLITS = ("train", "val", "test")
+
+
+@dataclass(frozen=True)
+class GraphSplitOptions:
+    split: GraphSplit | Mapping[str, Any]
+    val_size: float
+    test_size: float
+    fold: int | None
+    num_folds: int
+    split_seed: int
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.split, Mapping):
+            options.one_of(
+                "split, unless it maps train, val and test to indices,", self.split, GraphSplit
+            )
+        elif "train" not in self.split or not set(self.split) <= set(SPLITS):
+            raise DataError(f"split takes the keys train, val and test, not {list(self.split)}.")
+        options.whole_number("split_seed", self.split_seed)
+        held_out = options.fraction("val_size", self.val_size)
+        if held_out + options.fraction("test_size", self.test_size) >= 1:
+            raise DataError("val_size and test_size leave nothing to train on. Lower one of them.")
+        options.whole_number("num_folds", self.num_folds, 3)
+        if options.optional_whole_number("fold", self.fold, 0) is None:
+            return
+        if self.fold not in range(self.num_folds):
+            raise DataError(f"fold must be from 0 to {self.num_folds - 1}, not {self.fold}.")
+        if self.split not in ("random", "kfold"):
+            raise DataError("fold makes its own split. Leave out either split or fold.")
+
+
+def split_graphs(
+    size: int,
+    strata: NDArray[Any] | None,
+    own: Mapping[str, Counts] | None,
+    settings: GraphSplitOptions,
+    notes: list[str],
+) -> dict[str, Counts]:
+    """The graph numbers of each split. `own` is the source's split, which only "random" keeps."""
+    nothing = {name: np.empty(0, np.int64) for name in SPLITS}
+    by_fold = settings.split == "kfold" or settings.fold is not None
+    if own is not None and settings.split == "random" and not by_fold:
+        return nothing | dict(own)
+    if own is not None and len(own) > 1:
+        notes.append("The source's own split is replaced. Leave out split and fold to keep it.")
+    if isinstance(settings.split, Mapping):
+        return nothing | _given(settings.split, size, notes)
+    if settings.split == "none":
+        return nothing | {"train": np.arange(size)}
+
+    cpu = torch.device("cpu")
+    permutation = ops.Permutation.keyed(size, ops.derive_key(settings.split_seed, "split"))
+    order = ops.get_backend("torch", cpu).permute(permutation, range(size), cpu).numpy()
+    if strata is not None:  # any even sample of this order has each class in its proportion
+        order = order[np.argsort(strata[order], kind="stable")]
+    if by_fold:
+        if size < settings.num_folds:
+            raise DataError(
+                f"{size} graphs cannot fill {settings.num_folds} folds. Lower num_folds."
+            )
+        after = (np.arange(size) - (settings.fold or 0)) % settings.num_folds
+        parts = {"train": order[after > 1], "val": order[after == 1], "test": order[after == 0]}
+        return {name: np.sort(rows) for name, rows in parts.items()}
+    parts = {}
+    for name, share in (("test", settings.test_size), ("val", settings.val_size)):
+        count = min(max(int(size * share + 0.5), share > 0), len(order) - 1)
+        if share > 0 and count == 0:
+            notes.append(f"There are too few graphs for a {name} split.")
+        places = (2 * np.arange(count) + 1) * len(order) // max(2 * count, 1)
+        parts[name], order = np.sort(order[places]), np.delete(order, places)
+    return nothing | parts | {"train": np.sort(order)}
+
+
+def _given(split: Mapping[str, Any], size: int, notes: list[str]) -> dict[str, Counts]:
+    parts = {}
+    for name, indices in split.items():
+        try:
+            rows = np.asarray(indices.cpu() if isinstance(indices, torch.Tensor) else indices)
+        except ValueError as error:
+            raise DataError(f"split[{name!r}] must be one flat list of graph numbers.") from error
+        if indices is None or rows.size == 0:
+            continue
+        if rows.dtype == bool and rows.shape == (size,):
+            rows = np.flatnonzero(rows)
+        if rows.ndim != 1 or rows.dtype.kind not in "iu":
+            raise DataError(
+                f"split[{name!r}] must list graph numbers, but is {rows.dtype} {list(rows.shape)}."
+            )
+        if len(outside := rows[(rows < 0) | (rows >= size)]):
+            raise DataError(f"split[{name!r}] holds {outside[0]}, outside 0 to {size - 1}.")
+        parts[name] = rows.astype(np.int64)
+    uses = np.bincount(np.concatenate([np.empty(0, np.int64), *parts.values()]), minlength=size)
+    if uses.max() > 1:
+        places = [name for name, rows in parts.items() if uses.argmax() in rows]
+        raise DataError(f"split lists graph {uses.argmax()} more than once, in {places}.")
+    if not uses.all():
+        notes.append(f"Graphs that split does not list, left out: {(uses == 0).sum():,}.")
+    return parts

@@ -1,0 +1,1 @@
+"""Opening, reading, downloading, caching and writing files. Nothing here knows a task."""

@@ -1,0 +1,215 @@
+"""Delimited text as people save it, read into columns of strings. Errors name the line."""
+
+import csv
+import io
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from functools import reduce
+from itertools import islice
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from ..errors import DataError
+from .text import long_line_at
+
+_DELIMITERS = ("\t", ";", ",", "::", "|", " ")
+_UNIT_SEPARATOR = "\x1f"  # stands in for "::", as parsers take one character
+_SAMPLE_LINES = 200
+_TITLE_LINES = 30
+_SMALLEST_BLOCK, _LARGEST_BLOCK = 1 << 20, 1 << 30
+
+
+class DelimitedText:
+    """A table in UTF-8 `data`, whose delimiter and first row are found on construction.
+
+    Lines above the first row that `is_header` accepts are a title. If it accepts none, the table
+    starts at the first line that is neither blank nor a `#` comment.
+
+    Attributes:
+        sample: The table's first rows as stripped cells, the header, if any, included.
+        title_lines: How many lines with text stand above the table.
+    """
+
+    def __init__(
+        self, data: bytes, name: str, is_header: Callable[[list[str]], bool] = lambda _: False
+    ) -> None:
+        self.name = name
+        lines = [line.decode() for line in islice(io.BytesIO(data), _SAMPLE_LINES + _TITLE_LINES)]
+        start, self.delimiter = _find_header(lines, is_header) or _guess_start(lines)
+        self.title_lines = sum(bool(_text_of(line)) for line in lines[:start])
+        self._first_line = start + 1
+        self._data = data[len("".join(lines[:start]).encode()) :]
+        self._separator = self.delimiter
+        if self.delimiter == "::":
+            self._data = self._data.replace(b"::", _UNIT_SEPARATOR.encode())
+            self._separator = _UNIT_SEPARATOR
+        elif self.delimiter == " " and _has_loose_spaces(self._data):
+            self._data = re.sub(rb"(?m)^ +| +$|(?<= ) +", b"", self._data)
+        if b' "' in self._data and self.delimiter != " ":  # padding would make the quotes literal
+            padded_quote = rb"(?m)(^|%b) +\"" % re.escape(self._separator.encode())
+            self._data = re.sub(padded_quote, rb'\1"', self._data)
+        self.sample = [cells for _, cells in islice(self._rows(), _SAMPLE_LINES)]
+        self._has_header = False
+
+    def read(self, positions: Sequence[int], has_header: bool) -> list[pa.ChunkedArray]:
+        """The columns at `positions` as stripped strings, without the header and empty rows."""
+        self._has_header = has_header
+        columns = self._parse(positions)
+        if may_hide_rows := self._may_hide_rows(len(columns[0])):
+            self._check_rows()
+        if pc.any(_all_blank(columns)).as_py():
+            has_text = pc.invert(_all_blank(self._parse(range(len(self.sample[0])))))
+            columns = [column.filter(has_text) for column in columns]
+        columns = [column[int(has_header) :] for column in columns]
+        for column in columns if may_hide_rows else ():
+            if (row := pc.index(pc.match_substring(column, "\n"), True).as_py()) >= 0:
+                raise DataError(
+                    f"{self.locate(row)}: a quoted cell runs over several lines, perhaps from a "
+                    'stray quote. Quote the cell and write the quote as "".'
+                )
+        return columns
+
+    def locate(self, row: int) -> str:
+        """The file and line of a row that `read` returned."""
+        line, _ = next(islice(self._rows(), row + self._has_header, None))
+        return f"{self.name}, line {line}"
+
+    def _parse(self, positions: Sequence[int]) -> list[pa.ChunkedArray]:
+        names = [str(position) for position in range(len(self.sample[0]))]
+        wanted = [names[position] for position in positions]
+        try:
+            table = pyarrow.csv.read_csv(
+                pa.py_buffer(self._data if self._data.endswith(b"\n") else self._data + b"\n"),
+                pyarrow.csv.ReadOptions(column_names=names, block_size=_block_size(self._data)),
+                pyarrow.csv.ParseOptions(
+                    delimiter=self._separator,
+                    newlines_in_values=b'"' in self._data,
+                    invalid_row_handler=_skip_if_blank,
+                ),
+                pyarrow.csv.ConvertOptions(
+                    column_types=dict.fromkeys(wanted, pa.string()), include_columns=wanted
+                ),
+            )
+        except pa.ArrowInvalid as error:
+            self._check_rows()
+            raise DataError(f"{self.name} is not a table: {error}") from error
+        return [_stripped(column) for column in table.columns]
+
+    def _may_hide_rows(self, rows: int) -> bool:
+        """An unclosed quote makes one cell of the lines after it, and Arrow does not complain."""
+        if b'"' not in self._data:
+            return False
+        is_break = np.frombuffer(self._data, np.uint8) == ord("\n")
+        lines = np.count_nonzero(is_break[1:] & ~is_break[:-1]) + (not is_break[-1])
+        return bool(lines != rows)
+
+    def _check_rows(self) -> None:
+        width = len(self.sample[0])
+        for line, cells in self._rows(strict=True):
+            if len(cells) != width:
+                raise DataError(
+                    f"{self.name}, line {line}: {len(cells)} cells where the first row has "
+                    f"{width}: {self.delimiter.join(cells)[:80]!r}. Mend or remove the line."
+                )
+
+    def _rows(self, strict: bool = False) -> Iterator[tuple[int, list[str]]]:
+        """The slow way through the file, which knows the line that each row starts on."""
+        lines = (line.decode() for line in io.BytesIO(self._data))
+        reader = csv.reader(lines, delimiter=self._separator, strict=strict)
+        line = self._first_line
+        limit = csv.field_size_limit(2**31 - 1)  # reviews can be long; restored below
+        try:
+            for cells in reader:
+                if any(stripped := [cell.strip(_PADDING) for cell in cells]):
+                    yield line, stripped
+                line = self._first_line + reader.line_num
+        except csv.Error as error:
+            raise DataError(
+                f"{self.name}, line {line}: a quoted cell is not closed properly ({error}). "
+                'Close it, and write a quote inside it as "".'
+            ) from error
+        finally:
+            csv.field_size_limit(limit)
+
+
+_PADDING = " \t\n\u00a0\u202f\u3000\u200b\ufeff"
+
+
+def _block_size(data: bytes) -> int:
+    """Arrow fails on a line that is longer than its blocks."""
+    size = _SMALLEST_BLOCK
+    while size < _LARGEST_BLOCK and long_line_at(data, size - 1) is not None:
+        size *= 2
+    return size
+
+
+def _text_of(line: str) -> str:
+    return line.strip(_PADDING + ",;|" + _UNIT_SEPARATOR)
+
+
+def _stripped(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Chunks with no padding are kept as they are, so that the text is not held twice."""
+    pairs = ((chunk, pc.utf8_trim(chunk, _PADDING)) for chunk in column.chunks)
+    return pa.chunked_array([old if old.equals(new) else new for old, new in pairs], column.type)
+
+
+def _skip_if_blank(row: pyarrow.csv.InvalidRow) -> str:
+    return "error" if _text_of(row.text) else "skip"
+
+
+def _all_blank(columns: list[pa.ChunkedArray]) -> pa.ChunkedArray:
+    return reduce(pc.and_, (pc.equal(column, "") for column in columns))
+
+
+def _has_loose_spaces(data: bytes) -> bool:
+    return data[:1] == b" " or data[-1:] == b" " or any(s in data for s in (b"  ", b" \n", b"\n "))
+
+
+def _cells(line: str, delimiter: str) -> list[str]:
+    if delimiter == "::":
+        return line.strip().split("::")
+    line = line.strip() if delimiter == " " else line.rstrip("\n")
+    cells = next(
+        csv.reader([line[: csv.field_size_limit()]], delimiter=delimiter, skipinitialspace=True), []
+    )
+    return [cell.strip(_PADDING) for cell in cells]
+
+
+def _find_header(
+    lines: list[str], is_header: Callable[[list[str]], bool]
+) -> tuple[int, str] | None:
+    # Spaces come last of all, or the title "User item export" would pass for a header.
+    for delimiters in (_DELIMITERS[:-1], _DELIMITERS[-1:]):
+        for number, line in enumerate(lines[:_TITLE_LINES]):
+            for delimiter in delimiters:
+                cells = _cells(line, delimiter)
+                below = (_cells(row, delimiter) for row in lines[number + 1 :] if _text_of(row))
+                if is_header(cells) and (delimiter != " " or len(next(below, cells)) == len(cells)):
+                    return number, delimiter
+    return None
+
+
+def _guess_start(lines: list[str]) -> tuple[int, str]:
+    numbered = [(number, line) for number, line in enumerate(lines) if _text_of(line)]
+    rows = [(number, line) for number, line in numbered if not line.startswith("#")]
+    # Where most lines start with "#", they are data: hashtags or order numbers.
+    if not rows or sum(number > rows[0][0] for number, _ in numbered) >= 2 * len(rows):
+        rows = numbered
+    if not rows:
+        return 0, ","
+
+    def fits(delimiter: str) -> bool:
+        widths = Counter(len(_cells(line, delimiter)) for _, line in rows)
+        return any(width > 1 and 2 * count >= len(rows) for width, count in widths.items())
+
+    # Several fit where cells hold decimal commas or lists. The real one ends the first cell, but
+    # ids may hold spaces.
+    start, line = rows[0]
+    fitting = list(filter(fits, _DELIMITERS))
+    if len(fitting) > 1 and not re.match(r"\d+ +\d+ ", line):
+        fitting = [delimiter for delimiter in fitting if delimiter != " "]
+    return start, min(fitting, key=lambda delimiter: len(_cells(line, delimiter)[0]), default=",")

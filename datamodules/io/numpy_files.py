@@ -1,0 +1,64 @@
+""".npy and .npz files, whose declared sizes are checked before any array is allocated."""
+
+import io
+import math
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .archives import File, reporting_damage
+from .compression import open_zip_member
+from .mapping import mapped
+
+# Smaller files are copied, so that overwriting one cannot disturb a run.
+_MAPPED_BYTES = 1 << 22
+
+
+def read_arrays(file: File) -> NDArray[Any] | dict[str, NDArray[Any]]:
+    """A .npy file's array, or a .npz file's by name. Anything else is a ValueError."""
+    with file.open() as stream:
+        if file.member is not None:  # seeking in a packed stream would unpack it again
+            stream = io.BufferedReader(io.BytesIO(stream.read()))
+        if not stream.peek(2).startswith(b"PK"):
+            size = stream.seek(0, io.SEEK_END)
+            stream.seek(0)
+            return _read_array(stream, size, may_map=is_mapped(file))
+        with zipfile.ZipFile(stream) as archive:
+            members = archive.infolist()
+            file.count_unpacked(sum(member.file_size for member in members))
+            return {
+                member.filename.removesuffix(".npy"): _read_array(
+                    open_zip_member(archive, member), member.file_size, may_map=False
+                )
+                for member in members
+            }
+
+
+def is_mapped(file: File) -> bool:
+    """Whether it is a .npy file that `read_arrays` leaves on disk."""
+    if file.member is not None or not isinstance(file.holder.place, Path):
+        return False
+    magic = np.lib.format.MAGIC_PREFIX
+    with reporting_damage(file.origin):
+        return file.holder.size() >= _MAPPED_BYTES and file.read_bytes(len(magic)) == magic
+
+
+def _read_array(stream: Any, size: int, may_map: bool) -> NDArray[Any]:
+    npy = np.lib.format
+    is_first_version = npy.read_magic(stream) == (1, 0)
+    read_header = npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0
+    try:
+        shape, is_fortran, dtype = read_header(stream)
+    except Exception as error:  # NumPy parses the header as Python source
+        raise ValueError("the header is damaged") from error
+    if dtype.hasobject or math.prod(shape) * dtype.itemsize > size - stream.tell():
+        raise ValueError("it holds objects, or less than it declares")
+    if may_map:
+        return np.ndarray(
+            shape, dtype, mapped(stream), stream.tell(), order="F" if is_fortran else "C"
+        )
+    stream.seek(0)
+    return npy.read_array(stream, allow_pickle=False)

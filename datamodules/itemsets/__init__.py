@@ -1,0 +1,1 @@
+"""Item sets: columns of one length, such as features and labels."""

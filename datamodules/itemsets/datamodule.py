@@ -1,0 +1,286 @@
+"""Shuffled batches of any item set."""
+
+import os
+from collections.abc import Iterable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from .. import ops, options
+from ..core.base import BaseDataModule, EvalSplit
+from ..core.holdout import Holdout, HoldoutMethod
+from ..core.loader import FixedLoader, StreamLoader
+from ..core.predictions import Prediction, predictions_table
+from ..core.storage import Storage
+from ..errors import DataError
+from ..io.writer import checked_path, write_table
+from ..limits import Limits
+from . import item_columns
+from .read import Items, read_itemsets
+from .tables import Columns, ItemSet, ItemSetDict
+
+_SCANNED_AT_ONCE = 1 << 22
+
+
+class ItemSetDataModule(BaseDataModule[Any]):
+    """Batches of an `ItemSet` or an `ItemSetDict`, made on the device.
+
+    A batch is `{name: tensor [B, ...]}`, or a tuple where the columns have no names. For an
+    `ItemSetDict` it is `{type: that}`, for the types in the batch. docs/itemsets.md has the rest.
+
+    Args:
+        source: An item set or what makes one, a .npz file, or a folder or mapping of train, val
+            and test. None gives synthetic data.
+        split: "random" holds out `val_size` and `test_size` of a source that does not come split.
+
+    Example:
+        >>> items = ItemSet((5, [1, 0, 0, 1, 1]), names=("seeds", "labels"))
+        >>> dm = ItemSetDataModule(items, batch_size=3, shuffle=False)
+        >>> next(iter(dm.train_dataloader()))
+        {'seeds': tensor([0, 1, 2]), 'labels': tensor([1, 0, 0])}
+    """
+
+    def __init__(
+        self,
+        source: Any = None,
+        *,
+        batch_size: int = 256,
+        shuffle: bool = True,
+        drop_last: bool = False,
+        seed: int = 0,
+        device: str | torch.device | None = None,
+        storage: Storage = "auto",
+        split: HoldoutMethod = "none",
+        val_size: float = 0.1,
+        test_size: float = 0.1,
+        split_seed: int = 0,
+        eval_batch_size: int | None = None,
+        cache: bool = True,
+        max_unpacked_bytes: int | None = None,
+        chunk_size: int | None = None,
+        backend: ops.BackendName = "auto",
+    ) -> None:
+        super().__init__(locals())
+        self._holdout = options.pick(Holdout, self._arguments)
+        self._uses_cache = options.flag("cache", self._arguments["cache"])
+        self._limits = Limits.of(self._arguments)
+        self.eval_batch_size = options.optional_whole_number("eval_batch_size", eval_batch_size, 1)
+
+    @property
+    def num_features(self) -> int:
+        """The numbers in one item of the column named "features"."""
+        return self._named_columns("features", most=1)[0].shape[1:].numel()
+
+    @property
+    def num_classes(self) -> int:
+        """One more than the largest entry of the column named "labels", over all splits."""
+        columns = self._named_columns("labels")
+        if any(c.is_floating_point() or c.ndim != 1 or (c.long() < 0).any() for c in columns):
+            raise DataError("The column 'labels' must hold one whole number from 0 for each item.")
+        return 1 + max(int(column.long().max()) for column in columns)
+
+    def train_dataloader(self) -> Any:
+        self._ensure_on_device()
+        if self._splits["train"]._length is not None:
+            return super().train_dataloader()
+        batches = partial(_in_order, self._splits["train"], self.batch_size, self.drop_last)
+        return self._delivering(StreamLoader(batches, self))
+
+    def predict_dataloader(self) -> Any:
+        """The test items, or failing that those of val, or of train, in order."""
+        self._ensure_on_device()
+        return self._delivering(self._in_order_loader(self._splits[self._predicted_split()]))
+
+    def write_predictions(
+        self, predictions: Iterable[Prediction | Tensor], path: str | os.PathLike[str]
+    ) -> None:
+        """Save the result of `trainer.predict` as .csv or .parquet: row, prediction and score.
+
+        `row` is the item's place in the file or set that it came from, after `type` if it has one.
+        """
+        target = self._predictions_path(path)
+        self._ensure_loaded()
+        write_table(predictions_table(predictions, self._predicted_rows()), target)
+
+    def _predictions_path(self, path: str | os.PathLike[str]) -> Path:
+        return checked_path(path, self._arguments["source"])
+
+    def _predicted_split(self) -> str:
+        filled = (name for name, items in self._splits.items() if items._length != 0)
+        return max(filled, key=["train", "val", "test"].index)
+
+    def _predicted_rows(self) -> dict[str, NDArray[Any]] | None:
+        """None for a stream, whose items are numbered as they come."""
+        split = self._predicted_split()
+        items, rows = self._splits[split], {}
+        if items._length is None and isinstance(items, ItemSetDict):
+            raise DataError("Streams by type have no row numbers. Collect the items in tensors.")
+        if items._length is None:
+            return None
+        for key, part in _by_type(items).items():
+            rows[key] = np.arange(len(part))
+            if self._is_dealt:
+                count = sum(len(_by_type(own)[key]) for own in self._splits.values())
+                dealt = self._holdout.deal(count, "items", [])
+                rows[key] = np.flatnonzero(dealt == list(self._splits).index(split))
+        types = np.array([str(key) for key in rows], object).repeat([*map(len, rows.values())])
+        typed = {"type": types} if isinstance(items, ItemSetDict) else {}
+        return typed | {"row": np.concatenate([*rows.values()])}
+
+    def _load(self) -> None:
+        with self._limits.enforced():
+            self._origin, self._splits, self._is_dealt = read_itemsets(
+                self._arguments["source"], self._holdout, self._uses_cache, self.notes
+            )
+        length = self._splits["train"]._length
+        if length == 0:
+            raise DataError("The source holds no items to train on.")
+        if length is None and self.shuffle:
+            raise DataError(
+                "A stream has no length, so it cannot be shuffled. Set shuffle=False, or collect "
+                "its items in a tensor."
+            )
+        if length is not None and length > ops.MAX_SLOTS:
+            raise DataError(f"An epoch can hold 2**60 items, not {length:,}.")
+        for name, items in self._splits.items():
+            columns = (c for part in _by_type(items).values() for c in part._columns)
+            if count := sum(_count_nan(c) for c in columns if isinstance(c, Tensor)):
+                self.notes.append(f"Values that are NaN in {name}, kept as they are: {count:,}.")
+
+    def _move_to(self, device: torch.device) -> None:
+        self._splits = {name: items.to(device) for name, items in self._splits.items()}
+
+    def _num_examples(self) -> int:
+        return len(self._splits["train"])
+
+    def _examples_per_chunk(self) -> int:
+        widths = (
+            sum(c.shape[1:].numel() if isinstance(c, Tensor) else 1 for c in part._columns)
+            for part in _by_type(self._splits["train"]).values()
+        )
+        return super()._examples_per_chunk() // max(1, *widths)
+
+    def _make_batches(self, epoch: int, positions: range, sizes: list[int]) -> Iterator[Any]:
+        items = self._splits["train"]
+        order = self._permutation(epoch, len(items))
+        rows = self._backend.permute(order, positions, self._table_device)
+        if isinstance(items, ItemSetDict):
+            return _typed_batches(items, rows, sizes)
+        return (_named(items, columns) for columns in ops.cut(items._take(rows), sizes))
+
+    def _eval_loader(self, split: EvalSplit) -> Any:
+        items = self._splits.get(split)
+        return None if items is None or items._length == 0 else self._in_order_loader(items)
+
+    def _in_order_loader(self, items: Items) -> Any:
+        batch_size = self.eval_batch_size or self.batch_size
+        if items._length is None:
+            return StreamLoader(partial(_in_order, items, batch_size, drop_last=False))
+        return FixedLoader.of_slices(len(items), batch_size, partial(self._eval_batch, items))
+
+    def _eval_batch(self, items: Items, part: slice) -> Any:
+        rows = range(part.start, part.stop)
+        if isinstance(items, ItemSet):
+            return _named(items, _copies(items._take(rows)))
+        return {key: _named(items, _copies(own)) for key, own in items._take(rows).items()}
+
+    def _describe(self) -> list[str]:
+        counts = ", ".join(
+            f"{'a stream for' if items._length is None else format(len(items), ',')} {name}"
+            for name, items in self._splits.items()
+        )
+        return [f"Data: {self._origin}", f"Items: {counts}", repr(self._splits["train"])]
+
+    def _identity(self) -> Iterator[NDArray[Any] | bytes]:
+        return _contents(self._splits["train"])
+
+    def _resume_identity(self) -> Iterator[NDArray[Any] | bytes]:
+        """Beside `_identity`, for a resume: the held-out items, and all shapes and dtypes."""
+        for name, items in self._splits.items():
+            columns = (column for part in _by_type(items).values() for column in part._columns)
+            forms = [(c.dtype, list(c.shape)) for c in columns if isinstance(c, Tensor)]
+            if items._length != 0:
+                yield repr((name, forms)).encode()
+                yield from _contents(items) if name != "train" else ()
+
+    def _named_columns(self, name: str, most: int | None = None) -> list[Tensor]:
+        self._ensure_loaded()
+        names = self._splits["train"].names or ()
+        parts = [part for items in self._splits.values() for part in _by_type(items).values()]
+        if name not in names or any(part._length is None for part in parts):
+            raise _NoSuchColumn(f"The item set has no column {name!r} of known length.")
+        at = names.index(name)
+        columns = (part._sized_columns()[at] for part in parts if len(part))
+        return [item_columns.take(column, range(len(column))[:most]) for column in columns]
+
+
+class _NoSuchColumn(DataError, AttributeError):
+    """Also an AttributeError, so that `hasattr` tells which sizes a set can offer."""
+
+
+def _by_type(items: Items) -> dict[Any, ItemSet]:
+    return items._sets if isinstance(items, ItemSetDict) else {None: items}
+
+
+def _contents(items: Items) -> Iterator[NDArray[Any] | bytes]:
+    for key, part in _by_type(items).items():
+        yield repr((key, part.names, part._length)).encode()
+        for column in part._columns:
+            if isinstance(column, Tensor):  # as bytes, since NumPy lacks some of torch's dtypes
+                flat = column.detach().cpu().contiguous().view(-1)
+                yield flat.view(torch.uint8).numpy() if len(flat) else np.empty(0)
+
+
+def _count_nan(column: Tensor) -> int:
+    """In blocks, as a mapped column may be larger than memory."""
+    if not column.is_floating_point():
+        return 0
+    rows = max(1, _SCANNED_AT_ONCE // max(1, column.shape[1:].numel()))
+    return int(sum(block.isnan().count_nonzero() for block in column.split(rows)))
+
+
+def _named(items: Items, columns: Columns) -> Any:
+    return columns if items.names is None else dict(zip(items.names, columns, strict=True))
+
+
+def _copies(columns: Columns) -> Columns:
+    """A step that changes its batch in place must not change the data."""
+    return tuple(column.clone() for column in columns)
+
+
+def _typed_batches(items: ItemSetDict, rows: Tensor, sizes: list[int]) -> Iterator[dict[Any, Any]]:
+    """Waits for the device once, to learn how many items of each type each batch has."""
+    device, types = rows.device, len(items._sets)
+    kind = torch.bucketize(rows, torch.tensor(items._starts[1:], device=device), right=True)
+    batch = torch.repeat_interleave(torch.tensor(sizes, device=device), output_size=len(rows))
+    cells = torch.bincount(kind * len(sizes) + batch, minlength=types * len(sizes))
+    counts = cells.view(types, -1).tolist()
+    grouped = rows[kind.argsort(stable=True)].split_with_sizes(list(map(sum, counts)))
+    batches: list[dict[Any, Any]] = [{} for _ in sizes]
+    for (key, part, start), own, own_sizes in zip(items._spans(), grouped, counts, strict=True):
+        for typed, columns in zip(
+            batches, ops.cut(part._take(own - start), own_sizes), strict=True
+        ):
+            if len(columns[0]):
+                typed[key] = _named(items, columns)
+    return iter(batches)
+
+
+def _in_order(items: Items, batch_size: int, drop_last: bool) -> Iterator[Any]:
+    """One pass over a set with streams. As in any other epoch, a batch may span types."""
+    is_typed = isinstance(items, ItemSetDict)
+    batch, filled = {}, 0
+    for key, part in _by_type(items).items():
+        for columns in part._pieces(batch_size - filled, batch_size):
+            batch[key] = _named(items, _copies(columns))
+            filled += len(columns[0])
+            if filled == batch_size:
+                yield batch if is_typed else batch[None]
+                batch, filled = {}, 0
+    if batch and not drop_last:
+        yield batch if is_typed else batch[None]

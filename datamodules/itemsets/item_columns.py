@@ -1,0 +1,242 @@
+"""The three kinds of column in an item set: a count, a tensor and a stream."""
+
+import inspect
+import mmap
+import numbers
+import warnings
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set, Sized
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..errors import DataError
+from ..ops import take_rows
+
+_ITERATION_BLOCK = 4096
+_LARGEST_SIZE = 2**63 - 1
+# Marks a tensor over a read-only mapping, where a write would end the process.
+_READ_ONLY = "_freshbatch_read_only"
+
+
+@dataclass(frozen=True)
+class Count:
+    """The numbers 0 to size - 1, which take no memory."""
+
+    size: int
+    dtype: torch.dtype
+    device: torch.device
+
+    def __len__(self) -> int:
+        return self.size
+
+    def to(self, device: torch.device) -> Self:
+        return replace(self, device=device)
+
+
+@dataclass
+class _History:
+    iterator: Iterator[Any] | None = None
+    had_items: bool = False
+
+
+@dataclass(frozen=True)
+class Stream:
+    """An iterable with no length. Copies on other devices share what is known of earlier passes."""
+
+    iterable: Iterable[Any]
+    device: torch.device | None = None
+    history: _History = field(default_factory=_History)
+
+    def to(self, device: torch.device) -> Self:
+        return replace(self, device=device)
+
+    def __iter__(self) -> Iterator[Any]:
+        # A generator, so that an iter() which is never advanced does not count as a pass.
+        iterator = iter(self.iterable)
+        is_closed = inspect.isgenerator(iterator) and (
+            inspect.getgeneratorstate(iterator) == inspect.GEN_CLOSED
+        )
+        if is_closed or iterator is self.history.iterator:
+            raise _spent()
+        self.history.iterator = iterator
+        is_empty = True
+        for item in iterator:
+            is_empty, self.history.had_items = False, True
+            yield item
+        if is_empty and self.history.had_items:  # a fresh wrapper around something spent
+            raise _spent()
+
+
+Column = Count | Tensor | Stream
+
+
+def as_column(items: Any) -> Column:
+    if isinstance(items, numbers.Number) or getattr(items, "ndim", None) == 0:
+        return _as_count(items)
+    if isinstance(items, str | bytes | Mapping | Set) or not (
+        isinstance(items, Iterable | Sized) or hasattr(items, "__array__")
+    ):
+        raise DataError(
+            "A column must be a size, a tensor, an array, a sequence or an iterable, not a "
+            f"{type(items).__name__}. Give several columns as a tuple, and types as an ItemSetDict."
+        )
+    if _is_read_only_mapping(items):
+        with warnings.catch_warnings(action="ignore"):  # `take` hands out no view of it
+            column = torch.from_numpy(items)
+        setattr(column, _READ_ONLY, True)
+        return column
+    if hasattr(items, "__array__"):
+        return as_tensor(items)
+    iterable: Any = items  # a sized object may iterate by __getitem__ alone
+    return as_tensor(list(iterable)) if isinstance(items, Sized) else Stream(iterable)
+
+
+def as_tensor(values: Any, device: torch.device | None = None) -> Tensor:
+    """Numbers as a tensor, sharing an array's memory where torch can."""
+    try:
+        tensor = _convert(values)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise DataError(
+            f"Items must be numbers of one shape ({error}). Number text with "
+            "np.unique(..., return_inverse=True), and pad rows of uneven length."
+        ) from error
+    return tensor if device is None else tensor.to(device)
+
+
+def take(column: Count | Tensor, rows: range | Tensor) -> Tensor:
+    """The column at `rows`, which are trusted to be in range. A forward range gives a view."""
+    if isinstance(rows, range):
+        if len(rows) <= 1:  # whose start or step may lie beyond what torch accepts
+            rows = range(rows[0], rows[0] + 1) if rows else range(0)
+        if isinstance(column, Tensor) and rows.step > 0:
+            view = column[rows.start : rows.stop : rows.step]
+            return view.clone() if hasattr(column, _READ_ONLY) else view
+        rows = torch.arange(len(rows), device=column.device) * rows.step + rows.start
+    if isinstance(column, Count):
+        return rows.to(column.device, column.dtype, copy=True)
+    return take_rows(column, rows.to(column.device))
+
+
+def iterate(column: Column) -> Iterator[Any]:
+    """The column's items. Those of a stream are as it gave them."""
+    if isinstance(column, Stream):
+        yield from column
+        return
+    rows = range(len(column))
+    for start in rows[::_ITERATION_BLOCK]:
+        yield from take(column, rows[start : start + _ITERATION_BLOCK]).unbind()
+
+
+def describe(column: Column) -> str:
+    if isinstance(column, Stream):
+        return f"stream of {type(column.iterable).__name__}"
+    place = "" if column.device.type == "cpu" else f" on {column.device}"
+    shape = f"range({len(column)})" if isinstance(column, Count) else list(column.shape)
+    return f"{str(column.dtype).removeprefix('torch.')} {shape}{place}"
+
+
+def as_rows(index: Any, size: int) -> int | range | Tensor:
+    """An index into `size` items, checked, and with negative entries counted from the end."""
+    if isinstance(index, slice):
+        return range(size)[index]
+    if isinstance(index, list | range | np.ndarray):
+        index = _index_tensor(np.asarray(index), size)
+    if isinstance(index, Tensor) and not index.is_floating_point() and not index.is_complex():
+        if index.ndim:
+            return _checked_rows(index, size)
+        index = index.item()
+    if isinstance(index, bool) or not isinstance(index, numbers.Integral):
+        found = index.dtype if isinstance(index, Tensor) else type(index).__name__
+        raise TypeError(f"An index must be an int, a slice or integers in a tensor, not {found}.")
+    if not -size <= int(index) < size:
+        raise _out_of_range(int(index), size)
+    return int(index) % size
+
+
+def _index_tensor(array: np.ndarray[Any, Any], size: int) -> Tensor:
+    if array.size and array.dtype.kind not in "biu":
+        if all(isinstance(entry, int) for entry in array.flat):  # too large for int64
+            raise _out_of_range(max(array.flat, key=abs), size)
+        raise TypeError(f"An index array must hold integers, not {array.dtype}.")
+    return _convert(array if array.dtype.kind in "biu" else array.astype(np.int64))
+
+
+def _checked_rows(index: Tensor, size: int) -> Tensor:
+    """Waits for the device: on a GPU, an unchecked index would end the process."""
+    if index.dtype == torch.bool:
+        if index.shape != (size,):
+            raise IndexError(f"A mask for {size:,} items cannot be of shape {list(index.shape)}.")
+        return index.nonzero().view(-1)
+    rows = index.long()
+    lowest = -size if index.dtype.is_signed else 0  # the top half of uint64 wraps around
+    if len(outside := rows[(rows < lowest) | (rows >= size)]):
+        raise _out_of_range(int(outside[0]), size)
+    return torch.where(rows < 0, rows + size, rows)
+
+
+def _as_count(size: Any) -> Count:
+    number = size.item() if hasattr(size, "item") else size
+    if isinstance(number, bool) or not isinstance(number, int) or not 0 <= number <= _LARGEST_SIZE:
+        raise DataError(
+            f"The size of an item set must be a whole number from 0, not {size!r}. "
+            "For a set of that one value, put it in a list."
+        )
+    if isinstance(size, Tensor):
+        return Count(number, size.dtype, size.device)
+    return Count(number, torch.int64, torch.device("cpu"))
+
+
+def _convert(values: Any) -> Tensor:
+    if isinstance(values, Tensor):
+        if values.layout != torch.strided:
+            raise TypeError("the tensor is sparse")
+        return values
+    if hasattr(values, "__array__"):
+        if np.ma.is_masked(values):
+            raise ValueError("the array has masked cells")
+        array = np.asarray(values)
+        if not (array.flags.writeable and _suits_torch(array)):
+            array = array.astype(array.dtype.newbyteorder("="), order="C")
+        return torch.from_numpy(array)
+    if isinstance(values, Sequence) and not isinstance(values, str | bytes):
+        if not values:
+            return torch.empty(0, dtype=torch.int64)
+        if _holds_arrays(values[0]):
+            return torch.stack([_convert(value) for value in values])
+    return torch.tensor(values)
+
+
+def _suits_torch(array: np.ndarray[Any, Any]) -> bool:
+    has_odd_steps = any(step < 0 or step % max(array.itemsize, 1) for step in array.strides)
+    return array.dtype.isnative and not has_odd_steps
+
+
+def _is_read_only_mapping(items: Any) -> bool:
+    """Such as np.load(mmap_mode="r") gives. It may be far too large to copy."""
+    if type(items) not in (np.ndarray, np.memmap) or items.flags.writeable:
+        return False
+    owner = items
+    while isinstance(owner, np.ndarray):
+        owner = owner.base
+    is_numeric = items.dtype.kind in "biuf" and items.itemsize <= 8
+    return isinstance(owner, mmap.mmap) and is_numeric and _suits_torch(items)
+
+
+def _holds_arrays(value: Any) -> bool:
+    if isinstance(value, list | tuple):
+        return bool(value) and _holds_arrays(value[0])
+    return isinstance(value, Tensor | np.ndarray)
+
+
+def _out_of_range(index: int, size: int) -> IndexError:
+    return IndexError(f"Index {index} is out of range for {size:,} items.")
+
+
+def _spent() -> DataError:
+    return DataError(
+        "This item set's stream is spent: a generator or iterator can be read only once. For "
+        "several passes, give an object whose __iter__ starts a new generator each time."
+    )

@@ -1,0 +1,1 @@
+"""Link prediction on plain graphs, typed graphs and knowledge graphs."""

@@ -1,0 +1,303 @@
+"""Edges with fresh negatives, for plain graphs, typed graphs and knowledge graphs."""
+
+import os
+from collections.abc import Iterable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any, Literal
+
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from .. import ops, options
+from ..core.base import BaseDataModule, EvalSplit
+from ..core.holdout import HoldoutMethod
+from ..core.loader import FixedLoader
+from ..core.storage import Storage
+from ..errors import DataError
+from ..io.cache import Cache, Inputs
+from ..io.parts import SPLIT_NAMES
+from ..io.writer import checked_path, write_table
+from ..limits import MAX_BATCH_BYTES, MAX_LINE_BYTES, Limits
+from .batches import BATCH_TYPES, Corrupt, LinkBatch, LinkEvalBatch, LinkPredictBatch, tail_columns
+from .epochs import TrainingEdges
+from .evaluation import LinkEvaluation
+from .predictions import LinkPrediction, tails_table
+from .read import find_edges, read_edges
+from .readers.blocks import checked_sizes
+from .readers.columns import EdgeColumns
+from .splits import LinkSplitOptions, is_unseen, split_edges
+from .tables import PARTS, LinkGraph, Schema, Side
+
+LinkLayout = Literal["grouped", "flat"]
+
+_SIDES: tuple[Side, Side] = ("head", "tail")
+
+
+class LinkDataModule(BaseDataModule[Any]):
+    """Training edges, each with `num_negatives` entities of the right type that are new each epoch.
+
+    Training gives `LinkBatch` or `FlatLinkBatch`, and evaluation `LinkEvalBatch`. docs/links.md
+    describes every option.
+
+    Args:
+        source: A file of pairs or of head-relation-tail triples, an array or `ItemSet` of them, an
+            `ItemSetDict` with keys like "user:like:item", a PyG graph, a data set's name, or a
+            folder or mapping of train, val and test. None gives synthetic data.
+        corrupt: The end of an edge that negatives replace.
+        reciprocal: Also train on each edge backwards, under a relation of its own.
+        exclude_known: Never draw a training edge. By default on, except for knowledge graphs.
+        undirected: By default true for a file of pairs, and for pairs in memory that come in both
+            directions.
+
+    Example:
+        >>> ring = torch.tensor([[0, 1], [1, 2], [2, 0]])
+        >>> dm = LinkDataModule(ring, num_negatives=1, split="none", shuffle=False)
+        >>> batch = next(iter(dm.train_dataloader()))
+        >>> batch.head, batch.tail, batch.neg.T
+        (tensor([0, 1, 2]), tensor([1, 2, 0]), tensor([[2, 0, 1]]))
+    """
+
+    def __init__(
+        self,
+        source: Any = None,
+        *,
+        batch_size: int = 1024,
+        shuffle: bool = True,
+        drop_last: bool = False,
+        seed: int = 0,
+        device: str | torch.device | None = None,
+        storage: Storage = "auto",
+        num_negatives: int = 4,
+        corrupt: Corrupt = "tail",
+        reciprocal: bool = False,
+        layout: LinkLayout = "grouped",
+        exclude_known: bool | None = None,
+        skip_full_nodes: bool = False,
+        resample_every: int = 1,
+        undirected: bool | None = None,
+        bipartite: bool | None = None,
+        num_nodes: int | dict[str, int] | None = None,
+        split: HoldoutMethod = "random",
+        val_size: float = 0.1,
+        test_size: float = 0.1,
+        split_seed: int = 0,
+        eval_negatives: int | None = None,
+        full_ranking: bool = True,
+        head_column: str | int | None = None,
+        relation_column: str | int | None = None,
+        tail_column: str | int | None = None,
+        header: bool | None = None,
+        eval_batch_size: int | None = None,
+        cache: bool = True,
+        max_line_bytes: int = MAX_LINE_BYTES,
+        max_unpacked_bytes: int | None = None,
+        max_batch_bytes: int = MAX_BATCH_BYTES,
+        chunk_size: int | None = None,
+        backend: ops.BackendName = "auto",
+    ) -> None:
+        super().__init__(locals())
+        given = self._arguments
+        self._num_negatives = options.whole_number("num_negatives", given["num_negatives"], 0)
+        self._corrupt: Corrupt = options.one_of("corrupt", corrupt, Corrupt)
+        if corrupt == "both" and num_negatives == 1:
+            raise DataError(
+                "corrupt='both' needs a negative for each end. Raise num_negatives to 2, or set "
+                "corrupt='tail' and reciprocal=True."
+            )
+        self._layout = options.one_of("layout", layout, LinkLayout)
+        if exclude_known is not None:
+            options.flag("exclude_known", given["exclude_known"])
+        self._skip_full_nodes = options.flag("skip_full_nodes", given["skip_full_nodes"])
+        self._full_ranking = options.flag("full_ranking", given["full_ranking"])
+        self._sizes = checked_sizes(given["num_nodes"])
+        self._columns = options.pick(EdgeColumns, given)
+        self._split_options = options.pick(LinkSplitOptions, given)
+        self._uses_cache, self._limits = options.flag("cache", given["cache"]), Limits.of(given)
+        self.eval_batch_size = options.optional_whole_number("eval_batch_size", eval_batch_size, 1)
+
+    @property
+    def num_negatives(self) -> int:
+        return self._num_negatives
+
+    @property
+    def num_entities(self) -> int:
+        """Over all node types."""
+        return len(self._schema.entity_ids)
+
+    @property
+    def num_relations(self) -> int:
+        """With the reciprocal ones, which come last."""
+        return len(self._schema.relation_ids)
+
+    @property
+    def num_features(self) -> int:
+        """The width of `features`, or 0."""
+        self._ensure_loaded()
+        return 0 if self._features is None else self._features.shape[1]
+
+    @property
+    def num_unseen_entities(self) -> int:
+        """The entities that no training edge touches."""
+        self._ensure_loaded()
+        return int(is_unseen(self._graph).sum())
+
+    @property
+    def entity_ids(self) -> NDArray[Any]:
+        """[num_entities]: the source's id of each, within its node type. Files give strings."""
+        return self._schema.entity_ids.to_numpy()
+
+    @property
+    def relation_ids(self) -> NDArray[Any]:
+        """[num_relations]: the source's id of each. A reciprocal one ends in "^-1"."""
+        return self._schema.relation_ids.to_numpy()
+
+    @property
+    def node_types(self) -> dict[str, range]:
+        """The entity indices of each node type."""
+        return dict(self._schema.node_types)
+
+    @property
+    def features(self) -> Tensor | None:
+        """float32 [num_entities, num_features] on the device, from a PyG graph's `x`."""
+        self._ensure_on_device()
+        return None if self._features is None else self._features.to(self.device)
+
+    def message_graph(self) -> tuple[Tensor, Tensor]:
+        """int64 `edge_index` [2, E] and `edge_type` [E] of the training edges, on the device.
+
+        Undirected edges, and all with `reciprocal=True`, are there in both directions.
+        """
+        self._ensure_on_device()
+        columns = self._schema.columns(self._graph.both_ways("train"))
+        head, relation, tail = (torch.from_numpy(column).to(self.device) for column in columns)
+        return torch.stack([head, tail]), relation
+
+    def triples(self, part: str = "train") -> Tensor:
+        """int64 [n, 3] on the device: a copy of one part, with each edge in one direction.
+
+        Args:
+            part: "train", "val", "test", "val_negatives" or "test_negatives".
+        """
+        if part not in PARTS:
+            raise DataError(f"part must be one of {', '.join(PARTS)}, not {part!r}.")
+        self._ensure_on_device()
+        return torch.from_numpy(self._graph.triples(part)).to(self.device)
+
+    def predict_dataloader(self) -> FixedLoader[LinkPredictBatch]:
+        """Each distinct (head, relation) of the test edges, or failing that of val, or of train."""
+        self._ensure_on_device()
+        return self._delivering(self._evaluation.questions(self.eval_batch_size))
+
+    def write_predictions(
+        self, predictions: Iterable[LinkPrediction], path: str | os.PathLike[str]
+    ) -> None:
+        """Save the result of `trainer.predict` as .csv or .parquet, in the source's ids.
+
+        The columns are head_id, relation_id, rank, tail_id and score.
+        """
+        target = self._predictions_path(path)
+        write_table(tails_table(predictions, self._schema), target)
+
+    def _predictions_path(self, path: str | os.PathLike[str]) -> Path:
+        return checked_path(path, self._arguments["source"])
+
+    @property
+    def _schema(self) -> Schema:
+        self._ensure_loaded()
+        return self._graph.schema
+
+    def _load(self) -> None:
+        cache = Cache(self._uses_cache)
+        with self._limits.enforced():
+            self._origin, parts, comes_split = find_edges(self._arguments["source"], self.notes)
+            self._graph, self._features = cache.fetch(
+                "edges",
+                (comes_split, self._columns, self._sizes, self._split_options),
+                partial(self._read, comes_split),
+                Inputs(parts, self._origin, self.notes),
+            )
+        graph, width = self._graph, self._num_negatives
+        if not self._full_ranking and any(
+            len(graph.parts[name]) and not len(graph.parts[f"{name}_negatives"])
+            for name in ("val", "test")
+        ):
+            raise DataError("full_ranking=False evaluates on negatives alone. Set eval_negatives.")
+        exclude = self._arguments["exclude_known"]
+        exclude = not graph.schema.is_knowledge_graph if exclude is None else exclude
+        tails = tail_columns(self._corrupt, width)
+        wanted: dict[Side, int] = {"tail": tails, "head": width - tails}
+        widths = {side: count for side, count in wanted.items() if count}
+        # The number of negatives is no setting here, so that all numbers share an entry.
+        settings = list(widths) or [_SIDES[1]], exclude and bool(widths), self._skip_full_nodes
+        training = cache.fetch(
+            "training-edges",
+            settings,
+            lambda own: TrainingEdges.of(graph, *settings, own.notes),
+            Inputs(notes=self.notes),
+        )
+        self._training, self._widths = training, widths
+        if not training.skipped:
+            self._graph = graph.viewing(training.corrupters[0].edges)
+        if len(training) * width > ops.MAX_SLOTS:
+            raise DataError("An epoch can hold 2**60 negatives. Lower num_negatives.")
+
+    def _read(self, comes_split: bool, inputs: Inputs) -> tuple[LinkGraph, Tensor | None]:
+        log = read_edges(inputs, comes_split, self._columns, self._sizes)
+        return split_edges(log, self._split_options, inputs.notes), log.features
+
+    def _move_to(self, device: torch.device) -> None:
+        self._training = self._training.to(device)
+        self._evaluation = LinkEvaluation(self._graph, self._full_ranking, device, self._limits)
+        self._features = None if self._features is None else self._features.to(device)
+
+    def _num_examples(self) -> int:
+        return len(self._training)
+
+    def _examples_per_chunk(self) -> int:
+        return super()._examples_per_chunk() // max(1, self._num_negatives)
+
+    def _make_batches(self, epoch: int, positions: range, sizes: list[int]) -> Iterator[Any]:
+        order = self._permutation(epoch, len(self._training))
+        draws = {
+            side: ops.Draws(self._draw_key(epoch, f"negative {side}s"), width)
+            for side, width in self._widths.items()
+        }
+        columns = self._training.columns(self._backend, order, positions, draws)
+        batches = ops.named(BATCH_TYPES[self._corrupt], ops.cut(columns, sizes))
+        return map(LinkBatch.flatten, batches) if self._layout == "flat" else batches
+
+    def _eval_loader(self, split: EvalSplit) -> FixedLoader[LinkEvalBatch] | None:
+        unranked = None if self._full_ranking else self.batch_size
+        return self._evaluation.held_out(split, self.eval_batch_size or unranked)
+
+    def _describe(self) -> list[str]:
+        graph, schema = self._graph, self._graph.schema
+        counts = {name: len(triples) for name, triples in graph.parts.items()}
+        nodes = f"{len(schema.entity_ids):,} {'entities' if schema.is_knowledge_graph else 'nodes'}"
+        if len(schema.node_types) > 1:
+            nodes += f" ({', '.join(f'{len(r):,} {k}' for k, r in schema.node_types.items())})"
+        if (relations := len(schema.relation_ids)) > 1:
+            note = " with the reciprocal ones" if self._split_options.reciprocal else ""
+            nodes += f", {relations:,} relations{note}"
+        undirected = graph.is_undirected()
+        kind = "undirected " if undirected.all() else "" if undirected.any() else "directed "
+        splits = ", ".join(f"{counts[name]:,} {name}" for name in SPLIT_NAMES)
+        lines = [f"{nodes}, {sum(counts[n] for n in SPLIT_NAMES):,} {kind}edges: {splits}"]
+        if (val := counts["val_negatives"]) + (test := counts["test_negatives"]):
+            lines.append(f"Fixed negatives: {val:,} val, {test:,} test")
+        return [f"Data: {self._origin}", *lines]
+
+    def _identity(self) -> Iterator[NDArray[Any] | bytes]:
+        yield self._graph.schema.entity_ids.to_bytes()
+        yield self._graph.schema.relation_ids.to_bytes()
+        yield self._graph.inverse
+        yield self._graph.triples("train")
+
+    def _resume_identity(self) -> Iterator[NDArray[Any] | bytes]:
+        """Beside `_identity`, for a resume: the node types and features, and the held-out edges."""
+        graph = self._graph
+        yield repr(graph.schema.node_types).encode()
+        yield from (graph.schema.end_types, graph.triples("val"), graph.triples("test"))
+        yield b"" if self._features is None else self._features.numpy(force=True)

@@ -1,0 +1,85 @@
+"""The batches on which link models are validated, tested and asked for tails."""
+
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..core.loader import FixedLoader
+from ..io.parts import SPLIT_NAMES
+from ..limits import EVAL_CELLS, Limits
+from .answers import RankingFilter
+from .batches import LinkEvalBatch, LinkPredictBatch
+from .tables import HEAD, NO_INVERSE, RELATION, LinkGraph, reverse
+
+
+class LinkEvaluation:
+    """Loaders over a graph's held-out edges, which never wait for the device."""
+
+    def __init__(
+        self, graph: LinkGraph, full_ranking: bool, device: torch.device, limits: Limits
+    ) -> None:
+        self._graph, self._full_ranking = graph, full_ranking
+        self._device, self._limits = device, limits
+        self._filters: dict[str, list[RankingFilter]] = {}
+
+    def held_out(self, split: str, batch_size: int | None) -> FixedLoader[LinkEvalBatch] | None:
+        graph, device = self._graph, self._device
+        if len(asked := graph.triples(split)) == 0:
+            return None
+        batch_size = self._checked(batch_size, len(asked), 2 * self._full_ranking)
+        if self._full_ranking and split not in self._filters:
+            known = graph.schema.triples(graph.both_ways(*SPLIT_NAMES))
+            of_side = partial(RankingFilter.of, graph.schema, asked, known)
+            self._filters[split] = [of_side("head"), of_side("tail")]
+        filters = [one.to(device) for one in self._filters.get(split, [])]
+        has_inverses = (graph.inverse != NO_INVERSE).all()
+        inverse = torch.tensor(graph.inverse, device=device) if has_inverses else None
+        edges = torch.tensor(asked, device=device)
+        negatives = torch.tensor(graph.triples(f"{split}_negatives"), device=device)
+        make = partial(_eval_batch, edges, negatives, filters, inverse)
+        return FixedLoader.of_slices(len(edges), batch_size, make)
+
+    def questions(self, batch_size: int | None) -> FixedLoader[LinkPredictBatch]:
+        """Those of the last split that has edges, whose own answers stay open unless it trains."""
+        graph = self._graph
+        last = max(at for at, name in enumerate(SPLIT_NAMES) if len(graph.parts[name]))
+        edges = graph.triples(SPLIT_NAMES[last])
+        undirected = edges[graph.is_undirected()[edges[:, RELATION]]]
+        edges = np.concatenate([edges, reverse(undirected, graph.inverse)])
+        asked = np.unique(edges[:, [HEAD, RELATION]], axis=0)
+        batch_size = self._checked(batch_size, len(asked), 1)
+        known = graph.schema.triples(graph.both_ways(*SPLIT_NAMES[: max(last, 1)]))
+        tails = RankingFilter.of_questions(graph.schema, asked, known).to(self._device)
+        make = partial(_predict_batch, torch.tensor(asked, device=self._device), tails)
+        return FixedLoader.of_slices(len(asked), batch_size, make)
+
+    def _checked(self, batch_size: int | None, rows: int, masks: int) -> int:
+        entities = len(self._graph.schema.entity_ids)
+        batch_size = batch_size or max(1, EVAL_CELLS // entities)
+        rows = min(rows, batch_size)
+        batch = f"An evaluation batch of {rows:,} edges by {entities:,} entities"
+        self._limits.check_batch(rows * entities * masks, batch, "Lower eval_batch_size")
+        return batch_size
+
+
+def _eval_batch(
+    edges: Tensor,
+    negatives: Tensor,
+    filters: list[RankingFilter],
+    inverse: Tensor | None,
+    part: slice,
+) -> LinkEvalBatch:
+    head, relation, tail = (column.clone() for column in edges[part].unbind(1))
+    heads, tails = [one.mask(part, relation) for one in filters] or (None, None)
+    start, stop = (at * len(negatives) // len(edges) for at in (part.start, part.stop))
+    backwards = None if inverse is None else inverse[relation]
+    return LinkEvalBatch(
+        head, relation, tail, heads, tails, backwards, negatives[start:stop].clone()
+    )
+
+
+def _predict_batch(asked: Tensor, tails: RankingFilter, part: slice) -> LinkPredictBatch:
+    head, relation = (column.clone() for column in asked[part].unbind(1))
+    return LinkPredictBatch(head, relation, tails.mask(part, relation))

@@ -1,0 +1,151 @@
+"""What every reader of edges returns, and the numbering of entities and relations across them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ... import ops, options
+from ...core.ids import Ids
+from ...errors import DataError
+from ...io.parts import SPLIT_NAMES
+from ..tables import Schema, Triples
+
+EdgeType = tuple[str, str, str]  # head type, relation, tail type
+
+PLAIN: EdgeType = ("node", "link", "node")
+BIPARTITE: EdgeType = ("head", "link", "tail")
+
+
+@dataclass(frozen=True)
+class Block:
+    """Edges of one type from one file or object: Arrow columns of ids, or arrays of indices.
+
+    Attributes:
+        part: The name in PARTS that they go to.
+        relation: For knowledge graphs, in which `edge_type` gives only the node types.
+    """
+
+    origin: str
+    part: str
+    edge_type: EdgeType
+    head: Any
+    tail: Any
+    relation: Any = None
+
+    def __len__(self) -> int:
+        return len(self.head)
+
+    @property
+    def has_ids(self) -> bool:
+        return not isinstance(self.head, np.ndarray)
+
+    def select(self, mask: NDArray[np.bool_], part: str) -> Self:
+        """The rows that `mask` marks, as edges of `part`."""
+        head, tail, relation = (
+            None if column is None else column.filter(mask) if self.has_ids else column[mask]
+            for column in (self.head, self.tail, self.relation)
+        )
+        return replace(self, part=part, head=head, tail=tail, relation=relation)
+
+
+def split_by_label(block: Block, label: NDArray[Any] | None, notes: list[str]) -> list[Block]:
+    """The edges, and where `label` is 0 the split's negatives."""
+    if label is None or block.part not in SPLIT_NAMES:
+        return [block]
+    if label.shape != (len(block),) or not np.isin(label, (0, 1)).all():
+        raise DataError(
+            f"The labels of {block.origin} must be 1 for each edge and 0 for each negative."
+        )
+    edges = block.select(label == 1, block.part)
+    if block.part != "train":
+        return [edges, block.select(label == 0, f"{block.part}_negatives")]
+    if zeros := len(block) - len(edges):
+        notes.append(
+            f"Rows of {block.origin} with label 0, left out for fresh negatives: {zeros:,}."
+        )
+    return [edges]
+
+
+def checked_sizes(num_nodes: Any) -> dict[str, int]:
+    """The option `num_nodes` by node type."""
+    given = num_nodes if isinstance(num_nodes, Mapping) else {PLAIN[0]: num_nodes}
+    return {
+        kind: options.whole_number("num_nodes", size, 0)
+        for kind, size in given.items()
+        if size is not None
+    }
+
+
+def number_blocks(blocks: Sequence[Block], sizes: Mapping[str, int]) -> tuple[Schema, Triples]:
+    """The schema of `blocks`, and their edges in turn. `sizes` fixes some node types' sizes."""
+    _check_alike(blocks, sizes)
+    edge_types = list(dict.fromkeys(block.edge_type for block in blocks))
+    kinds = list(dict.fromkeys(kind for head, _, tail in edge_types for kind in (head, tail)))
+    if unknown := [kind for kind in sizes if kind not in kinds]:
+        raise DataError(f"num_nodes must be a dict by the node types {kinds}; {unknown} is none.")
+
+    triples = [np.empty((len(block), 3), np.int64) for block in blocks]
+    node_types, ids, first = {}, [], 0
+    for kind in kinds:
+        uses = [
+            (column, out[:, at])
+            for block, out in zip(blocks, triples, strict=True)
+            for at, column in ((0, block.head), (2, block.tail))
+            if block.edge_type[at] == kind
+        ]
+        own, indices = _number([column for column, _ in uses], sizes.get(kind), kind)
+        for (_, out), index in zip(uses, indices, strict=True):
+            out[:] = index.astype(np.int64) + first
+        node_types[kind] = range(first, first := first + len(own))
+        ids.append(own)
+    if first > ops.MAX_IDS:
+        raise DataError(f"A graph can have {ops.MAX_IDS:,} nodes, not {first:,}.")
+    entity_ids = (
+        ids[0] if len(ids) == 1 else Ids(first, np.concatenate([i.to_numpy() for i in ids]))
+    )
+
+    end_types = np.array([[kinds.index(head), kinds.index(tail)] for head, _, tail in edge_types])
+    is_knowledge_graph = blocks[0].relation is not None
+    relations: Sequence[Any]
+    if is_knowledge_graph:
+        relation_ids, relations = _number([block.relation for block in blocks], None, "relation")
+        end_types = end_types.repeat(len(relation_ids), axis=0)
+    else:
+        names = [t[1] if t in (PLAIN, BIPARTITE) else ":".join(t) for t in edge_types]
+        relation_ids = Ids(len(names), np.array(names, object))
+        relations = [edge_types.index(block.edge_type) for block in blocks]
+    for out, relation in zip(triples, relations, strict=True):
+        out[:, 1] = relation
+    schema = Schema(entity_ids, relation_ids, node_types, end_types, is_knowledge_graph)
+    return schema, np.concatenate(triples)
+
+
+def _check_alike(blocks: Sequence[Block], sizes: Mapping[str, int]) -> None:
+    def form(block: Block) -> str:
+        words = {PLAIN: "", BIPARTITE: "bipartite "}.get(block.edge_type, "typed ")
+        rows = "pairs" if block.relation is None else "triples"
+        return f"{words}{rows} of {'ids' if block.has_ids else 'indices'}"
+
+    for block in blocks:
+        if form(block) != form(blocks[0]):
+            raise DataError(
+                f"{blocks[0].origin} holds {form(blocks[0])}, but {block.origin} holds "
+                f"{form(block)}. Give all splits in one form."
+            )
+    if sizes and blocks[0].has_ids:
+        raise DataError("num_nodes is for sources in memory. The nodes of files are their ids.")
+
+
+def _number(columns: list[Any], size: int | None, kind: str) -> tuple[Ids, list[NDArray[Any]]]:
+    if not isinstance(columns[0], np.ndarray):
+        return Ids.encode(columns)
+    needed = 1 + max(int(column.max(initial=-1)) for column in columns)
+    if size is not None and size < needed:
+        raise DataError(
+            f"An edge has the {kind} index {needed - 1:,}, but there are only {size:,} such nodes. "
+            "Raise num_nodes, or mend the edge."
+        )
+    return Ids(needed if size is None else size), columns

@@ -1,0 +1,229 @@
+"""Edges from item sets, arrays and PyG graphs, whose indices are kept as they are."""
+
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from ...core.ids import as_indices
+from ...errors import DataError
+from ...io.headers import fold_name
+from ...io.parts import SPLIT_NAMES
+from ...itemsets.item_columns import as_tensor
+from ...itemsets.tables import ItemSet, ItemSetDict
+from .blocks import BIPARTITE, PLAIN, Block, EdgeType, split_by_label
+from .columns import LABEL_NAMES, EdgeColumns
+
+_ROLES = ("head", "relation", "tail")
+
+
+def is_pyg_graph(source: Any) -> bool:
+    # Whoever holds such a graph has imported the package, so nobody else pays for that.
+    module = sys.modules.get("torch_geometric.data")
+    return module is not None and isinstance(source, module.Data | module.HeteroData)
+
+
+def read_object(source: Any, part: str, settings: EdgeColumns, notes: list[str]) -> list[Block]:
+    if is_pyg_graph(source):
+        if settings.bipartite and not hasattr(source, "edge_types"):
+            raise DataError("A PyG Data has one node type. For bipartite=True, use a HeteroData.")
+        return _read_pyg(source, part, notes)
+    if isinstance(source, ItemSetDict):
+        return [
+            block
+            for key, items in source._sets.items()
+            for block in _read_items(
+                items, f"the {part} set {key!r}", part, _edge_type(key), settings, notes
+            )
+        ]
+    if not isinstance(source, ItemSet | Tensor | np.ndarray | list):
+        raise DataError(
+            f"The {part} source is a {type(source).__name__}. It must be a path, a data set's "
+            "name, an array, an ItemSet, an ItemSetDict or a PyG graph."
+        )
+    items = source if isinstance(source, ItemSet) else ItemSet(source)
+    return _read_items(items, f"the {part} set", part, None, settings, notes)
+
+
+def pyg_nodes(graph: Any, notes: list[str]) -> tuple[dict[str, int], Tensor | None]:
+    """The sizes of the node types that edges touch, and the features of a graph with one type."""
+    if not hasattr(graph, "node_types"):
+        x = graph.x
+        if x is not None:
+            x = torch.as_tensor(x)
+            x = (x if x.layout == torch.strided else x.to_dense()).detach().float()
+            x = x.reshape(len(x), -1)
+        return _size_of(graph, PLAIN[0]), x
+    linked = {kind for head, _, tail in graph.edge_types for kind in (head, tail)}
+    if unlinked := [kind for kind in graph.node_types if kind not in linked]:
+        notes.append(f"Node types that no edge type touches, left out: {unlinked}.")
+    if any("x" in store for store in graph.node_stores):
+        notes.append("The node features of a graph with types are not read.")
+    sizes = (_size_of(graph[kind], kind) for kind in graph.node_types if kind in linked)
+    return {kind: size for one in sizes for kind, size in one.items()}, None
+
+
+def _size_of(store: Any, kind: str) -> dict[str, int]:
+    """Empty where PyG would guess from the edges, and warn."""
+    is_known = any(key in store for key in ("num_nodes", "x", "pos", "node_id", "n_id"))
+    return {kind: int(store.num_nodes)} if is_known and store.num_nodes is not None else {}
+
+
+def _read_pyg(graph: Any, part: str, notes: list[str]) -> list[Block]:
+    stores = dict(graph.edge_items()) if hasattr(graph, "edge_types") else {PLAIN: graph}
+    # RandomLinkSplit leaves a held-out graph the training edges, and its own beside them.
+    is_held_out = part != "train" and any(map(_labelled_keys, stores.values()))
+    blocks = []
+    for edge_type, store in stores.items():
+        name = f"the {part} graph" + ("" if edge_type == PLAIN else f"'s {edge_type}")
+        if is_held_out:
+            for edges, label in _labelled_edges(store, name):
+                blocks += _blocks(list(edges), label, name, part, edge_type, notes)
+            continue
+        if "edge_index" not in store:
+            raise DataError(f"There is no edge_index in {name}.")
+        messages = _ends(store.edge_index, name)
+        # These repeat training edges, or were held back from the messages in one direction only.
+        for edges, label in _labelled_edges(store, name):
+            own = edges if label is None else edges[:, label != 0]
+            if edge_type[0] == edge_type[2] and _is_symmetric(messages):
+                own = np.concatenate([own, own[::-1]], axis=1)
+            blocks += _blocks(list(_beyond(own, messages)), None, name, part, edge_type, notes)
+        columns = list(messages)
+        if "edge_type" in store:
+            columns.insert(1, _array(store.edge_type))
+            if columns[1].shape != columns[0].shape:
+                raise DataError(f"The edge_type of {name} must have one entry for each edge.")
+        masks: dict[str, Any] = _edge_masks(store, len(columns[0]), notes) or {part: slice(None)}
+        for split, mask in masks.items():
+            blocks += _blocks([c[mask] for c in columns], None, name, split, edge_type, notes)
+    return blocks
+
+
+def _labelled_keys(store: Any) -> list[str]:
+    """Where RandomLinkSplit put a part's own edges, whatever its `key` and `split_labels`."""
+    stems = [key.removesuffix("_index") for key in store.to_dict() if key.endswith("_index")]
+    return [
+        stem
+        for stem in stems
+        if stem.endswith("edge_label")
+        or (stem in store and np.shape(store[f"{stem}_index"]) == (2, *np.shape(store[stem])))
+    ]
+
+
+def _labelled_edges(store: Any, name: str) -> Iterator[tuple[NDArray[Any], NDArray[Any] | None]]:
+    for key in _labelled_keys(store):
+        edges = _ends(store[f"{key}_index"], name)
+        if key.startswith(("pos_", "neg_")):
+            yield edges, np.full(edges.shape[1], key.startswith("pos_"))
+        else:
+            yield edges, _array(store[key]) if key in store else None
+
+
+def _beyond(edges: NDArray[Any], known: NDArray[Any]) -> NDArray[Any]:
+    """Those of `edges` [2, n] that are not in `known` [2, m]."""
+    width = 1 + max(int(ends.max(initial=0)) for ends in (edges, known))
+    own, taken = (ends[0].astype(np.int64) * width + ends[1] for ends in (edges, known))
+    return edges[:, ~np.isin(own, taken)]
+
+
+def _is_symmetric(edges: NDArray[Any]) -> bool:
+    forward, backward = (ends[:, np.lexsort(ends)] for ends in (edges, edges[::-1]))
+    return edges.size > 0 and np.array_equal(forward, backward)
+
+
+def _edge_masks(store: Any, edges: int, notes: list[str]) -> dict[str, NDArray[np.bool_]]:
+    """PyG marks splits with one mask for each, over the edges or over the nodes."""
+    if "edge_type" not in store and edges in _size_of(store, "").values():
+        return {}
+    given = {name: _array(store[f"{name}_mask"]) for name in SPLIT_NAMES if f"{name}_mask" in store}
+    masks: dict[str, NDArray[np.bool_]] = {
+        name: mask.astype(bool) for name, mask in given.items() if mask.shape == (edges,)
+    }
+    if masks and (outside := edges - np.logical_or.reduce([*masks.values()]).sum()):
+        notes.append(f"Edges that no split's mask marks, left out: {outside:,}.")
+    return masks
+
+
+def _array(values: Any) -> NDArray[Any]:
+    tensor = as_tensor(values)
+    return (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy(force=True)
+
+
+def _ends(edge_index: Any, name: str) -> NDArray[Any]:
+    edges = _array(edge_index)
+    if edges.ndim != 2 or len(edges) != 2:
+        raise DataError(f"The edges of {name} must be [2, n], not {list(edges.shape)}.")
+    return edges
+
+
+def _read_items(
+    items: ItemSet,
+    name: str,
+    part: str,
+    edge_type: EdgeType | None,
+    settings: EdgeColumns,
+    notes: list[str],
+) -> list[Block]:
+    if items._length is None:
+        raise DataError(f"Edges cannot be a stream, as {name} is. Collect them in a tensor.")
+    if len(items) == 0:  # the relation of a typed set exists all the same
+        nothing = np.empty(0, np.int32)
+        return [Block(name, part, edge_type, nothing, nothing)] if edge_type else []
+    arrays = [_array(column) for column in items._take(range(len(items)))]
+    named = dict(zip(items.names or map(str, range(len(arrays))), arrays, strict=True))
+    chosen = [settings.choice(role) for role in _ROLES]
+    label = next((named.pop(k) for k in LABEL_NAMES if k in named and k not in chosen), None)
+    named.pop("indexes", None)  # GraphBolt's tie of a negative to its edge, which is no node
+    columns, has_names = list(named.values()), items.names is not None
+    if len(columns) == 1 and columns[0].ndim == 2:
+        columns, has_names = list(columns[0].T), False
+    is_wide = len(columns) > 3 and not has_names and None in (chosen[0], chosen[2])
+    if (
+        len(columns) < 2
+        or is_wide
+        or any(c.ndim != 1 or c.dtype.kind not in "iuf" for c in columns)
+    ):
+        raise DataError(
+            f"Edges must be [n, 2] pairs, [n, 3] triples of head, relation and tail, or those as "
+            f"columns, with perhaps a column 'labels'. But {name} is {items!r}. "
+            "Transpose an edge_index."
+        )
+    names = list(named) if has_names else [str(at) for at in range(len(columns))]
+    if edge_type and edge_type[0] != edge_type[2]:  # in "item:rev_like:user", the user is the tail
+        roles = {fold_name(edge_type[0]): "head", fold_name(edge_type[2]): "tail"}
+        names = [roles.get(fold_name(own).removesuffix("id"), own) for own in names]
+    positions = settings.positions(names, has_names, f"T{name[1:]}")
+    if unread := [own for at, own in enumerate(names) if at not in positions.values()]:
+        notes.append(f"Columns of {name} that are not read: {unread}.")
+    if edge_type is None:
+        edge_type = BIPARTITE if settings.is_bipartite(names, positions) else PLAIN
+    columns = [columns[positions[role]] for role in _ROLES if role in positions]
+    return _blocks(columns, label, name, part, edge_type, notes)
+
+
+def _blocks(
+    columns: list[NDArray[Any]],
+    label: NDArray[Any] | None,
+    name: str,
+    part: str,
+    edge_type: EdgeType,
+    notes: list[str],
+) -> list[Block]:
+    if len(columns) == 3 and edge_type not in (PLAIN, BIPARTITE):
+        raise DataError(f"The type of {name} names its relation, so it takes pairs, not triples.")
+    roles = _ROLES if len(columns) == 3 else ("head", "tail")
+    indices = {r: as_indices(c, r, f"T{name[1:]}") for r, c in zip(roles, columns, strict=True)}
+    return split_by_label(Block(name, part, edge_type, **indices), label, notes)
+
+
+def _edge_type(key: Any) -> EdgeType:
+    words = key.split(":") if isinstance(key, str) else key
+    if not isinstance(words, list | tuple) or len(words) != 3 or not all(words):
+        raise DataError(f"An edge type must be like 'user:like:item', not {key!r}.")
+    head, relation, tail = map(str, words)
+    return head, relation, tail

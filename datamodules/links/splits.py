@@ -1,0 +1,242 @@
+"""From a log of edges to train, val and test, with fixed negatives to evaluate on."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .. import ops, options
+from ..core.holdout import Holdout
+from ..core.ids import Ids
+from ..errors import DataError
+from .tables import NO_INVERSE, PARTS, EdgeLog, Keys, LinkGraph, Schema, blocks, sorted_distinct
+
+_HELD_OUT = ("val", "test")
+_FIRST_NEGATIVE_PART = PARTS.index("val_negatives")
+_LEFT_OUT = {
+    "val": "Validation edges left out because training has them",
+    "test": "Test edges left out because an earlier split has them",
+    "val_negatives": "Validation negatives left out because they are edges",
+    "test_negatives": "Test negatives left out because they are edges or validation negatives",
+}
+
+
+@dataclass(frozen=True)
+class LinkSplitOptions(Holdout):
+    undirected: bool | None
+    reciprocal: bool
+    eval_negatives: int | None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.undirected is not None:
+            options.flag("undirected", self.undirected)
+        options.flag("reciprocal", self.reciprocal)
+        options.optional_whole_number("eval_negatives", self.eval_negatives, 0)
+
+
+def split_edges(log: EdgeLog, settings: LinkSplitOptions, notes: list[str]) -> LinkGraph:
+    """Splits that share no edge in either direction. What is merged or left out goes to `notes`."""
+    schema = log.schema
+    if len(schema.entity_ids) ** 2 * 2 * len(schema.relation_ids) > ops.MAX_SLOTS:
+        raise DataError(
+            f"{log.origin} is too large: entities squared times relations must stay below 2**59."
+        )
+    part = np.zeros(len(log.triples), np.int8) if log.part is None else log.part
+    if not (part == 0).any():
+        raise DataError(" ".join([f"{log.origin} holds no edges to train on.", *notes]))
+    rows = schema.keys(log.triples)
+    if settings.split == "none" and part.any():
+        is_edge = part < _FIRST_NEGATIVE_PART
+        notes.append(
+            "Validation and test edges that split='none' puts into training: "
+            f"{np.count_nonzero(part[is_edge]):,}. Leave split out to keep the source's own."
+        )
+        rows, part = rows[is_edge], np.zeros_like(part[is_edge])
+
+    inverse = _find_inverses(log, rows, part, settings.undirected)
+    if (inverse != NO_INVERSE).any():  # the same key for an edge and its mirror image
+        mirrored = schema.reversed(rows, inverse)
+        np.minimum(rows, mirrored, out=rows, where=mirrored >= 0)
+    keys = _without_repeats(rows, part, inverse, notes)
+    if log.part is None:
+        dealt = settings.deal(len(edges := keys["train"]), "edges", notes)
+        keys |= {name: edges[dealt == code] for code, name in enumerate(("train", *_HELD_OUT))}
+    graph = LinkGraph(schema, {**keys}, inverse)
+    graph = _with_negatives(graph, settings, notes)
+    _note_unseen(graph, notes)
+    _note_reversed(graph, notes)
+    return _with_reciprocals(graph) if settings.reciprocal else graph
+
+
+def is_unseen(graph: LinkGraph) -> NDArray[np.bool_]:
+    """[entities]: whether no training edge touches it."""
+    unseen = np.ones(len(graph.schema.entity_ids), bool)
+    train = graph.keys("train")
+    for block in blocks(len(train)):
+        head, _, tail = graph.schema.columns(train[block])
+        unseen[head] = unseen[tail] = False
+    return unseen
+
+
+def _find_inverses(
+    log: EdgeLog, keys: Keys, part: NDArray[np.int8], undirected: bool | None
+) -> NDArray[np.int64]:
+    """Which relations mirror themselves or another. Apart, one would give the other away."""
+    schema = log.schema
+    relations = np.arange(len(schema.relation_ids))
+    if undirected and not schema.is_within_type().any():
+        raise DataError(
+            "undirected=True needs edges within one node type, and this graph is bipartite. "
+            "To train on both directions, set reciprocal=True."
+        )
+    if undirected is None and log.is_from_files:
+        undirected = not schema.is_knowledge_graph
+    inverse = np.full_like(relations, NO_INVERSE)
+    if not log.is_from_files and not schema.is_knowledge_graph:
+        cells, train = len(schema.entity_ids) ** 2, sorted_distinct(keys[part == 0])
+        forward = np.split(train, train.searchsorted(relations[1:] * cells))
+        for relation, own in enumerate(forward):
+            for other in relations[relation + (undirected is False) :]:
+                is_free = inverse[relation] == inverse[other] == NO_INVERSE
+                if is_free and _mirrors(schema, own, forward[other], other):
+                    inverse[relation], inverse[other] = other, relation
+    is_own_inverse = schema.is_within_type() & bool(undirected) & (inverse == NO_INVERSE)
+    return np.where(is_own_inverse, relations, inverse)
+
+
+def _mirrors(schema: Schema, own: Keys, others: Keys, other: int) -> bool:
+    """Whether `others`, of the relation `other`, are `own` backwards. Both are sorted."""
+    if not len(own) or len(own) != len(others):
+        return False
+    inverse = np.full(len(schema.relation_ids), other)
+    few = own[:: 1 + len(own) // 64]  # which spare most directed graphs the sort
+    if not _is_among(schema.reversed(few, inverse), others).all():
+        return False
+    return np.array_equal(np.sort(schema.reversed(own, inverse)), others)
+
+
+def _without_repeats(
+    keys: NDArray[np.int64], part: NDArray[np.int8], inverse: NDArray[np.int64], notes: list[str]
+) -> dict[str, NDArray[np.int64]]:
+    """Each part's sorted keys. One that several parts have stays in the earliest."""
+    kept: dict[str, NDArray[np.int64]] = {}
+    repeats = 0
+    for code, name in enumerate(PARTS):
+        own = sorted_distinct(rows := keys[part == code])
+        repeats += len(rows) - len(own)
+        is_known = np.zeros(len(own), bool)
+        for earlier in kept.values():
+            is_known |= _is_among(own, earlier)
+        if is_known.any():
+            notes.append(f"{_LEFT_OUT[name]}: {np.count_nonzero(is_known):,}.")
+            own = own[~is_known]
+        kept[name] = own
+    if repeats:
+        kind = "Repeated or reversed" if (inverse != NO_INVERSE).any() else "Repeated"
+        notes.append(f"{kind} rows merged into their edge: {repeats:,}.")
+    return kept
+
+
+def _is_among(keys: NDArray[np.int64], ordered: NDArray[np.int64]) -> NDArray[np.bool_]:
+    found = np.zeros(len(keys), bool)
+    if len(ordered):
+        order = keys.argsort()  # searches in order find their path in the cache
+        asked = keys[order]
+        found[order] = ordered.take(ordered.searchsorted(asked), mode="clip") == asked
+    return found
+
+
+def _with_negatives(graph: LinkGraph, settings: LinkSplitOptions, notes: list[str]) -> LinkGraph:
+    """Draw negatives for the splits that came without, as many for each relation as asked."""
+    schema, parts = graph.schema, dict(graph.parts)
+    per_edge = settings.eval_negatives
+    per_edge = int(not schema.is_knowledge_graph) if per_edge is None else per_edge
+    for name in _HELD_OUT:
+        if len(parts[f"{name}_negatives"]) and not len(parts[name]):
+            raise DataError(f"The source has {name} negatives but no {name} edges. Give both.")
+    lacking = [
+        name for name in _HELD_OUT if len(parts[name]) and not len(parts[f"{name}_negatives"])
+    ]
+    if not per_edge or not lacking:
+        return graph
+
+    taken = np.sort(graph.keys(*PARTS))
+    wanted = per_edge * np.stack([_per_relation(graph, name) for name in lacking], axis=1)
+    shares = []
+    for relation in np.flatnonzero(wanted.any(axis=1)).tolist():
+        total = int(wanted[relation].sum())
+        found = _non_edges(graph, relation, total, taken, settings)
+        shares.append(np.split(found, wanted[relation].cumsum()[:-1] * len(found) // total))
+    for name, pieces in zip(lacking, zip(*shares, strict=True), strict=True):
+        parts[f"{name}_negatives"] = np.concatenate(pieces)
+    if missing := wanted.sum() - sum(len(parts[f"{name}_negatives"]) for name in lacking):
+        notes.append(f"Evaluation negatives that the graph is too dense to offer: {missing:,}.")
+    return replace(graph, parts=parts)
+
+
+def _per_relation(graph: LinkGraph, *names: str) -> NDArray[np.int64]:
+    """[relations]: how many edges of these parts each has."""
+    schema = graph.schema
+    return np.bincount(schema.relations(graph.keys(*names)), minlength=len(schema.relation_ids))
+
+
+def _non_edges(graph: LinkGraph, relation: int, count: int, taken: Keys, settings: Holdout) -> Keys:
+    """The first `count` free cells in a shuffle of all: uniform, distinct, and with no retries."""
+    schema = graph.schema
+    heads, tails = (range(*schema.bounds_at(side)[relation]) for side in ("head", "tail"))
+    cells = range(len(heads) * len(tails))
+    is_undirected = bool(graph.is_undirected()[relation])
+    found, step = [np.empty(0, np.int64)], (1 + is_undirected) * (count + count // 8 + 16)
+    while cells and sum(map(len, found)) < count:
+        cell = settings.shuffled(cells.stop, f"evaluation negatives {relation}", cells[:step])
+        cells, step = cells[step:], 2 * step
+        head, tail = cell // len(tails) + heads.start, cell % len(tails) + tails.start
+        keys = schema.keys(np.stack([head, np.full_like(head, relation), tail], axis=1))
+        is_allowed = (head != tail) | ~schema.bars_self()[relation]
+        keys = keys[is_allowed & (head <= tail) if is_undirected else is_allowed]
+        found.append(keys[~_is_among(keys, taken)])
+    return np.concatenate(found)[:count]
+
+
+def _note_unseen(graph: LinkGraph, notes: list[str]) -> None:
+    if (unseen := is_unseen(graph)).any():
+        head, _, tail = graph.schema.columns(graph.keys(*_HELD_OUT))
+        touched = np.count_nonzero(unseen[head] | unseen[tail])
+        notes.append(
+            f"Entities unseen in training: {unseen.sum():,}. Validation and test edges that touch "
+            f"one, and are evaluated all the same: {touched:,}."
+        )
+    is_held_out = _per_relation(graph, *_HELD_OUT) > 0
+    if is_held_out.any() and (count := (_per_relation(graph, "train")[is_held_out] == 0).sum()):
+        notes.append(f"Relations unseen in training, evaluated all the same: {count:,}.")
+
+
+def _note_reversed(graph: LinkGraph, notes: list[str]) -> None:
+    """One missing row makes a graph directed, and then training gives most answers away."""
+    schema, held_out = graph.schema, graph.keys(*_HELD_OUT)
+    held_out = held_out[graph.inverse[schema.relations(held_out)] == NO_INVERSE]
+    if schema.is_knowledge_graph or len(held_out) == 0:
+        return
+    cells = len(schema.entity_ids) ** 2  # a key's remainder leaves out the relation
+    known = np.sort(graph.both_ways("train") % cells)
+    if found := np.count_nonzero(_is_among(schema.reversed(held_out) % cells, known)):
+        notes.append(
+            f"Directed validation and test edges whose reverse is in training: {found:,} of "
+            f"{len(held_out):,}. If direction means nothing here, that is a leak: set "
+            "undirected=True, or leave out the reversed relation."
+        )
+
+
+def _with_reciprocals(graph: LinkGraph) -> LinkGraph:
+    """Append an inverse for each relation that has none."""
+    schema, lacking = graph.schema, np.flatnonzero(graph.inverse == NO_INVERSE)
+    if len(lacking) == 0:
+        return graph
+    inverse = np.concatenate([graph.inverse, lacking])
+    inverse[lacking] = np.arange(len(graph.inverse), len(inverse))
+    names = schema.relation_ids.to_numpy().tolist()
+    labels = np.array([*names, *(f"{names[at]}^-1" for at in lacking)], object)
+    end_types = np.concatenate([schema.end_types, schema.end_types[lacking, ::-1]])
+    schema = replace(schema, relation_ids=Ids(len(labels), labels), end_types=end_types)
+    return LinkGraph(schema, graph.parts, inverse)

@@ -1,0 +1,1 @@
+"""User-item data: BPR triples, observations and user batches."""

@@ -1,0 +1,87 @@
+"""The negatives of sampled evaluation: int32 [held-out pairs, N], drawn once or given in files."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from .. import ops
+from ..core.ids import Ids
+from ..errors import DataError
+from .tables import GivenNegatives, Interactions, Log
+
+Negatives = dict[str, NDArray[np.int32]]
+_HELD_OUT = ("val", "test")
+_BLOCK = 1 << 20
+
+
+def draw_negatives(
+    log: Log, splits: Mapping[str, Interactions], count: int, seed: int
+) -> Negatives:
+    """For each held-out pair, `count` distinct items that its user has in no split."""
+    known = ops.RowSets.from_pairs(np.stack([log.user, log.item], axis=1), splits["train"].shape)
+    unseen = known.num_ids - known.offsets.diff().numpy()
+    backend = ops.get_backend("auto", known.device)
+    negatives = {}
+    for name in _HELD_OUT:
+        users = splits[name].users
+        if len(users) and unseen[users].min() < count:
+            user = users[unseen[users].argmin()]
+            raise DataError(
+                f"User {log.user_ids[user]!r} lacks only {unseen[user]:,} items, too few for "
+                f"eval_negatives={count}. Lower it, or leave it out to rank all items."
+            )
+        draws = ops.Draws(ops.derive_key(seed, f"{name} negatives"), count, distinct=True)
+        drawn = torch.empty(len(users) * count, dtype=torch.int32)
+        rows = torch.from_numpy(users.astype(np.int64))
+        for start in range(0, len(drawn), _BLOCK):
+            counters = torch.arange(start, min(start + _BLOCK, len(drawn)))
+            drawn[counters] = backend.draw(known, rows[counters // count], counters, draws).int()
+        negatives[name] = drawn.numpy().reshape(-1, count)
+    return negatives
+
+
+def match_negatives(log: Log, splits: Mapping[str, Interactions], notes: list[str]) -> Negatives:
+    """Line the given negatives up with the held-out pairs. A split has them for all or for none."""
+    negatives: Negatives = {}
+    known = _cells(log.user, log.item, log.item_ids)
+    for given in log.negatives:
+        cells = _cells(given.user, given.item, log.item_ids)
+        used = 0
+        for name in _HELD_OUT:
+            wanted = _cells(splits[name].users, splits[name].items, log.item_ids)
+            if np.isin(wanted, cells).any():
+                negatives[name] = _rows_for(wanted, cells, given, log, name)
+                used += len(wanted)
+        if used == 0:
+            raise DataError(
+                f"{given.origin} names no validation or test pair. Give the source with the split "
+                "that it was made for."
+            )
+        if used < len(cells):
+            notes.append(
+                f"Unused lines of {given.origin}, repeated or not held out: {len(cells) - used:,}."
+            )
+        if leaks := np.isin(
+            _cells(given.user[:, None], given.negatives, log.item_ids), known
+        ).sum():
+            notes.append(f"Negatives in {given.origin} that their user has, kept: {leaks:,}.")
+    return negatives
+
+
+def _cells(user: NDArray[np.int32], item: NDArray[np.int32], items: Ids) -> NDArray[np.int64]:
+    return user.astype(np.int64) * len(items) + item
+
+
+def _rows_for(
+    wanted: NDArray[np.int64], cells: NDArray[np.int64], given: GivenNegatives, log: Log, name: str
+) -> NDArray[np.int32]:
+    distinct, line = np.unique(cells, return_index=True)
+    if len(missing := np.setdiff1d(wanted, distinct)):
+        user, item = divmod(missing[0], len(log.item_ids))
+        raise DataError(
+            f"{given.origin} has no line for {len(missing):,} {name} pairs, such as "
+            f"({log.user_ids[user]},{log.item_ids[item]}). Add them, or set eval_negatives=100."
+        )
+    return given.negatives[line[np.searchsorted(distinct, wanted)]]

@@ -1,0 +1,118 @@
+"""Cleaning a log before it is split: repeated pairs, thresholds and the k-core."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .. import options
+from ..errors import DataError
+from .tables import Log
+
+RepeatRule = Literal["max", "sum", "last"]
+
+
+@dataclass(frozen=True)
+class PrepareOptions:
+    repeats: RepeatRule
+    keep_zeros: bool
+    min_value: float | None
+    k_core: int | Sequence[int]
+
+    def __post_init__(self) -> None:
+        options.one_of("repeats", self.repeats, RepeatRule)
+        options.flag("keep_zeros", self.keep_zeros)
+        if self.min_value is not None:
+            options.number("min_value", self.min_value)
+        if len(self.core) != 2:
+            raise DataError(f"k_core must be one number, or [users, items], not {self.k_core}.")
+
+    @property
+    def core(self) -> list[int]:
+        """The fewest pairs that a user, and an item, may have."""
+        both = self.k_core if isinstance(self.k_core, list | tuple) else [self.k_core] * 2
+        return [options.whole_number("k_core", k, 0) for k in both]
+
+
+def prepare(log: Log, settings: PrepareOptions, notes: list[str]) -> Log:
+    """Distinct pairs, sorted by user and item. Whatever is merged or left out goes into `notes`."""
+    log = _merge_repeats(log, settings.repeats, notes)
+    merged = len(log)
+    if log.value is not None and not settings.keep_zeros:
+        reason = "Pairs of value 0, taken as unobserved: {:,}. Set keep_zeros=True to keep them."
+        log = _keep(log, log.value != 0, reason, notes)
+    if settings.min_value is not None:
+        if log.value is None:
+            raise DataError(f"min_value needs values, but {log.origin} has none. Set value_column.")
+        reason = f"Pairs below min_value={settings.min_value:g}, left out: {{:,}}."
+        log = _keep(log, log.value >= np.float32(settings.min_value), reason, notes)
+    if log.value is not None and (doubtful := np.count_nonzero(log.value <= 0)):
+        notes.append(
+            f"Pairs of value 0 or below, which ranking, BPR and binarize take as positives: "
+            f"{doubtful:,}. min_value would leave them out."
+        )
+    if max(settings.core) > 1:
+        reason = f"Pairs outside k_core={settings.k_core}, left out: {{:,}}."
+        log = _keep(log, _in_core(log, *settings.core), reason, notes)
+    if len(log) == 0:
+        raise DataError(" ".join([f"{log.origin} holds no user-item pairs.", *notes]))
+    if len(log) == merged:
+        return log
+    compact = log.without_unused_ids()
+    users, items = (
+        len(log.user_ids) - len(compact.user_ids),
+        len(log.item_ids) - len(compact.item_ids),
+    )
+    if users or items:
+        notes.append(f"Left with no pair, and so removed: {users:,} users and {items:,} items.")
+    return compact
+
+
+def _keep(log: Log, is_kept: NDArray[np.bool_], reason: str, notes: list[str]) -> Log:
+    if is_kept.all():
+        return log
+    notes.append(reason.format(np.count_nonzero(~is_kept)))
+    return log.select(is_kept)
+
+
+def _merge_repeats(log: Log, rule: RepeatRule, notes: list[str]) -> Log:
+    """A pair keeps its earliest split. Its time is the first, or with "last" the last row's."""
+    cell = log.user.astype(np.int64) * len(log.item_ids) + log.item
+    if rule == "last":  # stable, so that the source's order decides between equal times
+        order = np.lexsort([cell] if log.time is None else [log.time, cell])
+    else:
+        order = np.argsort(cell)
+    is_first = np.diff(cell[order], prepend=-1) > 0
+    log = log.select(order)
+    del cell, order
+    if is_first.all():
+        return log
+    starts = np.flatnonzero(is_first)
+    if log.split is not None:
+        is_earliest = log.split == np.minimum.reduceat(log.split, starts)[np.cumsum(is_first) - 1]
+        if not is_earliest.all():
+            reason = "Held-out rows left out because an earlier split has the same pair: {:,}."
+            return _merge_repeats(_keep(log, is_earliest, reason, notes), rule, notes)
+    notes.append(f"Repeated rows merged into their pair: {len(log) - len(starts):,} ({rule}).")
+    if rule == "last":
+        return log.select(np.append(starts[1:], len(log)) - 1)
+    value: NDArray[Any] | None = None
+    if rule == "sum":
+        addends = np.ones(len(log)) if log.value is None else log.value.astype(np.float64)
+        value = np.add.reduceat(addends, starts).astype(np.float32)
+    elif log.value is not None:
+        value = np.maximum.reduceat(log.value, starts)
+    time = None if log.time is None else np.minimum.reduceat(log.time, starts)
+    return replace(log.select(starts), value=value, time=time)
+
+
+def _in_core(log: Log, per_user: int, per_item: int) -> NDArray[np.bool_]:
+    """Drop thin users and items until none is left: each drop can thin out others."""
+    rows, user, item = np.arange(len(log)), log.user, log.item
+    while True:
+        stays = (np.bincount(user) >= per_user)[user] & (np.bincount(item) >= per_item)[item]
+        if stays.all():
+            return np.bincount(rows, minlength=len(log)) > 0
+        rows, user, item = rows[stays], user[stays], item[stays]

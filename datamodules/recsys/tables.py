@@ -1,0 +1,105 @@
+"""User-item data on the host: the log as it was read, and the distinct pairs of one split."""
+
+from dataclasses import dataclass, fields, replace
+from typing import Any, Self
+
+import numpy as np
+import scipy.sparse
+from numpy.typing import NDArray
+
+from ..core.ids import Ids
+
+
+@dataclass(frozen=True)
+class GivenNegatives:
+    """From a file: the `negatives` [n, N] among which to rank each held-out (user, item) [n]."""
+
+    origin: str
+    user: NDArray[np.int32]
+    item: NDArray[np.int32]
+    negatives: NDArray[np.int32]
+
+
+@dataclass(frozen=True)
+class Log:
+    """Rows in any order, perhaps repeated. Arrays are [n].
+
+    Attributes:
+        origin: The source in words.
+        value: None where the source has none, which means 1.
+        split: Each row's place in SPLIT_NAMES, if the source comes split.
+        time: Microseconds since 1970, if the source has times and they are needed.
+    """
+
+    origin: str
+    user_ids: Ids
+    item_ids: Ids
+    user: NDArray[np.int32]
+    item: NDArray[np.int32]
+    value: NDArray[np.float32] | None = None
+    split: NDArray[np.int8] | None = None
+    time: NDArray[np.int64] | None = None
+    negatives: tuple[GivenNegatives, ...] = ()
+
+    def __len__(self) -> int:
+        return len(self.user)
+
+    def select(self, rows: NDArray[Any]) -> Self:
+        """The rows that a mask or an index array picks."""
+        columns = {field.name: getattr(self, field.name) for field in fields(self)}
+        picked: dict[str, Any] = {
+            name: column[rows] for name, column in columns.items() if isinstance(column, np.ndarray)
+        }
+        return replace(self, **picked)
+
+    def without_unused_ids(self) -> Self:
+        has_user, has_item = np.zeros(len(self.user_ids), bool), np.zeros(len(self.item_ids), bool)
+        has_user[self.user] = has_item[self.item] = True
+        for given in self.negatives:
+            has_user[given.user] = has_item[given.item] = has_item[given.negatives] = True
+        user_ids, user = self.user_ids.select(has_user)
+        item_ids, item = self.item_ids.select(has_item)
+        negatives = tuple(
+            GivenNegatives(given.origin, user[given.user], item[given.item], item[given.negatives])
+            for given in self.negatives
+        )
+        return replace(
+            self,
+            user_ids=user_ids,
+            item_ids=item_ids,
+            user=user[self.user],
+            item=item[self.item],
+            negatives=negatives,
+        )
+
+
+@dataclass(frozen=True)
+class Interactions:
+    """Sorted, distinct `pairs` int32 [n, 2], with `values` float32 [n] or None for all ones."""
+
+    pairs: NDArray[np.int32]
+    values: NDArray[np.float32] | None
+    shape: tuple[int, int]
+
+    def __len__(self) -> int:
+        return len(self.pairs)
+
+    @property
+    def users(self) -> NDArray[np.int32]:
+        return self.pairs[:, 0]
+
+    @property
+    def items(self) -> NDArray[np.int32]:
+        return self.pairs[:, 1]
+
+    def degrees(self) -> NDArray[np.int64]:
+        """[users]: how many items each has."""
+        return np.bincount(self.users, minlength=self.shape[0])
+
+    def select(self, mask: NDArray[np.bool_]) -> Self:
+        values = None if self.values is None else self.values[mask]
+        return replace(self, pairs=self.pairs.compress(mask, axis=0), values=values)
+
+    def to_scipy(self) -> "scipy.sparse.csr_array[np.float32]":
+        values = np.ones(len(self), np.float32) if self.values is None else self.values
+        return scipy.sparse.csr_array((values, (self.users, self.items)), self.shape, copy=True)

@@ -1,1 +1,0 @@
-"""Files, objects in memory and synthetic data, turned into tables. Internal."""

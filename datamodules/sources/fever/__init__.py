@@ -1,1 +1,0 @@
-"""FEVER and BEIR files, turned into claims, evidence, features and candidate lists. Internal."""

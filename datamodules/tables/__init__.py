@@ -1,1 +1,0 @@
-"""Host-side tables and their splits. Internal."""

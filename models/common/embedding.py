@@ -1,0 +1,95 @@
+"""Embedding lookups and their dot products, with cheaper gradients on the CPU."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from freshbatch.errors import DataError
+
+from . import cpu_kernels
+
+# Up to this many rows for each one wanted, torch multiplies with all faster than it gathers a few.
+_DENSE_RATIO = 64
+_DENSE_RATIO_PER_THREAD = 8  # against the kernel, which is serial
+
+
+class Embedding(nn.Embedding):
+    """`nn.Embedding` through `lookup`."""
+
+    def __init__(self, rows: int, width: int, sparse: bool = False) -> None:
+        super().__init__(rows, width, sparse=sparse)
+
+    def forward(self, index: Tensor) -> Tensor:
+        return lookup(self.weight, index, self.sparse)
+
+
+def lookup(table: Tensor, index: Tensor, sparse: bool = False) -> Tensor:
+    """[..., width]: the rows of `table` at `index` [...]."""
+    if not sparse and torch.is_grad_enabled() and table.requires_grad and cpu_kernels.serves(table):
+        return _lookup(table, index)
+    return functional.embedding(index, table, sparse=sparse)
+
+
+def row_dots(queries: Tensor, table: Tensor, index: Tensor, sparse: bool = False) -> Tensor:
+    """[B, M]: the dot product of each of `queries` [B, width] with its rows `index` [B, M]."""
+    if queries.shape != (len(index), table.shape[1]) or index.ndim != 2:
+        raise DataError(f"{len(queries)} queries need indices [B, M], not {list(index.shape)}.")
+    has_kernel = cpu_kernels.serves(queries, table) and not (sparse and torch.is_grad_enabled())
+    ratio = _DENSE_RATIO
+    if has_kernel:
+        ratio = min(ratio, _DENSE_RATIO_PER_THREAD * torch.get_num_threads())
+    if len(table) <= ratio * index.shape[1] and not sparse:
+        return (queries @ table.T).gather(1, index)
+    if has_kernel:
+        return _row_dots(queries, table, index)
+    return (lookup(table, index, sparse) @ queries[:, :, None]).squeeze(-1)
+
+
+def sum_by_row(rows: Tensor, index: Tensor, count: int) -> Tensor:
+    """[count, width]: the sums of `rows` [n, width] by `index` [n], the same in every run."""
+    if torch.is_grad_enabled() or not cpu_kernels.serves(rows):
+        # Unlike index_add, this adds in a fixed order on CUDA too.
+        sums: Tensor = torch.ops.aten.embedding_dense_backward(rows, index, count, -1, False)
+        return sums
+    sums = cpu_kernels.zeros(count, rows.shape[1])
+    cpu_kernels.compiled().add_rows(*cpu_kernels.arrays(sums, index, rows))
+    return sums
+
+
+class _Lookup(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, table: Tensor, index: Tensor) -> Tensor:
+        context.save_for_backward(index)
+        context.shape = table.shape
+        return functional.embedding(index, table)
+
+    @staticmethod
+    def backward(context: Any, *gradients: Tensor) -> tuple[Tensor, None]:
+        (index,), (count, width) = context.saved_tensors, context.shape
+        return sum_by_row(gradients[0].reshape(-1, width), index.reshape(-1), count), None
+
+
+class _RowDots(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, queries: Tensor, table: Tensor, index: Tensor) -> Tensor:
+        context.save_for_backward(queries, table, index)
+        dots = queries.new_empty(index.shape)
+        cpu_kernels.compiled().row_dots(*cpu_kernels.arrays(queries, table, index, dots))
+        return dots
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(context: Any, *gradients: Tensor) -> tuple[Tensor, Tensor, None]:
+        queries, table, index = context.saved_tensors
+        sums = cpu_kernels.zeros(*queries.shape), cpu_kernels.zeros(*table.shape)
+        cpu_kernels.compiled().row_dot_gradients(
+            *cpu_kernels.arrays(queries, table, index, *gradients, *sums)
+        )
+        return *sums, None
+
+
+_lookup: Callable[[Tensor, Tensor], Tensor] = _Lookup.apply
+_row_dots: Callable[[Tensor, Tensor, Tensor], Tensor] = _RowDots.apply

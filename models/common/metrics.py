@@ -1,0 +1,124 @@
+"""Top-k ranking metrics, computed on the device for a batch of users at a time."""
+
+import numbers
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+from torchmetrics import Metric
+
+from freshbatch import options
+from freshbatch.errors import DataError
+
+from .top_k import as_mask, count_unseen, top_scores
+
+_NAMES = ("recall", "precision", "ndcg", "mrr", "map", "hit")
+# Sums are kept in fixed point. Integers add up to the same in any order and over any ranks, no
+# precision setting casts them, and MPS has no float64.
+_UNIT = 2**30
+
+
+class RankingMetrics(Metric):
+    """Recall, Precision, NDCG, MRR, MAP and Hit at each `k`, as means over users.
+
+    For a user with R targets, Recall divides by R and Precision by k; MAP and the ideal DCG use
+    min(k, R); the discount is 1 / log2(rank + 1). Users with no target are not counted.
+
+    Doubt goes against the model: a target ranks below every other item of equal or NaN score, and
+    one that scores NaN or -inf is never found. So constant scores do not look good.
+
+    Args:
+        k: One cut-off or several. They may exceed the number of items.
+        names: Which of "recall", "precision", "ndcg", "mrr", "map" and "hit" to report.
+        prefix: Put before each key, as in "val/ndcg@10".
+
+    Example:
+        >>> metrics = RankingMetrics(k=2, names=["recall", "mrr"])
+        >>> scores = torch.tensor([[0.9, 0.8, 0.7, 0.1]])
+        >>> target = torch.tensor([[False, False, True, True]])
+        >>> seen = torch.tensor([[True, False, False, False]])
+        >>> metrics.update(scores, target, seen)
+        >>> metrics.compute()
+        {'recall@2': tensor(0.5000), 'mrr@2': tensor(0.5000)}
+    """
+
+    higher_is_better = True
+    is_differentiable = False
+    full_state_update = False
+    totals: Tensor
+    users: Tensor
+
+    def __init__(
+        self, k: int | Sequence[int] = (10, 20), names: Sequence[str] = _NAMES, prefix: str = ""
+    ) -> None:
+        super().__init__()
+        self.k = cutoffs(k)
+        self.names = [names] if isinstance(names, str) else list(names)
+        if not self.names or not set(self.names) <= set(_NAMES):
+            raise DataError(f"names must be among {list(_NAMES)}, not {self.names}.")
+        self.prefix = prefix
+        shape = len(self.names), len(self.k)
+        self.add_state("totals", torch.zeros(shape, dtype=torch.int64), dist_reduce_fx="sum")
+        self.add_state("users", torch.zeros((), dtype=torch.int64), dist_reduce_fx="sum")
+
+    def update(self, scores: Tensor, target: Tensor, seen: Tensor | None = None) -> None:
+        """Add users: `scores` [B, items], bool `target` [B, items], and bool `seen` to mask."""
+        masks = [target] if seen is None else [target, seen]
+        if scores.ndim != 2 or any(mask.shape != scores.shape for mask in masks):
+            shapes = [list(tensor.shape) for tensor in (scores, *masks)]
+            raise DataError(f"scores, target and seen must all be [users, items], not {shapes}.")
+        target, seen = target.bool(), as_mask(seen, scores)
+        rank = _target_ranks(scores.detach(), target, seen, max(self.k))
+        relevant = count_unseen(target, seen)
+        per_user = torch.stack([self._at(k, rank, relevant.clamp(min=1)) for k in self.k], dim=1)
+        # Not in place: a reset in inference mode leaves states that cannot be changed outside it.
+        self.totals = self.totals + (per_user * _UNIT).round().long().sum(-1)
+        self.users = self.users + (relevant > 0).sum()
+
+    def compute(self) -> dict[str, Tensor]:
+        means = (self.totals.cpu().double() / _UNIT / self.users.cpu()).float().to(self.device)
+        return {
+            f"{self.prefix}{name}@{k}": means[row, column]
+            for row, name in enumerate(self.names)
+            for column, k in enumerate(self.k)
+        }
+
+    def _at(self, k: int, rank: Tensor, relevant: Tensor) -> Tensor:
+        """[names, B]: each user's metrics at one cut-off."""
+        is_found = rank <= k
+        nth = torch.arange(1, rank.shape[1] + 1, dtype=torch.float32, device=rank.device)
+        reachable = relevant.clamp(max=k)
+        hits = is_found.sum(1).float()
+        ideal = ((nth <= reachable[:, None]) / torch.log2(nth + 1)).sum(1)
+        values = {
+            "recall": hits / relevant,
+            "precision": hits / k,
+            "ndcg": (is_found / torch.log2(rank + 1)).sum(1) / ideal,
+            "mrr": is_found[:, 0] / rank[:, 0],
+            "map": (is_found * nth / rank).sum(1) / reachable,
+            "hit": is_found[:, 0].float(),
+        }
+        return torch.stack([values[name] for name in self.names])
+
+
+def cutoffs(k: int | Sequence[int]) -> list[int]:
+    """`k` as a sorted list of plain ints."""
+    many = [k] if isinstance(k, numbers.Number | str | None) else list(k)  # type: ignore[arg-type]
+    if not many:
+        raise DataError("k must hold at least one cut-off, such as [10].")
+    return sorted({options.whole_number("k", one, 1) for one in many})
+
+
+def _target_ranks(scores: Tensor, target: Tensor, seen: Tensor, depth: int) -> Tensor:
+    """float32 [B, depth]: the ranks, from 1, of each user's best targets.
+
+    They are exact up to `depth`, above it otherwise, and inf where there is no further target.
+    """
+    depth = min(depth, scores.shape[1])
+    scores = scores if scores.dtype == torch.float64 else scores.float()
+    inf = float("inf")
+    best, _ = top_scores(scores, seen, target, True, depth)
+    rivals, _ = top_scores(scores, seen, target, False, depth, nan=inf)
+    ahead = torch.searchsorted(-rivals, -best, right=True)
+    rank = ahead + torch.arange(1, depth + 1, device=scores.device)
+    return rank.float().masked_fill_(best == -inf, inf)

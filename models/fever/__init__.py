@@ -1,0 +1,1 @@
+"""Evidence retrievers, the verdict classifier and their metrics."""

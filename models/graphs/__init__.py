@@ -1,0 +1,1 @@
+"""Networks for dense padded graphs."""

@@ -1,0 +1,182 @@
+"""What the models on dense graph batches share: inputs, read-out, losses and metrics."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+from lightning.pytorch.utilities.types import OptimizerLRScheduler
+from torch import Tensor, nn
+from torch.nn import functional
+from torchmetrics import Metric
+
+from freshbatch import options
+from freshbatch.core.predictions import Prediction
+from freshbatch.errors import DataError
+from freshbatch.graphs.batches import DenseGraphBatch
+
+from ..common.base import BaseModel
+from .dense_layers import MaskedBatchNorm
+
+
+class _Mean(Metric):
+    """A mean over the labelled targets, whose number only the device knows."""
+
+    full_state_update = False
+    total: Tensor
+    count: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.add_state("total", torch.zeros((), dtype=torch.float32), dist_reduce_fx="sum")
+        self.add_state("count", torch.zeros((), dtype=torch.int64), dist_reduce_fx="sum")
+
+    def update(self, values: Tensor, is_labelled: Tensor) -> None:
+        # Not in place: after `Trainer.validate` the states are inference tensors.
+        self.total = self.total + (values.detach().float() * is_labelled).sum()
+        self.count = self.count + is_labelled.sum()
+
+    def compute(self) -> Tensor:
+        return self.total / self.count
+
+
+class DenseGraphModel(BaseModel):
+    """Classifies, or with `num_classes=0` regresses, per graph or per node, as `y` demands."""
+
+    def __init__(
+        self, constructor_locals: Mapping[str, Any], make_layer: Callable[[int], nn.Module]
+    ) -> None:
+        super().__init__(constructor_locals)
+        given = options.normalize(constructor_locals)
+        if isinstance(given["num_features"], Mapping):
+            raise DataError(f"{type(self).__name__} takes homogeneous graphs, with one node type.")
+        if given["num_targets"] == 0:
+            raise DataError(f"{type(self).__name__} needs graphs with a target, y.")
+        self.num_features = options.whole_number("num_features", given["num_features"], 1)
+        self.num_classes = options.whole_number("num_classes", given["num_classes"], 0)
+        self.num_targets = options.whole_number("num_targets", given["num_targets"], 1)
+        dim = options.whole_number("dim", given["dim"], 1)
+        depth = options.whole_number("num_layers", given["num_layers"], 1)
+        self.lr = options.number("lr", given["lr"], 0)
+        self.lr_decay = options.number("lr_decay", given["lr_decay"], 0)
+        self.node_level = given["node_level"]
+        if self.node_level is not None:
+            options.flag("node_level", self.node_level)
+
+        # The large eps keeps a rare one-hot column, whose variance is about 0, from blowing up.
+        self.input_norm = MaskedBatchNorm(self.num_features + 1, eps=0.1)
+        self.embed = nn.Linear(self.num_features + 1, dim)
+        self.layers = nn.ModuleList(make_layer(dim) for _ in range(depth))
+        self.head = nn.Sequential(
+            nn.Linear(dim * (depth + 1), dim),
+            nn.ReLU(),
+            nn.Linear(dim, self.num_targets * max(self.num_classes, 1)),
+        )
+        self._score = "accuracy" if self.num_classes else "mae"
+        names = [f"{split}/{name}" for split in ("val", "test") for name in ("loss", self._score)]
+        self.means = nn.ModuleDict({name: _Mean() for name in names})
+
+    def forward(self, batch: DenseGraphBatch) -> Tensor:
+        """Logits [B, C], or [B, N, C] per node, with [..., targets, C] for several columns of `y`.
+
+        Regression gives [B, targets] or [B, N, targets].
+        """
+        x, adj, mask = self._inputs(batch)
+        size = mask.sum(1).clamp(min=1).to(x.dtype)
+        # Each node is told its graph's size, which centred features would otherwise hide.
+        x = torch.cat([x, size.log()[:, None].expand_as(mask)], 2)
+        states = [self.embed(self.input_norm(x, mask)) * mask]
+        for layer in self.layers:
+            states.append(layer(states[-1], adj, mask))
+        if self._is_per_node(batch):
+            out: Tensor = self.head(torch.cat(states, 2)) * mask
+        else:
+            # Between a sum and a mean, so that large graphs do not swamp a batch.
+            out = self.head(torch.cat([state.sum(1) for state in states], 1) * size.rsqrt())
+        has_columns = self.num_classes and self.num_targets > 1
+        return out.unflatten(-1, (self.num_targets, -1)) if has_columns else out
+
+    def training_step(self, batch: DenseGraphBatch, batch_idx: int) -> Tensor:
+        losses, _, is_labelled = self._compare(batch)
+        loss = (losses * is_labelled).sum() / is_labelled.sum().clamp(min=1)
+        self._log_loss(loss, batch.num_graphs)
+        return loss
+
+    def validation_step(self, batch: DenseGraphBatch, batch_idx: int) -> None:
+        self._evaluate("val", batch)
+
+    def test_step(self, batch: DenseGraphBatch, batch_idx: int) -> None:
+        self._evaluate("test", batch)
+
+    def predict_step(self, batch: DenseGraphBatch, batch_idx: int) -> Prediction:
+        """The likeliest classes and their probabilities, or the regressed values."""
+        out, mask = self(batch).float(), batch.node_mask if self._is_per_node(batch) else None
+        if not self.num_classes:
+            return Prediction(out, None, mask)
+        score, best = out.softmax(-1).max(-1)
+        return Prediction(best, score, mask)
+
+    def configure_optimizers(self) -> OptimizerLRScheduler:
+        return self._adam(self.parameters(), self.lr, self.lr_decay)
+
+    def _evaluate(self, split: str, batch: DenseGraphBatch) -> None:
+        losses, scores, is_labelled = self._compare(batch)
+        for name, values in ((f"{split}/loss", losses), (f"{split}/{self._score}", scores)):
+            mean: Any = self.means[name]
+            mean.update(values, is_labelled)
+            self.log(name, mean, batch_size=batch.num_graphs)
+
+    def _compare(self, batch: DenseGraphBatch) -> tuple[Tensor, Tensor, Tensor]:
+        """For each target, flat: the loss, the hit or absolute error, and whether it counts."""
+        out = self(batch).float().reshape(-1, max(self.num_classes, 1))
+        y = batch.y
+        if y is None or y.numel() != len(out) or y.is_floating_point() == bool(self.num_classes):
+            found = "no y" if y is None else f"y of {y.dtype} {list(y.shape)}"
+            raise DataError(
+                f"The batch has {found}, but the model has num_classes={self.num_classes} and "
+                f"num_targets={self.num_targets}. Classes must be integers and regression targets "
+                "floats, per graph or per node."
+            )
+        y = y.reshape(-1).long() if self.num_classes else y.reshape(-1).float()
+        is_labelled = batch.mask_dict["y"].reshape(-1) & (
+            y >= 0 if self.num_classes else ~y.isnan()
+        )
+        y = y.where(is_labelled, 0)
+        if self.num_classes:
+            return (
+                functional.cross_entropy(out, y, reduction="none"),
+                out.argmax(1) == y,
+                is_labelled,
+            )
+        error = out[:, 0] - y
+        return error.square(), error.abs(), is_labelled
+
+    def _is_per_node(self, batch: DenseGraphBatch) -> bool:
+        if self.node_level is not None:
+            return bool(self.node_level)
+        return "y" in batch.mask_dict and batch.axes_of("y")[:1] == ("node",)
+
+    def _inputs(self, batch: DenseGraphBatch) -> tuple[Tensor, Tensor, Tensor]:
+        """With zeros in the padding, whatever the pad values are."""
+        if not isinstance(batch, DenseGraphBatch) or batch.x is None:
+            raise DataError(
+                f"{type(self).__name__} takes dense batches of homogeneous graphs with x. "
+                "Use DenseGraphDataModule (datamodule=graph) or DensePaddingDataLoader."
+            )
+        dtype, mask = self.embed.weight.dtype, batch.node_mask[:, :, None]
+        x = batch.x.unsqueeze(-1).flatten(2).to(dtype).where(mask, 0)
+        if x.shape[2] != self.num_features:
+            raise DataError(f"x has {x.shape[2]} features, and the model {self.num_features}.")
+        size, nodes = x.shape[:2]
+        if batch.adj is not None and batch.adj.ndim == 3:
+            return x, batch.adj.to(dtype).mT, mask
+        if batch.edge_index is None:
+            adj_t = (
+                batch.attributes.get("adj_t") if batch.adj is None else batch.adj.transpose(1, 2)
+            )
+            if adj_t is None:
+                return x, x.new_zeros(size, nodes, nodes), mask
+            return x, (adj_t if adj_t.ndim == 3 else (adj_t != 0).flatten(3).any(3)).to(dtype), mask
+        source, target = batch.edge_index.unbind(1)
+        cell = (target * nodes + source).where(batch.edge_mask, nodes * nodes)  # padding: a spare
+        adj = x.new_zeros(size, nodes * nodes + 1).scatter_(1, cell, 1)
+        return x, adj[:, :-1].view(size, nodes, nodes), mask

@@ -1,0 +1,84 @@
+"""GIN, GCN and a graph transformer for `DenseGraphDataModule`."""
+
+from functools import partial
+
+from freshbatch import options
+from freshbatch.errors import DataError
+
+from .dense_graph import DenseGraphModel
+from .dense_layers import AttentionLayer, GCNLayer, GINLayer
+
+
+class DenseGIN(DenseGraphModel):
+    """The graph isomorphism network (Xu et al. 2019). No output depends on the padding.
+
+    Args:
+        num_classes: 0 for regression.
+        num_targets: The columns of `y`.
+        node_level: Whether to predict per node. By default, it does if the batch's `y` is per node.
+        lr_decay: What each epoch multiplies Adam's learning rate by.
+
+    Example:
+        >>> import torch
+        >>> from freshbatch import DensePaddingCollater
+        >>> graphs = [{"x": torch.ones(n, 4), "edge_index": [[0], [1]]} for n in (2, 5)]
+        >>> DenseGIN(num_features=4, num_classes=3)(DensePaddingCollater()(graphs)).shape
+        torch.Size([2, 3])
+    """
+
+    def __init__(
+        self,
+        num_features: int,
+        num_classes: int,
+        num_targets: int = 1,
+        *,
+        dim: int = 32,
+        num_layers: int = 3,
+        node_level: bool | None = None,
+        lr: float = 0.005,
+        lr_decay: float = 0.97,
+    ) -> None:
+        super().__init__(locals(), GINLayer)
+
+
+class DenseGCN(DenseGraphModel):
+    """The graph convolutional network (Kipf and Welling 2017), with `DenseGIN`'s arguments."""
+
+    def __init__(
+        self,
+        num_features: int,
+        num_classes: int,
+        num_targets: int = 1,
+        *,
+        dim: int = 32,
+        num_layers: int = 3,
+        node_level: bool | None = None,
+        lr: float = 0.005,
+        lr_decay: float = 0.97,
+    ) -> None:
+        super().__init__(locals(), GCNLayer)
+
+
+class GraphTransformer(DenseGraphModel):
+    """Attention over each graph's nodes, told of edges and degrees, with `DenseGIN`'s arguments.
+
+    Args:
+        num_heads: Must divide `dim`.
+    """
+
+    def __init__(
+        self,
+        num_features: int,
+        num_classes: int,
+        num_targets: int = 1,
+        *,
+        dim: int = 32,
+        num_layers: int = 2,
+        num_heads: int = 4,
+        node_level: bool | None = None,
+        lr: float = 0.002,
+        lr_decay: float = 0.97,
+    ) -> None:
+        if options.whole_number("dim", dim, 1) % options.whole_number("num_heads", num_heads, 1):
+            raise DataError(f"num_heads={num_heads} must divide dim={dim}.")
+        super().__init__(locals(), partial(AttentionLayer, heads=num_heads))

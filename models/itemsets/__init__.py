@@ -1,0 +1,1 @@
+"""A classifier for item sets."""

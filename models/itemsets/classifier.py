@@ -1,0 +1,97 @@
+"""A small classifier for item sets with the columns "features" and "labels"."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from lightning.pytorch.utilities.types import OptimizerLRScheduler
+from torch import Tensor, nn
+from torch.nn import functional
+
+from freshbatch import options
+from freshbatch.core.predictions import Prediction
+from freshbatch.errors import DataError
+
+from ..common.base import BaseModel
+
+_NEEDS = (
+    "ItemClassifier needs an item set with the columns 'features' and 'labels'. For other columns, "
+    "use your own model."
+)
+
+
+class ItemClassifier(BaseModel):
+    """One hidden layer. Logs `val/accuracy` and `test/accuracy`; all types share the weights.
+
+    Example:
+        >>> ItemClassifier(num_features=3, num_classes=2)(torch.zeros(5, 3)).shape
+        torch.Size([5, 2])
+    """
+
+    def __init__(
+        self,
+        num_features: int | None = None,
+        num_classes: int | None = None,
+        *,
+        hidden: int = 64,
+        lr: float = 0.01,
+    ) -> None:
+        super().__init__(locals())
+        if num_features is None or num_classes is None:
+            raise DataError(f"num_features or num_classes is not known. {_NEEDS}")
+        hidden = options.whole_number("hidden", hidden, 1)
+        self.lr = options.number("lr", lr, 0)
+        self.layers = nn.Sequential(
+            nn.Linear(options.whole_number("num_features", num_features, 1), hidden),
+            nn.ReLU(),
+            nn.Linear(hidden, options.whole_number("num_classes", num_classes, 1)),
+        )
+
+    def forward(self, features: Tensor) -> Tensor:
+        """[B, num_classes] logits for `features` [B, ...]."""
+        if (width := features.shape[1:].numel()) != self.hparams["num_features"]:
+            raise DataError(
+                f"The model has num_features={self.hparams['num_features']}, but these items have "
+                f"{width}. Give all splits features of that size."
+            )
+        logits: Tensor = self.layers(features.reshape(len(features), width).to(self.dtype))
+        return logits
+
+    def setup(self, stage: str) -> None:
+        own = self.hparams["num_classes"]
+        needed = getattr(self.trainer.datamodule, "num_classes", own)  # type: ignore[attr-defined]
+        if needed > own:
+            raise DataError(f"The labels need num_classes={needed}, but the model has {own}.")
+
+    def training_step(self, batch: Any, batch_idx: int) -> Tensor:
+        features, labels = _columns(batch)
+        loss = functional.cross_entropy(self(features), labels)
+        self._log_loss(loss, len(labels))
+        return loss
+
+    def validation_step(self, batch: Any, batch_idx: int) -> None:
+        self._evaluate("val", batch)
+
+    def test_step(self, batch: Any, batch_idx: int) -> None:
+        self._evaluate("test", batch)
+
+    def predict_step(self, batch: Any, batch_idx: int) -> Prediction:
+        """Each item's likeliest class, and its probability."""
+        score, best = self(_columns(batch)[0]).float().softmax(1).max(1)
+        return Prediction(best, score)
+
+    def configure_optimizers(self) -> OptimizerLRScheduler:
+        return self._adam(self.parameters(), self.lr)
+
+    def _evaluate(self, split: str, batch: Any) -> None:
+        features, labels = _columns(batch)
+        accuracy = (self(features).argmax(1) == labels).float().mean()
+        self.log(f"{split}/accuracy", accuracy, True, batch_size=len(labels), sync_dist=True)
+
+
+def _columns(batch: Any) -> tuple[Tensor, Tensor]:
+    is_typed = isinstance(batch, Mapping) and all(isinstance(v, Mapping) for v in batch.values())
+    parts = list(batch.values()) if is_typed else [batch]
+    if not all(isinstance(p, Mapping) and {"features", "labels"} <= p.keys() for p in parts):
+        raise DataError(_NEEDS)
+    return torch.cat([p["features"] for p in parts]), torch.cat([p["labels"] for p in parts]).long()

@@ -1,0 +1,1 @@
+"""Link predictors and their metrics."""

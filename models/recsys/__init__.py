@@ -1,0 +1,1 @@
+"""Recommenders, which rank items for users."""

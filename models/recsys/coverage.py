@@ -1,0 +1,50 @@
+"""How much of the catalogue the top-k lists reach."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+from torchmetrics import Metric
+
+from freshbatch import options
+
+from ..common.metrics import cutoffs
+from ..common.top_k import top_items
+
+
+class Coverage(Metric):
+    """The share of all items that is in at least one user's top k, for each `k`.
+
+    Example:
+        >>> coverage = Coverage(num_items=4, k=1)
+        >>> coverage.update(torch.tensor([[0.9, 0.1, 0.2, 0.3], [0.1, 0.2, 0.9, 0.3]]))
+        >>> coverage.compute()
+        {'coverage@1': tensor(0.5000)}
+    """
+
+    higher_is_better = True
+    is_differentiable = False
+    full_state_update = False
+    best_rank: Tensor
+
+    def __init__(self, num_items: int, k: int | Sequence[int] = (10, 20), prefix: str = "") -> None:
+        super().__init__()
+        self.k, self.prefix = cutoffs(k), prefix
+        # One more cell than items, where the index -1 of an empty slot lands.
+        cells = options.whole_number("num_items", num_items, 1) + 1
+        self.add_state("best_rank", torch.full((cells,), self.k[-1] + 1), dist_reduce_fx="min")
+
+    def update(
+        self, scores: Tensor, seen: Tensor | None = None, candidates: Tensor | None = None
+    ) -> None:
+        """Add `scores` [B, num_items] with `seen` masked, or the scores of `candidates` [B, M]."""
+        _, item = top_items(scores.detach(), seen, self.k[-1])
+        if candidates is not None:
+            item = candidates.gather(1, item.clamp(min=0)).masked_fill_(item < 0, -1)
+        rank = torch.arange(1, item.shape[1] + 1, device=item.device).repeat(len(item))
+        cell = item.flatten() % len(self.best_rank)
+        self.best_rank = self.best_rank.scatter_reduce(0, cell, rank, "amin")
+
+    def compute(self) -> dict[str, Tensor]:
+        best = self.best_rank[:-1]
+        return {f"{self.prefix}coverage@{k}": (best <= k).float().mean() for k in self.k}

@@ -1,0 +1,148 @@
+"""LightGCN (He et al. 2020): embeddings smoothed over the graph of training pairs."""
+
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any, Self
+
+import numpy as np
+import scipy.sparse
+import torch
+from lightning.pytorch.utilities.types import OptimizerLRScheduler
+from torch import Tensor, nn
+from torch.nn import functional
+
+from freshbatch import options
+from freshbatch.recsys.batches import BPRBatch
+
+from ..common.embedding import row_dots
+from .bpr_loss import as_triples, bpr_terms
+from .recommender import HistoryRecommender
+
+
+class LightGCN(HistoryRecommender):
+    """Trains on `BPRDataModule`. Every step passes over the whole graph, so large batches suit it.
+
+    Args:
+        dim: The width of the embeddings.
+        layers: The hops over which they are averaged.
+        lr: Adam's learning rate.
+        lr_decay: What each epoch multiplies the learning rate by.
+        l2: The weight of the squared norms of a triple's embeddings before smoothing.
+        k: The cut-offs of the validation and test metrics.
+        top_k: The length of the lists that `trainer.predict` gives.
+
+    Example:
+        >>> model = LightGCN(num_users=3, num_items=5)
+        >>> model.set_history(scipy.sparse.eye_array(3, 5))
+        >>> model.score_all(torch.tensor([0, 2])).shape
+        torch.Size([2, 5])
+    """
+
+    def __init__(
+        self,
+        num_users: int,
+        num_items: int,
+        *,
+        dim: int = 64,
+        layers: int = 2,
+        lr: float = 0.03,
+        lr_decay: float = 0.8,
+        l2: float = 0.0002,
+        k: int | Sequence[int] = (10, 20),
+        top_k: int = 10,
+    ) -> None:
+        super().__init__(locals())
+        self.layers = options.whole_number("layers", layers, 0)
+        self.lr, self.l2 = options.number("lr", lr, 0), options.number("l2", l2, 0)
+        self.lr_decay = options.number("lr_decay", lr_decay, 0)
+        # The users, then the items.
+        self.nodes = nn.Embedding(
+            self.num_users + self.num_items, options.whole_number("dim", dim, 1)
+        )
+        nn.init.normal_(self.nodes.weight, std=0.01)
+        self._adjacency: Tensor | None = None
+        self._smoothed: Tensor | None = None
+        self._smoothed_from: object = None
+
+    def forward(self, user: Tensor, item: Tensor) -> Tensor:
+        """The score of each pair. `user` and `item` broadcast."""
+        nodes = self._embeddings()
+        return (nodes[user] * nodes[item + self.num_users]).sum(-1)
+
+    def score_all(self, user: Tensor) -> Tensor:
+        nodes = self._embeddings()
+        return functional.linear(nodes[user], nodes[self.num_users :])
+
+    def score_items(self, user: Tensor, items: Tensor) -> Tensor:
+        nodes = self._embeddings()
+        return row_dots(nodes[user], nodes[self.num_users :], items)
+
+    def training_step(self, batch: BPRBatch, batch_idx: int) -> Tensor:
+        triples, sizes = as_triples(batch, self), [self.num_users, self.num_items]
+        smoothed, raw = self._embeddings().split(sizes), self.nodes.weight.split(sizes)
+        ranking, _ = bpr_terms(smoothed[0], smoothed[1], triples)
+        _, norms = bpr_terms(raw[0], raw[1], triples)
+        loss = ranking + self.l2 * norms
+        self._log_loss(loss, len(triples[0]))
+        return loss
+
+    def configure_optimizers(self) -> OptimizerLRScheduler:
+        return self._adam(self.parameters(), self.lr, self.lr_decay)
+
+    def train(self, mode: bool = True) -> Self:
+        self._smoothed = None  # weights swapped through `.data` keep their version
+        return super().train(mode)
+
+    def __getstate__(self) -> dict[str, Any]:
+        # Sparse tensors cannot be deep-copied, as weight averaging does. Both are made again.
+        return super().__getstate__() | {"_adjacency": None, "_smoothed": None}
+
+    def _use_history(self, pairs: "scipy.sparse.csr_array[np.float32]") -> None:
+        graph = scipy.sparse.block_array([[None, pairs], [pairs.T, None]], format="csr")
+        degrees = np.diff(graph.indptr)
+        weights = 1 / np.sqrt(degrees.repeat(degrees).astype(np.float32) * degrees[graph.indices])
+        self._graph = graph.indptr, graph.indices, weights.astype(np.float32)
+        self._adjacency = self._smoothed = None
+
+    def _embeddings(self) -> Tensor:
+        """The smoothed embeddings. Evaluation and mining work them out once, not per batch."""
+        self._require_history()
+        weight = self.nodes.weight
+        if self._adjacency is None or self._adjacency.device != weight.device:
+            # Outside inference mode, or a validation before training would spoil it for autograd.
+            with torch.inference_mode(False), warnings.catch_warnings():
+                warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta")
+                offsets, columns, values = (
+                    torch.tensor(a, device=weight.device) for a in self._graph
+                )
+                self._adjacency = torch.sparse_csr_tensor(
+                    offsets, columns, values, (len(weight),) * 2, check_invariants=False
+                )
+            self._smoothed = None
+        is_frozen = not self.training and not torch.is_grad_enabled()
+        version = weight.data_ptr(), 0 if weight.is_inference() else weight._version
+        if is_frozen and self._smoothed is not None and self._smoothed_from == version:
+            return self._smoothed
+        smoothed: Tensor = _smooth(weight, self._adjacency, self.layers)
+        self._smoothed, self._smoothed_from = smoothed if is_frozen else None, version
+        return smoothed
+
+
+class _Smooth(torch.autograd.Function):
+    """The mean of A^0 x to A^layers x. A is symmetric, so the gradient needs no transpose."""
+
+    @staticmethod
+    def forward(context: Any, nodes: Tensor, adjacency: Tensor, layers: int) -> Tensor:
+        context.graph = adjacency, layers
+        with torch.autocast(nodes.device.type, enabled=False):  # sparse products need float32
+            total = start = nodes.float().contiguous()
+            for _ in range(layers):
+                total = torch.addmm(start, adjacency, total)
+        return (total / (layers + 1)).to(nodes.dtype)
+
+    @staticmethod
+    def backward(context: Any, *gradients: Tensor) -> tuple[Tensor, None, None]:
+        return _smooth(gradients[0], *context.graph), None, None
+
+
+_smooth: Callable[..., Tensor] = _Smooth.apply

@@ -1,0 +1,86 @@
+"""Matrix factorisation with the BPR loss (Rendle et al. 2009)."""
+
+from collections.abc import Sequence
+
+import torch
+from lightning.pytorch.utilities.types import OptimizerLRScheduler
+from torch import Tensor, nn
+from torch.nn import functional
+
+from freshbatch import options
+from freshbatch.recsys.batches import BPRBatch
+
+from ..common import cpu_kernels
+from ..common.embedding import Embedding, row_dots
+from ..common.fast_step import replayable
+from .bpr_loss import as_triples, bpr_terms
+from .recommender import Recommender
+
+
+class MatrixFactorization(Recommender):
+    """Scores a pair by the dot product of two embeddings. Trains on `BPRDataModule`, either layout.
+
+    Args:
+        dim: The width of the embeddings.
+        lr: Adam's learning rate.
+        lr_decay: What each epoch multiplies the learning rate by.
+        l2: The weight of the squared norms of the three embeddings in a triple.
+        k: The cut-offs of the validation and test metrics.
+        top_k: The length of the lists that `trainer.predict` gives.
+        sparse: Update only the embeddings that a batch uses, which pays in large catalogues.
+        fast_step: On CUDA, replay each step from a captured graph. See docs/training-speed.md.
+
+    Example:
+        >>> model = MatrixFactorization(num_users=3, num_items=5)
+        >>> model(torch.tensor([0, 2]), torch.tensor([4, 1])).shape
+        torch.Size([2])
+        >>> model.score_all(torch.tensor([0, 2])).shape
+        torch.Size([2, 5])
+    """
+
+    def __init__(
+        self,
+        num_users: int,
+        num_items: int,
+        *,
+        dim: int = 64,
+        lr: float = 0.03,
+        lr_decay: float = 0.8,
+        l2: float = 0.009,
+        k: int | Sequence[int] = (10, 20),
+        top_k: int = 10,
+        sparse: bool = False,
+        fast_step: bool = False,
+    ) -> None:
+        super().__init__(locals())
+        dim = options.whole_number("dim", dim, 1)
+        self.lr, self.l2 = options.number("lr", lr, 0), options.number("l2", l2, 0)
+        self.lr_decay = options.number("lr_decay", lr_decay, 0)
+        self.users = Embedding(self.num_users, dim, self.sparse)
+        self.items = Embedding(self.num_items, dim, self.sparse)
+        for embedding in (self.users, self.items):
+            nn.init.normal_(embedding.weight, std=0.01)
+
+    def forward(self, user: Tensor, item: Tensor) -> Tensor:
+        """The score of each pair. `user` and `item` broadcast."""
+        return torch.linalg.vecdot(self.users(user), self.items(item))  # type: ignore[no-any-return]
+
+    def score_all(self, user: Tensor) -> Tensor:
+        return functional.linear(self.users(user), self.items.weight)
+
+    def score_items(self, user: Tensor, items: Tensor) -> Tensor:
+        return row_dots(self.users(user), self.items.weight, items, self.sparse)
+
+    @replayable
+    def training_step(self, batch: BPRBatch, batch_idx: int) -> Tensor:
+        triples = as_triples(batch, self)
+        ranking, norms = bpr_terms(self.users.weight, self.items.weight, triples, self.sparse)
+        loss = ranking + self.l2 * norms
+        self._log_loss(loss, len(triples[0]))
+        return loss
+
+    def configure_optimizers(self) -> OptimizerLRScheduler:
+        return self._adam(self.parameters(), self.lr, self.lr_decay)
+
+    def _has_serial_step(self) -> bool:
+        return cpu_kernels.serves(self.users.weight)

@@ -1,0 +1,111 @@
+"""Mult-VAE (Liang et al. 2018): a variational auto-encoder with a multinomial likelihood."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import scipy.sparse
+import torch
+from lightning.pytorch.utilities.types import OptimizerLRScheduler
+from torch import Tensor, nn
+from torch.nn import functional
+
+from freshbatch import ops, options
+from freshbatch.errors import DataError
+from freshbatch.recsys.batches import UserBatch
+
+from .recommender import HistoryRecommender
+
+
+class MultVAE(HistoryRecommender):
+    """Trains on `UserBatchDataModule` in any layout but "flat". Every value counts as 1.
+
+    Args:
+        dim: The width of the latent code.
+        hidden: The width of one hidden layer on each side of it; 0 leaves them out.
+        dropout: The share of a user's items hidden from the encoder in training.
+        beta: The weight of the KL term, reached after `anneal_steps` steps.
+        lr: Adam's learning rate.
+        lr_decay: What each epoch multiplies the learning rate by.
+        k: The cut-offs of the validation and test metrics.
+        top_k: The length of the lists that `trainer.predict` gives.
+
+    Example:
+        >>> model = MultVAE(num_users=3, num_items=5).eval()
+        >>> model(torch.tensor([[1.0, 0, 0, 1, 0]])).shape  # works for users it has never seen
+        torch.Size([1, 5])
+    """
+
+    _history: ops.RowSets
+
+    def __init__(
+        self,
+        num_users: int,
+        num_items: int,
+        *,
+        dim: int = 256,
+        hidden: int = 0,
+        dropout: float = 0.5,
+        beta: float = 0.2,
+        anneal_steps: int = 200,
+        lr: float = 0.005,
+        lr_decay: float = 0.97,
+        k: int | Sequence[int] = (10, 20),
+        top_k: int = 10,
+    ) -> None:
+        super().__init__(locals())
+        dim, hidden = options.whole_number("dim", dim, 1), options.whole_number("hidden", hidden, 0)
+        self.dropout = options.fraction("dropout", dropout)
+        self.beta, self.lr = options.number("beta", beta, 0), options.number("lr", lr, 0)
+        self.anneal_steps = options.whole_number("anneal_steps", anneal_steps, 1)
+        self.lr_decay = options.number("lr_decay", lr_decay, 0)
+        self.encoder = _network(self.num_items, hidden, 2 * dim)
+        self.decoder = _network(dim, hidden, self.num_items)
+
+    def forward(self, items: Tensor) -> Tensor:
+        """Logits [B, num_items] for users who have the non-zero `items` [B, num_items]."""
+        logits: Tensor = self.decoder(self._encode(items)[0])
+        return logits
+
+    def score_all(self, user: Tensor) -> Tensor:
+        self._require_history()
+        if self._history.device != user.device:
+            self._history = self._history.to(user.device)
+        offsets = self._history.offsets
+        items = user.new_zeros(len(user), self.num_items, dtype=torch.bool)
+        self._history.mark(items, user, int((offsets[user + 1] - offsets[user]).sum()))
+        return self.forward(items)
+
+    def training_step(self, batch: UserBatch, batch_idx: int) -> Tensor:
+        if len(batch) != 2 or not isinstance(batch[1], Tensor):
+            raise DataError(
+                f"{type(self).__name__} trains on whole rows. Use UserBatchDataModule "
+                "(datamodule=user_batch) with the layout dense, coo or csr."
+            )
+        items = batch[1].to_dense() != 0
+        mean, log_variance = self._encode(items)
+        logits = self.decoder(mean + torch.randn_like(mean) * torch.exp(log_variance / 2))
+        likelihood = (functional.log_softmax(logits, dim=1) * items).sum()
+        divergence = (mean.square() + log_variance.exp() - log_variance - 1).sum() / 2
+        beta = self.beta * min(1, self.global_step / self.anneal_steps)
+        loss = (beta * divergence - likelihood) / len(items)
+        self._log_loss(loss, len(items))
+        return loss
+
+    def configure_optimizers(self) -> OptimizerLRScheduler:
+        return self._adam(self.parameters(), self.lr, self.lr_decay)
+
+    def _encode(self, items: Tensor) -> tuple[Tensor, Tensor]:
+        rows = functional.normalize((items.to_dense() != 0).float()).to(self.dtype)
+        code = self.encoder(functional.dropout(rows, self.dropout, self.training))
+        mean, log_variance = code.chunk(2, dim=1)
+        return mean, log_variance
+
+    def _use_history(self, pairs: "scipy.sparse.csr_array[np.float32]") -> None:
+        table = np.stack(pairs.nonzero(), axis=1).astype(np.int32)
+        self._history = ops.RowSets.from_pairs(table, (self.num_users, self.num_items), False)
+
+
+def _network(inputs: int, hidden: int, outputs: int) -> nn.Sequential:
+    if hidden == 0:
+        return nn.Sequential(nn.Linear(inputs, outputs))
+    return nn.Sequential(nn.Linear(inputs, hidden), nn.Tanh(), nn.Linear(hidden, outputs))

@@ -1,0 +1,120 @@
+"""Every DataModule shares its epochs among ranks, under each way of launching them."""
+
+import socket
+import subprocess
+import sys
+from collections import Counter
+
+import pytest
+import torch
+
+from tests.conftest import ROOT
+from tests.contract.cases import CASES, equal, one_pass
+from tests.helpers import quiet_trainer
+
+PROGRAM = ROOT / "tests" / "contract" / "programs" / "ranks.py"
+# Starting a process costs seconds of imports. Lightning's forkserver method pickles and launches
+# as ddp_spawn does, so it takes the cases that ddp_spawn has no time for.
+LAUNCHES = {"ddp": CASES, "ddp_fork": CASES, "torchrun": CASES, "forkserver": CASES}
+LAUNCHES["ddp_spawn"] = ["graph"]
+
+
+def torchrun_nodes(folder):
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        port = server.getsockname()[1]
+    run = [sys.executable, "-m", "torch.distributed.run", "--nnodes=2", "--nproc-per-node=1"]
+    meet = ["--master-addr=127.0.0.1", f"--master-port={port}"]
+    return [[*run, *meet, f"--node-rank={node}", PROGRAM, folder, "ddp", "2"] for node in (0, 1)]
+
+
+@pytest.fixture(scope="module")
+def launched(tmp_path_factory):
+    folders = {}
+
+    def launch(how):
+        if how not in folders:
+            folders[how] = folder = tmp_path_factory.mktemp(how)
+            commands = [[sys.executable, PROGRAM, folder, how, "1", *LAUNCHES[how]]]
+            commands = torchrun_nodes(folder) if how == "torchrun" else commands
+            processes = [subprocess.Popen(command, cwd=folder) for command in commands]
+            try:
+                assert [process.wait(300) for process in processes] == [0] * len(processes)
+            finally:
+                for process in processes:
+                    process.kill()
+        return folders[how]
+
+    return launch
+
+
+def reports(folder, name):
+    return [torch.load(folder / f"{name}-{rank}.pt") for rank in (0, 1)]
+
+
+def examples(batches):
+    """Each example as text. Padding is left out, as its width depends on the batch."""
+    return Counter(
+        str([column[row][column[row] != 0].tolist() for column in batch if column.ndim < 4])
+        for batch in batches
+        for row in range(len(batch[0]))
+    )
+
+
+@pytest.mark.parametrize(("how", "name"), [(h, n) for h, names in LAUNCHES.items() for n in names])
+def test_ranks_share_the_epoch_and_agree_with_one_process(launched, how, name):
+    case, ranks = CASES[name], reports(launched(how), name)
+    whole = one_pass(case.datamodule().train_dataloader())
+    assert sum(len(batch[0]) for batch in whole) % 2 == 1, "the size must not divide"
+
+    assert ranks[0]["seen"].keys() == ranks[1]["seen"].keys()
+    shares = [[b for (epoch, _), b in rank["seen"].items() if epoch == 0] for rank in ranks]
+    assert len(shares[0][0][0]) == len(shares[1][0][0]) == case.options["batch_size"]
+    assert examples(shares[0]) + examples(shares[1]) == examples(whole)
+
+    model, datamodule = case.fresh_model(), case.datamodule()
+    model.load_state_dict(ranks[0]["weights"])
+    assert all(
+        equal(value.data, ranks[1]["weights"][key]) for key, value in model.named_parameters()
+    )
+    (alone,) = quiet_trainer().validate(model, datamodule=datamodule, verbose=False)
+    for rank in ranks:
+        assert {key: float(rank["metrics"][key]) for key in alone} == pytest.approx(alone, 1e-6)
+
+    if ranks[0]["mined"] is not None:
+        datamodule.resample(2, scorer=model)
+        assert equal([rank["mined"] for rank in ranks], [datamodule._mined] * 2)
+        for (first, total), (second, _) in zip(*(r["mined_parts"] for r in ranks), strict=True):
+            assert first + second == total
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_ranks_resume_in_mid_epoch(launched, name):
+    unbroken, resumed = (reports(launched("ddp"), run) for run in (name, f"{name}-resumed"))
+    assert equal(resumed[0]["weights"], unbroken[0]["weights"])
+    for rank in (0, 1):
+        assert list(resumed[rank]["seen"]) == [(1, 1), (1, 2)]
+        assert equal(
+            list(resumed[rank]["seen"].values()), list(unbroken[rank]["seen"].values())[4:]
+        )
+
+
+@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize(("ranks", "drop_last"), [(3, False), (4, False), (2, True)])
+def test_shares_without_a_trainer(name, ranks, drop_last, monkeypatch):
+    case, shares = CASES[name], []
+    whole = examples(one_pass(case.datamodule().train_dataloader()))
+    monkeypatch.setattr(torch.distributed, "is_initialized", lambda: True)
+    monkeypatch.setattr(torch.distributed, "get_world_size", lambda: ranks)
+    for rank in range(ranks):
+        monkeypatch.setattr(torch.distributed, "get_rank", lambda rank=rank: rank)
+        shares.append(one_pass(case.datamodule(drop_last=drop_last).train_dataloader()))
+    assert len(set(map(len, shares))) == 1
+    together = sum(map(examples, shares), Counter())
+    if drop_last:
+        assert {len(batch[0]) for share in shares for batch in share} == {
+            case.options["batch_size"]
+        }
+        assert together < whole
+        assert whole.total() - together.total() < ranks * case.options["batch_size"]
+    else:
+        assert together == whole

@@ -20,7 +20,7 @@ from ..errors import DataError
 from ..formats import CHECKPOINT_FORMAT, check_format
 from . import mining, spawning, storage, transfer
 from .hooks import Hooks
-from .loader import Batch, EpochLoader, FixedLoader, Share, StreamLoader
+from .loader import Batch, EpochLoader, FixedLoader, RankShard, StreamLoader
 
 log = logging.getLogger("freshbatch")
 
@@ -86,7 +86,7 @@ class BaseDataModule(LightningDataModule, ABC, Generic[Batch]):
         """The examples in one epoch, over all ranks."""
 
     @abstractmethod
-    def _make_batches(self, epoch: int, positions: range, sizes: list[int]) -> Iterable[Batch]:
+    def _make_chunk(self, epoch: int, positions: range, sizes: list[int]) -> Iterable[Batch]:
         """One chunk: the examples at `positions` of the epoch, in batches of `sizes`."""
 
     @abstractmethod
@@ -145,7 +145,7 @@ class BaseDataModule(LightningDataModule, ABC, Generic[Batch]):
 
     def train_dataloader(self) -> EpochLoader[Batch]:
         self._ensure_on_device()
-        return EpochLoader(self, self._share())
+        return EpochLoader(self, self._shard())
 
     def val_dataloader(self) -> FixedLoader[Any] | list[Any]:
         self._ensure_on_device()
@@ -198,9 +198,7 @@ class BaseDataModule(LightningDataModule, ABC, Generic[Batch]):
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         check_format(state_dict["format"])
-        self._checkpoint_fingerprint = state_dict["fingerprint"]
-        if self._is_loaded:
-            self._check_same_data()
+        self._expect_fingerprint(state_dict["fingerprint"])
         self._mined, self._mined_epoch, self._resampled_epoch = None, 0, None
         if state_dict["mined"] is not None and state_dict["mined_with"] == self._mining_settings():
             self._mined = state_dict["mined"].to(self._table_device)
@@ -210,10 +208,10 @@ class BaseDataModule(LightningDataModule, ABC, Generic[Batch]):
         """What gives `_mine`'s result its meaning. Under other settings it is mined afresh."""
         return [self._scoring_signature, self.seed]
 
-    def _share(self) -> Share:
+    def _shard(self) -> RankShard:
         """This rank's batches. A subclass with uneven batches can count each as one example."""
         batch_size = options.whole_number("batch_size", self.batch_size, 1)
-        return Share.of(self._num_examples(), batch_size, self.drop_last, *self._ranks())
+        return RankShard.of(self._num_examples(), batch_size, self.drop_last, *self._ranks())
 
     def _begin_epoch(self, epoch: int | None, trainer: Trainer | None = None) -> int:
         """`trainer` is given if it is the one that asks, as it then does on every rank."""
@@ -345,6 +343,12 @@ class BaseDataModule(LightningDataModule, ABC, Generic[Batch]):
     def _resume_fingerprint(self) -> str:
         self._ensure_loaded()
         return _digest(self._resume_identity())
+
+    def _expect_fingerprint(self, expected: str | None) -> None:
+        """Refuse a checkpoint of other data: now, or as soon as the data is loaded."""
+        self._checkpoint_fingerprint = expected
+        if self._is_loaded:
+            self._check_same_data()
 
     def _check_same_data(self) -> None:
         expected, self._checkpoint_fingerprint = self._checkpoint_fingerprint, None

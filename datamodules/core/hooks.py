@@ -3,7 +3,7 @@
 import logging
 import math
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from lightning.pytorch import Callback, LightningModule, Trainer
 
@@ -12,10 +12,25 @@ from ..compat.progress import Place
 from ..errors import DataError
 from .snapshot import SideEffects
 
-if TYPE_CHECKING:
-    from .base import BaseDataModule
-
 log = logging.getLogger("freshbatch")
+
+
+class Resumable(Protocol):
+    """What the callback needs from its DataModule."""
+
+    batch_size: int
+    seed: int
+    shuffle: bool
+
+    @property
+    def _fingerprint(self) -> str: ...
+
+    @property
+    def _resume_fingerprint(self) -> str: ...
+
+    def _expect_fingerprint(self, expected: str | None) -> None: ...
+
+    def on_train_epoch_end(self) -> None: ...
 
 
 class _BeforeValidation(NamedTuple):
@@ -30,7 +45,7 @@ class Hooks(Callback):
     """Has no `state_dict`, so that Lightning never asks for it when a checkpoint is loaded."""
 
     def __init__(self) -> None:
-        self._datamodule: BaseDataModule[Any] | None = None
+        self._datamodule: Resumable | None = None
         self._side_effects: SideEffects | None = None
         self._is_training = False
         self._validated_after: int | None = None
@@ -41,7 +56,7 @@ class Hooks(Callback):
         self._plateaus = Plateaus()
 
     @classmethod
-    def attach(cls, datamodule: "BaseDataModule[Any]", trainer: Trainer) -> None:
+    def attach(cls, datamodule: Resumable, trainer: Trainer) -> None:
         """Once for each Trainer, and first, so that it has heard of what a checkpoint follows."""
         callbacks: list[Callback] = trainer.callbacks  # type: ignore[attr-defined]
         if not (hooks := next((c for c in callbacks if isinstance(c, cls)), None)):
@@ -143,8 +158,7 @@ class Hooks(Callback):
     ) -> None:
         if self._datamodule is None:
             return
-        self._datamodule._checkpoint_fingerprint = checkpoint.get("freshbatch_fingerprint")
-        self._datamodule._check_same_data()
+        self._datamodule._expect_fingerprint(checkpoint.get("freshbatch_fingerprint"))
         saved = checkpoint.get("freshbatch_resume")
         # The Tuner's callbacks load a checkpoint of their own into a loop that is running.
         if saved is None or trainer.state.fn != "fit" or self._is_training:

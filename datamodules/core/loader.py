@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain, pairwise
-from typing import TYPE_CHECKING, Generic, Self, TypeVar
+from typing import Any, Generic, Protocol, Self, TypeVar
 
 from lightning.pytorch import Trainer
 from lightning_utilities import apply_to_collection
@@ -13,14 +13,31 @@ from ..errors import DataError
 from ..formats import LOADER_FORMAT, check_format
 from ..options import whole_number
 
-if TYPE_CHECKING:
-    from .base import BaseDataModule
-
 Batch = TypeVar("Batch")
+_Made = TypeVar("_Made", covariant=True)
+
+
+class EpochSource(Protocol[_Made]):
+    """What a training loader needs from its DataModule."""
+
+    @property
+    def trainer(self) -> Trainer | None: ...
+
+    def _ranks(self) -> tuple[int, int]: ...
+
+    def _shard(self) -> "RankShard": ...
+
+    def _begin_epoch(self, epoch: int | None, trainer: Trainer | None = None) -> int: ...
+
+    def _examples_per_chunk(self) -> int: ...
+
+    def _make_chunk(self, epoch: int, positions: range, sizes: list[int]) -> Iterable[_Made]: ...
+
+    def _deliver(self, batches: Iterable[Any]) -> Iterator[Any]: ...
 
 
 @dataclass(frozen=True)
-class Share:
+class RankShard:
     """One rank's positions of an epoch, cut into as many batches as every other rank has."""
 
     positions: range
@@ -45,7 +62,7 @@ class Share:
 
     def cut(self, first: int, stop: int) -> tuple[range, list[int]]:
         """The positions of batches `first` to `stop`, and each one's size."""
-        # A share that would run out a batch early keeps one example back for the last.
+        # A shard that would run out a batch early keeps one example back for the last.
         spare = len(self.positions) - self.num_batches
         start, end = (min(batch * self.batch_size, spare + batch) for batch in (first, stop))
         if end - start == (stop - first) * self.batch_size:
@@ -61,19 +78,19 @@ class EpochLoader(Generic[Batch]):
     attribute, which beside `sampler` makes `overfit_batches` raise.
     """
 
-    def __init__(self, datamodule: "BaseDataModule[Batch]", share: Share) -> None:
+    def __init__(self, datamodule: EpochSource[Batch], shard: RankShard) -> None:
         self._datamodule = datamodule
-        self._shares = {datamodule._ranks(): share}
+        self._shards = {datamodule._ranks(): shard}
         self._requested_epoch: int | None = None
         self._place: list[int] | None = None
         self._is_resuming = False
 
     @property
-    def _share(self) -> Share:
+    def _shard(self) -> RankShard:
         # A loader handed to `fit` is made before the process group that it then runs in.
-        if (ranks := self._datamodule._ranks()) not in self._shares:
-            self._shares[ranks] = self._datamodule._share()
-        return self._shares[ranks]
+        if (ranks := self._datamodule._ranks()) not in self._shards:
+            self._shards[ranks] = self._datamodule._shard()
+        return self._shards[ranks]
 
     @property
     def sampler(self) -> Self:
@@ -98,22 +115,22 @@ class EpochLoader(Generic[Batch]):
         self._is_resuming = self._place is not None
 
     def __len__(self) -> int:
-        return self._share.num_batches
+        return self._shard.num_batches
 
     def __iter__(self) -> Iterator[Batch]:
         # A generator, because Lightning calls iter() spare times and before it restores its state.
         epoch, done, trainer = self._start()
-        share = self._share
-        if done >= (share.num_batches if trainer is None else trainer.num_training_batches):
+        shard = self._shard
+        if done >= (shard.num_batches if trainer is None else trainer.num_training_batches):
             return
         epoch = self._datamodule._begin_epoch(epoch, trainer)
-        self._place = place = [epoch, done % share.num_batches]  # Lightning cycles a short loader
-        per_chunk = max(1, self._datamodule._examples_per_chunk() // share.batch_size)
+        self._place = place = [epoch, done % shard.num_batches]  # Lightning cycles a short loader
+        per_chunk = max(1, self._datamodule._examples_per_chunk() // shard.batch_size)
         chunks = (
-            self._datamodule._make_batches(
-                epoch, *share.cut(first, min(first + per_chunk, share.num_batches))
+            self._datamodule._make_chunk(
+                epoch, *shard.cut(first, min(first + per_chunk, shard.num_batches))
             )
-            for first in range(place[1], share.num_batches, per_chunk)
+            for first in range(place[1], shard.num_batches, per_chunk)
         )
         for batch in self._datamodule._deliver(chain.from_iterable(chunks)):
             place[1] += 1
@@ -182,7 +199,7 @@ class StreamLoader(Generic[Batch]):
     def __init__(
         self,
         batches: Callable[[], Iterator[Batch]],
-        datamodule: "BaseDataModule[Batch] | None" = None,
+        datamodule: EpochSource[Batch] | None = None,
     ) -> None:
         if datamodule is not None and (ranks := datamodule._ranks()[1]) > 1:
             raise DataError(

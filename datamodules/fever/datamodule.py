@@ -207,7 +207,7 @@ class FeverDataModule(ClaimCorpusDataModule[FeverBatch | VerdictBatch]):
         )
         return evidence.gather(1, order), is_gold.gather(1, order)
 
-    def _make_batches(
+    def _make_chunk(
         self, epoch: int, positions: range, sizes: list[int]
     ) -> Iterator[FeverBatch | VerdictBatch]:
         order = self._permutation(epoch, len(self._trained))

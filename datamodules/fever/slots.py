@@ -22,11 +22,11 @@ class SlotTables:
         places: Row c lacks the numbers below c, so a draw from it is a place in a list of c.
     """
 
-    gold: ops.RowSets
+    gold: ops.Ragged
     first_group: Tensor
     group_offsets: Tensor
     members: Tensor
-    places: ops.RowSets
+    places: ops.Ragged
 
     @classmethod
     def of(cls, claims: Claims, num_evidence: int, longest_list: int, by_set: bool) -> Self:
@@ -38,11 +38,11 @@ class SlotTables:
         keys, sizes = np.unique(triples[:, :2], axis=0, return_counts=True)
         places = np.stack(np.triu_indices(longest_list), axis=1).astype(np.int32)
         return cls(
-            ops.RowSets.from_pairs(claims.gold_pairs(), (len(claims), num_evidence)),
+            ops.Ragged.from_sorted(claims.gold_pairs(), (len(claims), num_evidence)),
             torch.from_numpy(offsets_of(np.bincount(keys[:, 0], minlength=len(claims)))),
             torch.from_numpy(offsets_of(np.append(sizes, 0))),
             torch.from_numpy(np.append(triples[:, 2], NO_EVIDENCE)),
-            ops.RowSets.from_pairs(places, (longest_list + 1, longest_list), indexed=False),
+            ops.Ragged.from_sorted(places, (longest_list + 1, longest_list), indexed=False),
         )
 
     def to(self, device: torch.device) -> Self:
@@ -102,7 +102,7 @@ def close_gaps(lists: Tensor, width: int) -> Tensor:
 
 
 def _distinct(
-    table: ops.RowSets,
+    table: ops.Ragged,
     rows: Tensor,
     available: Tensor,
     claims: Tensor,

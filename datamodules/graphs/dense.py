@@ -14,7 +14,7 @@ from torch import Tensor
 
 from .. import ops, options
 from ..core.base import BaseDataModule, EvalSplit
-from ..core.loader import FixedLoader, Share
+from ..core.loader import FixedLoader, RankShard
 from ..core.predictions import Prediction, predictions_table
 from ..core.storage import Storage
 from ..errors import DataError
@@ -237,19 +237,19 @@ class DenseGraphDataModule(BaseDataModule[DenseGraphBatch]):
     def _num_examples(self) -> int:
         return len(self._splits["train"])
 
-    def _share(self) -> Share:
+    def _shard(self) -> RankShard:
         if not self._is_bucketed:
-            share, schema, rows = super()._share(), self._graphs.schema, self._splits["train"]
+            share, schema, rows = super()._shard(), self._graphs.schema, self._splits["train"]
             if self.shuffle:
                 size = min(share.batch_size, len(share.positions))
                 footprint.check_any_batch(schema, self._settings, rows, size, self._limits)
             return share
         rank, ranks = self._ranks()
-        return Share.of(
+        return RankShard.of(
             len(self._bounds(ranks, self.drop_last)) - 1, 1, self.drop_last, rank, ranks
         )
 
-    def _make_batches(
+    def _make_chunk(
         self, epoch: int, positions: range, sizes: list[int]
     ) -> Iterator[DenseGraphBatch]:
         if self._is_bucketed:  # positions count batches
@@ -291,7 +291,7 @@ class DenseGraphDataModule(BaseDataModule[DenseGraphBatch]):
         if drop_last and self._budget is None:
             return (
                 np.arange(
-                    Share.of(self._num_examples(), size, True, 0, ranks).num_batches * ranks + 1
+                    RankShard.of(self._num_examples(), size, True, 0, ranks).num_batches * ranks + 1
                 )
                 * size
             )

@@ -31,7 +31,7 @@ class NonEdges:
     """
 
     store: Store
-    taken: ops.RowSets
+    taken: ops.Ragged
     sizes: Tensor
     num_complete: int
 
@@ -59,7 +59,7 @@ class NonEdges:
             node = np.arange(len(owner)) - (height.cumsum() - height)[owner]
             cells.append(owner << 32 | node * (width[owner] + 1))
         pairs = np.stack(np.divmod(np.unique(np.concatenate(cells)), 1 << 32), 1).astype(np.int32)
-        taken = ops.RowSets.from_pairs(pairs, (len(graphs), ops.MAX_IDS), indexed=False)
+        taken = ops.Ragged.from_sorted(pairs, (len(graphs), ops.MAX_IDS), indexed=False)
         is_complete = taken.offsets.diff().numpy() == height * width
         wanted = counts[Axis("edge", store)] if count == "edges" else count
         sizes = np.stack([height * width, width.clip(min=1), np.where(is_complete, 0, wanted)])

@@ -165,7 +165,7 @@ class ItemSetDataModule(BaseDataModule[Any]):
         )
         return super()._examples_per_chunk() // max(1, *widths)
 
-    def _make_batches(self, epoch: int, positions: range, sizes: list[int]) -> Iterator[Any]:
+    def _make_chunk(self, epoch: int, positions: range, sizes: list[int]) -> Iterator[Any]:
         items = self._splits["train"]
         order = self._permutation(epoch, len(items))
         rows = self._backend.permute(order, positions, self._table_device)

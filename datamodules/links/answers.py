@@ -40,7 +40,7 @@ def answer_pairs(
 class RankingFilter:
     """For one side of the validation and test edges: the entities that are no rivals."""
 
-    table: ops.RowSets
+    table: ops.Ragged
     row: Tensor
     sizes: NDArray[np.int64]
     bounds: Tensor | None
@@ -76,7 +76,7 @@ class RankingFilter:
         _, rows = np.unique(np.concatenate([questions, of_known[is_asked]]), return_inverse=True)
         pairs = answer_pairs(schema, questions, rows[len(questions) :], answers[is_asked])
         sizes = np.bincount(pairs[:, 0], minlength=len(questions))
-        table = ops.RowSets.from_pairs(pairs, (len(sizes), len(schema.entity_ids)), indexed=False)
+        table = ops.Ragged.from_sorted(pairs, (len(sizes), len(schema.entity_ids)), indexed=False)
         bounds = torch.from_numpy(schema.bounds_at(side)) if len(schema.node_types) > 1 else None
         return cls(table, torch.from_numpy(row), sizes[row], bounds)
 

@@ -258,7 +258,7 @@ class LinkDataModule(BaseDataModule[Any]):
     def _examples_per_chunk(self) -> int:
         return super()._examples_per_chunk() // max(1, self._num_negatives)
 
-    def _make_batches(self, epoch: int, positions: range, sizes: list[int]) -> Iterator[Any]:
+    def _make_chunk(self, epoch: int, positions: range, sizes: list[int]) -> Iterator[Any]:
         order = self._permutation(epoch, len(self._training))
         draws = {
             side: ops.Draws(self._draw_key(epoch, f"negative {side}s"), width)

@@ -31,7 +31,7 @@ class Corrupter:
     """
 
     edges: AskedEdges
-    tables: list[tuple[int, ops.RowSets]]
+    tables: list[tuple[int, ops.Ragged]]
     table_of_row: Tensor | None
 
     @classmethod
@@ -50,7 +50,7 @@ class Corrupter:
                 pairs[:, 1] -= nodes.start
             is_exact = rows * len(nodes) <= min(_EXACT_BITS_PER_PAIR * len(pairs), _MOST_EXACT_BITS)
             bits = _EXACT_BITS_PER_PAIR if is_exact else _BITS_PER_PAIR
-            table = ops.RowSets.from_pairs(pairs, (rows, len(nodes)), bits_per_pair=bits)
+            table = ops.Ragged.from_sorted(pairs, (rows, len(nodes)), bits_per_pair=bits)
             tables.append((nodes.start, table))
         return cls(edges, tables, torch.from_numpy(table_of_row) if len(tables) > 1 else None)
 

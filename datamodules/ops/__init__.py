@@ -1,8 +1,9 @@
-"""Permute, draw and pad on ragged tables. Internal; knows neither Lightning nor files."""
+"""Ragged tables and the operations on them. Nothing here knows Lightning or files."""
 
 from .backends import Backend, BackendName, get_backend
+from .key import Key
 from .pad import Padding, flatten_rows
-from .ragged import RowSets
+from .ragged import Ragged
 from .runs import cut, named
 from .spec import MAX_IDS, MAX_SLOTS, Draws, Layout, Permutation, Recipe, derive_key, slots_per_pair
 from .take import join_columns, put_rows, serial, take_rows, where_equal
@@ -13,11 +14,12 @@ __all__ = [
     "Backend",
     "BackendName",
     "Draws",
+    "Key",
     "Layout",
     "Padding",
     "Permutation",
+    "Ragged",
     "Recipe",
-    "RowSets",
     "cut",
     "derive_key",
     "flatten_rows",

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from ..errors import DataError
-from .ragged import RowSets
+from .row_sets import RowSets
 from .spec import Draws, Permutation, Recipe
 
 BackendName = Literal["auto", "triton", "numba", "torch"]
@@ -32,6 +32,12 @@ class Backend(Protocol):
         self, table: RowSets, recipe: Recipe, positions: range
     ) -> tuple[Tensor, Tensor, Tensor]:
         """The recipe's three columns at `positions`: permute, gather and draw in one."""
+
+    def pad(self, ids: Tensor, offsets: Tensor, rows: Tensor, width: int) -> tuple[Tensor, Tensor]:
+        """The first `width` of the flat int32 `ids` of each of `rows` [n], and their mask.
+
+        The results are int64 [n, width], with 0 in the padding, and bool [n, width].
+        """
 
 
 def get_backend(name: BackendName, device: torch.device) -> Backend:

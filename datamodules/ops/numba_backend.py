@@ -5,9 +5,10 @@ import torch
 from torch import Tensor
 
 from . import numba_kernels as kernels
+from . import pad_kernels
 from .draw_kernels import Fields, Table
 from .jit import Array
-from .ragged import RowSets
+from .row_sets import RowSets
 from .spec import Divisor, Draws, Permutation, Recipe, slots_per_pair
 from .threads import run_in_parts
 
@@ -58,6 +59,12 @@ def sample(table: RowSets, recipe: Recipe, positions: range) -> tuple[Tensor, Te
 
     run_in_parts(task, len(positions), columns[2].shape[1:].numel())
     return columns
+
+
+def pad(ids: Tensor, offsets: Tensor, rows: Tensor, width: int) -> tuple[Tensor, Tensor]:
+    padded, mask = np.empty((len(rows), width), np.int64), np.empty((len(rows), width), np.bool_)
+    pad_kernels.pad_ids(ids.numpy(), offsets.numpy(), rows.numpy(), padded, mask)
+    return torch.from_numpy(padded), torch.from_numpy(mask)
 
 
 def _unsigned(indices: Tensor) -> Array:

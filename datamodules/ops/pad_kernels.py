@@ -13,7 +13,7 @@ from torch import Tensor
 
 from .jit import kernel
 from .pad import as_bits, fill_bits
-from .ragged import RowSets
+from .row_sets import RowSets
 from .threads import run_in_parts
 
 Indices = NDArray[np.int64]
@@ -87,6 +87,18 @@ def _copy_rows(
                 real[cell] = source[cell]
             for cell in range(len(rest)):
                 rest[cell] = fill
+
+
+@kernel
+def pad_ids(
+    ids: NDArray[np.int32], offsets: Indices, rows: Indices, out: Indices, mask: NDArray[np.bool_]
+) -> None:
+    for slot, row in enumerate(rows):
+        source, cells, is_real = ids[offsets[row] : offsets[row + 1]], out[slot], mask[slot]
+        for cell in range(len(cells)):
+            cells[cell], is_real[cell] = 0, cell < len(source)
+        for cell in range(min(len(source), len(cells))):
+            cells[cell] = source[cell]
 
 
 @kernel

@@ -1,140 +1,229 @@
-"""The ragged table that draws avoid: for each row, a sorted set of ids."""
+"""The public ragged table: rows of ids, with padding, look-ups and exact random draws."""
 
-import contextlib
-import mmap
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from itertools import chain
+from typing import Any, Self
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from .pad import flatten_rows
-from .spec import MAX_IDS
-from .weights import Weights
+from .. import options
+from ..errors import DataError
+from . import torch_backend
+from .backends import BackendName, get_backend
+from .key import Key
+from .row_sets import RowSets
+from .spec import MAX_IDS, Draws, derive_key
 
-_BITS_PER_PAIR = 32  # at most 3% of the guesses then need a search that finds nothing
-_BITMAP_BLOCK = 1 << 16
-_MOST_PACKED = 1 << 22  # more pairs would miss a CPU's cache even so
-_HUGE_PAGE = 1 << 21
+_INDEX_TYPES = (torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8)
 
 
-@dataclass(frozen=True)
-class RowSets:
-    """Rows of distinct ids out of range(num_ids).
+@dataclass(frozen=True, eq=False, repr=False)
+class Ragged(RowSets):
+    """Rows of ids out of range(num_ids), such as each user's items. Rows may differ in length.
 
-    Attributes:
-        pairs: int32 [n, 2], sorted (row, id). Interleaved, so a gather costs one cache miss.
-        offsets: int64 [rows + 1]; row r is `pairs[offsets[r]:offsets[r + 1]]`.
-        bitmap: uint8, a power of two long. Pair (r, i) sets bit `(r * window + i % window) % bits`,
-            so a clear bit proves that the row lacks the id. It saves searches and alters no result.
-        window: `num_ids`, or for short rows a smaller power of two, so that all the guesses for a
-            row look at one cache line.
-        search_steps: halvings that finish a binary search of the longest row.
-        weights: If set, draws follow them rather than being uniform. They cannot be distinct.
+    Build one with `from_lists` or `from_pairs`. A row keeps its order and its repeats. Every
+    method takes row numbers on the table's device, and gives the same bits on every device.
+
+    Example:
+        >>> baskets = Ragged.from_lists([[2, 0], [], [1]], num_ids=3)
+        >>> len(baskets), baskets.lengths
+        (3, tensor([2, 0, 1]))
+        >>> rows = torch.tensor([0, 2])
+        >>> items, mask = baskets.pad(rows)
+        >>> items.tolist(), mask.tolist()
+        ([[2, 0], [1, 0]], [[True, True], [True, False]])
+        >>> baskets.contains(rows, torch.tensor([1, 1]))
+        tensor([False,  True])
+        >>> baskets.draw_absent(torch.tensor([0]), 3, key=7)
+        tensor([[1, 1, 1]])
     """
 
-    pairs: Tensor
-    offsets: Tensor
-    bitmap: Tensor
-    window: int
-    num_ids: int
-    search_steps: int
-    weights: Weights | None = None
+    # The int32 ids and int64 offsets of the rows as they were given, if those are no sorted sets.
+    as_given: tuple[Tensor, Tensor] | None = None
+    backend: BackendName = "auto"
 
     @classmethod
-    def from_pairs(
-        cls,
-        pairs: NDArray[np.int32],
-        shape: tuple[int, int],
-        indexed: bool = True,
-        bits_per_pair: int = _BITS_PER_PAIR,
-    ) -> Self:
-        """Wrap sorted, distinct pairs without copying. Only draws gain from `indexed`."""
-        num_rows, num_ids = shape
-        lengths = np.bincount(pairs[:, 0], minlength=num_rows)
-        offsets = np.zeros(num_rows + 1, np.int64)
-        np.cumsum(lengths, out=offsets[1:])
-        bits, window = _power_of_two(bits_per_pair * len(pairs) if indexed else 1), num_ids
-        if num_rows * num_ids > bits:
-            usual_length = int(np.square(lengths).sum()) // max(1, len(pairs))  # of a pair's row
-            window = min(num_ids, _power_of_two(_BITS_PER_PAIR * usual_length))
-        table = cls(
-            torch.from_numpy(np.ascontiguousarray(pairs)),  # kernels assume the strides
-            torch.from_numpy(offsets),
-            torch.from_numpy(_zero_bytes(min(bits, _power_of_two(num_rows * window)) // 8)),
-            window,
-            num_ids,
-            int(lengths.max(initial=0)).bit_length(),
-        )
-        table._set_bits()
-        return table
+    def from_lists(cls, rows: Iterable[Any], num_ids: int) -> Self:
+        """From a list, array or tensor of ids for each row. Rows may be empty."""
+        try:
+            lists = [row.tolist() if hasattr(row, "tolist") else list(row) for row in rows]
+            lengths = [len(row) for row in lists]
+        except TypeError as error:
+            raise DataError(f"rows must hold a list of ids for each row: {error}.") from error
+        owners = np.arange(len(lists)).repeat(lengths)
+        return cls.from_pairs(owners, list(chain.from_iterable(lists)), (len(lists), num_ids))
 
-    def _set_bits(self) -> None:
-        pairs, bitmap = self.pairs.numpy(), self.bitmap.numpy()
-        for start in range(0, len(pairs), _BITMAP_BLOCK):
-            rows, ids = pairs[start : start + _BITMAP_BLOCK].T
-            bit = (rows * np.int64(self.window) + (ids & self.id_mask)) & (8 * len(bitmap) - 1)
-            np.bitwise_or.at(bitmap, bit >> 3, np.uint8(1) << (bit.astype(np.uint8) & 7))
+    @classmethod
+    def from_pairs(cls, rows: Any, ids: Any, shape: tuple[int, int]) -> Self:
+        """From `rows` [n] and `ids` [n], in any order. `shape` is (number of rows, num_ids)."""
+        if np.ndim(shape) != 1 or len(shape) != 2:
+            raise DataError(f"shape must be (number of rows, num_ids), not {shape!r}.")
+        num_rows = options.whole_number("The number of rows", shape[0], 0)
+        num_ids = options.whole_number("num_ids", shape[1], 1)
+        if max(num_rows, num_ids) > MAX_IDS:
+            raise DataError(f"A table can have {MAX_IDS:,} rows and as many ids, not {shape}.")
+        rows, ids = _numbers_below("rows", rows, num_rows), _numbers_below("ids", ids, num_ids)
+        if len(rows) != len(ids):
+            raise DataError(f"There are {len(rows):,} rows for {len(ids):,} ids. Give one of each.")
+        if (np.diff(rows) < 0).any():
+            by_row = np.argsort(rows, kind="stable")
+            rows, ids = rows[by_row], ids[by_row]
 
-    @property
-    def device(self) -> torch.device:
-        return self.pairs.device
+        cells, as_given = rows << 32 | ids, None
+        if (np.diff(cells) <= 0).any():
+            offsets = np.searchsorted(rows, np.arange(num_rows + 1))
+            as_given = torch.from_numpy(ids.astype(np.int32)), torch.from_numpy(offsets)
+            cells.sort()
+            cells = cells[np.diff(cells, prepend=-1) > 0]
+        pairs = np.stack([cells >> 32, cells & MAX_IDS], axis=1).astype(np.int32)
+        return replace(cls.from_sorted(pairs, (num_rows, num_ids)), as_given=as_given)
 
-    @property
-    def bitmap_is_exact(self) -> bool:
-        """Whether no two cells share a bit, so that a set bit proves membership too."""
-        cells = (len(self.offsets) - 1) * self.num_ids
-        return self.window == self.num_ids and cells <= 8 * len(self.bitmap)
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    def __repr__(self) -> str:
+        entries = len(self._entries[0])
+        return f"Ragged({len(self)} rows, {entries} entries, num_ids={self.num_ids}, {self.device})"
 
     @property
-    def id_mask(self) -> int:
-        """`id & id_mask` is `id % window`."""
-        return MAX_IDS if self.window == self.num_ids else self.window - 1
+    def lengths(self) -> Tensor:
+        """int64 [rows]: how many entries each row has."""
+        return self._entries[1].diff()
+
+    def to(self, device: torch.device | str) -> Self:
+        """The same table on `device`."""
+        moved = super().to(device)
+        if self.as_given is None:
+            return moved
+        ids, offsets = self.as_given
+        return replace(moved, as_given=(ids.to(device), offsets.to(device)))
+
+    def pad(self, rows: Tensor, width: int | None = None) -> tuple[Tensor, Tensor]:
+        """The ids of `rows` [...] as int64 [..., width], and a bool mask that is true at real ones.
+
+        Padding is 0, and a longer row keeps its first `width` ids. Without a `width`, the longest
+        of `rows` decides, for which the host must wait for a GPU.
+        """
+        rows, (ids, offsets) = self._checked_rows(rows), self._entries
+        if width is None:
+            width = int((offsets[rows + 1] - offsets[rows]).max()) if rows.numel() else 0
+        shape = (*rows.shape, options.whole_number("width", width, 0))
+        backend = get_backend(self.backend, self.device)
+        padded, mask = backend.pad(ids, offsets, rows.view(-1), shape[-1])
+        return padded.view(shape), mask.view(shape)
+
+    def contains(self, rows: Tensor, ids: Tensor) -> Tensor:
+        """bool: whether each of `rows` holds its id. The two broadcast, as [B, 1] with [P]."""
+        rows, ids = self._checked_rows(rows), self._as_indices("ids", ids)
+        try:
+            rows, ids = torch.broadcast_tensors(rows, ids)
+        except RuntimeError as error:
+            raise DataError(
+                f"rows {list(rows.shape)} and ids {list(ids.shape)} do not broadcast. To test "
+                "several ids for each row, pass rows[:, None]."
+            ) from error
+        return torch_backend.holds(self, rows, ids)
+
+    def draw_absent(self, rows: Tensor, count: int, key: Key | int) -> Tensor:
+        """int64 [B, ..., count]: for each of `rows` [B, ...], random ids that it does not hold.
+
+        Draws are uniform and independent, so they can repeat. A row that holds every id is an
+        error. `key` is the one that `make_batch` or a sampler was given, or else a seed.
+        """
+        rows = self._checked_rows(rows)
+        key = self._key_for(rows, key)
+        counters = key.counters(*rows.shape[1:], options.whole_number("count", count, 0))
+        if count and self._full_rows is not None and len(full := rows[self._full_rows[rows]]):
+            raise DataError(
+                f"Row {int(full[0])} holds all {self.num_ids:,} ids, so none is absent. Leave such "
+                "rows out, or raise num_ids."
+            )
+        repeated = rows.unsqueeze(-1).expand_as(counters).contiguous()
+        backend = get_backend(self.backend, self.device)
+        drawn = backend.draw(self, repeated.view(-1), counters.view(-1), Draws(key.value, 1))
+        return drawn.view(counters.shape)
+
+    def draw_members(self, rows: Tensor, count: int, key: Key | int) -> Tensor:
+        """int64 [B, ..., count]: random entries of each of `rows` [B, ...], or -1 if it is empty.
+
+        Draws are uniform over a row's entries and independent, so they can repeat. `key` is as
+        for `draw_absent`.
+        """
+        rows, (ids, offsets) = self._checked_rows(rows), self._entries
+        key = self._key_for(rows, key).child("members")
+        counters = key.counters(*rows.shape[1:], options.whole_number("count", count, 0))
+        if len(ids) == 0:
+            return torch.full_like(counters, -1)
+        starts = offsets[rows].unsqueeze(-1)
+        lengths = offsets[rows + 1].unsqueeze(-1) - starts
+        entry = starts + torch_backend.draw_places(lengths, counters, key.value)
+        return ids[entry.clamp_(max=len(ids) - 1)].long().masked_fill_(lengths == 0, -1)
+
+    @property
+    def _entries(self) -> tuple[Tensor, Tensor]:
+        """The flat ids of all rows in their given order, and each row's offset into them."""
+        return self.as_given or (self.pairs[:, 1], self.offsets)
 
     @cached_property
-    def packed_pairs(self) -> tuple[NDArray[np.uint32], int] | None:
-        """On the CPU, `row << bits | id` and `bits`, if that fits: half as much to cache."""
-        bits = (self.num_ids - 1).bit_length()
-        if len(self.pairs) > _MOST_PACKED or (len(self.offsets) - 1) << bits >= 1 << 32:
+    def _full_rows(self) -> Tensor | None:
+        """bool [rows], or None if no row holds every id. Then no draw has to wait for a check."""
+        if self.num_ids >> self.search_steps:  # the longest row is shorter than that
             return None
-        rows, ids = self.pairs.numpy().view(np.uint32).T
-        packed = _zero_bytes(4 * len(rows)).view(np.uint32)
-        return np.bitwise_or(rows << bits, ids, out=packed), bits
+        is_full = self.offsets.diff() == self.num_ids
+        return is_full if is_full.any() else None
 
-    def to(self, device: torch.device) -> Self:
-        return replace(
-            self,
-            pairs=self.pairs.to(device),
-            offsets=self.offsets.to(device),
-            bitmap=self.bitmap.to(device),
-            weights=None if self.weights is None else self.weights.to(device),
+    def _as_indices(self, name: str, given: Any) -> Tensor:
+        indices = given if isinstance(given, Tensor) else torch.as_tensor(given, device=self.device)
+        if indices.dtype not in _INDEX_TYPES and indices.numel():
+            raise DataError(f"{name} must be whole numbers, not {indices.dtype}.")
+        if indices.device != self.device:
+            raise DataError(
+                f"The table is on {self.device}, and {name} are on {indices.device}. A DataModule "
+                "moves the tables that its load() sets. Move any other with .to(device)."
+            )
+        return indices.long()
+
+    def _checked_rows(self, given: Any) -> Tensor:
+        """The kernels check no bounds, so a wrong row must not reach them."""
+        rows = self._as_indices("rows", given).contiguous()
+        if not rows.is_cpu:  # this raises on the device, so the host need not wait
+            self.offsets[1:].index_select(0, rows.view(-1))
+        elif rows.numel() and rows.numpy().view(np.uint64).max() >= len(self):
+            wrong = int(rows[(rows < 0) | (rows >= len(self))][0])
+            raise DataError(f"There is no row {wrong}: the table has {len(self):,}.")
+        return rows
+
+    def _key_for(self, rows: Tensor, key: Key | int) -> Key:
+        if rows.ndim == 0:
+            raise DataError("rows must have a batch axis. For one row, pass [row].")
+        if not isinstance(key, Key):
+            seed = options.whole_number("key, unless a DataModule made it,", key)
+            return Key(derive_key(seed, "draws"), torch.arange(len(rows), device=self.device))
+        if key.examples.shape != rows.shape[:1]:
+            raise DataError(
+                f"The key stands for {key.examples.numel():,} examples, and rows are "
+                f"{list(rows.shape)}. Give each example its rows along the first axis. To draw "
+                "for some examples only, index the key as you index the rows: key[mask]."
+            )
+        return key
+
+
+def _numbers_below(name: str, given: Any, limit: int) -> NDArray[np.int64]:
+    wanted = f"{name} must be whole numbers from 0 to {limit - 1:,}"
+    try:
+        numbers = np.asarray(given.numpy(force=True) if isinstance(given, Tensor) else given)
+    except ValueError as error:
+        raise DataError(f"{wanted}, and not lists of them.") from error
+    if numbers.ndim != 1 or (numbers.size and numbers.dtype.kind not in "iu"):
+        raise DataError(
+            f"{wanted}, not {numbers.dtype} {list(numbers.shape)}. Other ids can be numbered with "
+            "np.unique(..., return_inverse=True)."
         )
-
-    def weighted(self, weights: NDArray[np.float64]) -> Self:
-        """The same rows with `weights` [num_ids] on the ids."""
-        members = self.pairs[:, 1].numpy(force=True)
-        return replace(self, weights=Weights.of(weights, members).to(self.device))
-
-    def mark(self, mask: Tensor, rows: Tensor, total: int) -> None:
-        """Set `mask[b, i]`, bool [B, num_ids], wherever `rows[b]` holds i: `total` cells."""
-        owner, entry = flatten_rows(self.offsets, rows, total)
-        mask.view(-1).index_fill_(0, owner * self.num_ids + self.pairs[entry, 1], True)
-
-
-def _zero_bytes(size: int) -> NDArray[np.uint8]:
-    """In huge pages where Linux has them. NumPy may recycle small ones, which miss the TLB."""
-    if size < _HUGE_PAGE or not hasattr(mmap, "MADV_HUGEPAGE"):
-        return np.zeros(size, np.uint8)
-    memory = mmap.mmap(-1, size + 2 * _HUGE_PAGE, flags=mmap.MAP_PRIVATE)
-    with contextlib.suppress(OSError):  # a kernel that is built without them
-        memory.madvise(mmap.MADV_HUGEPAGE)
-    whole = np.frombuffer(memory, np.uint8)
-    return whole[-whole.ctypes.data % _HUGE_PAGE :][:size]
-
-
-def _power_of_two(least: int) -> int:
-    """A whole byte or more."""
-    return 1 << max(3, (least - 1).bit_length())
+    if numbers.size and len(outside := numbers[(numbers < 0) | (numbers >= limit)]):
+        raise DataError(f"{wanted}, but one of them is {outside[0]}.")
+    return numbers.astype(np.int64)

@@ -10,7 +10,8 @@ import torch
 from torch import Tensor
 
 from . import spec
-from .ragged import RowSets
+from .pad import Padding
+from .row_sets import RowSets
 from .spec import Draws, Permutation, Recipe
 from .weights import Weights
 
@@ -65,6 +66,16 @@ def sample(table: RowSets, recipe: Recipe, positions: range) -> tuple[Tensor, Te
     return assemble(
         table, recipe, slots, lambda rows, _, counters: draw(table, rows, counters, recipe.draws)
     )
+
+
+def pad(ids: Tensor, offsets: Tensor, rows: Tensor, width: int) -> tuple[Tensor, Tensor]:
+    padding = Padding.of(offsets, rows, width)
+    return padding.gather(ids).long(), padding.mask
+
+
+def draw_places(lengths: Tensor, counters: Tensor, key: int) -> Tensor:
+    """A uniform place in each of the rows that have `lengths`, or 0 in an empty one."""
+    return _uniform(key, counters, spec.GUESSES, lengths)
 
 
 def assemble(

@@ -34,7 +34,7 @@ class Weights:
         alias, below, held = map(torch.from_numpy, arrays)
         return cls(alias, below, held, coin_bits)
 
-    def to(self, device: torch.device) -> Self:
+    def to(self, device: torch.device | str) -> Self:
         alias, below, held = (t.to(device) for t in (self.alias, self.below, self.held))
         return type(self)(alias, below, held, self.coin_bits)
 

@@ -94,5 +94,5 @@ class BPRDataModule(SampledDataModule[BPRBatch]):
         options.one_of("layout", layout, BPRLayout)
         super().__init__(locals(), "grouped" if layout == "grouped" else "triples")
 
-    def _make_batches(self, epoch: int, positions: range, sizes: list[int]) -> Iterator[BPRBatch]:
+    def _make_chunk(self, epoch: int, positions: range, sizes: list[int]) -> Iterator[BPRBatch]:
         return ops.named(BPRBatch, self._columns(epoch, positions, sizes))

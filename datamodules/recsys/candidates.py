@@ -20,7 +20,7 @@ def draw_negatives(
     log: Log, splits: Mapping[str, Interactions], count: int, seed: int
 ) -> Negatives:
     """For each held-out pair, `count` distinct items that its user has in no split."""
-    known = ops.RowSets.from_pairs(np.stack([log.user, log.item], axis=1), splits["train"].shape)
+    known = ops.Ragged.from_sorted(np.stack([log.user, log.item], axis=1), splits["train"].shape)
     unseen = known.num_ids - known.offsets.diff().numpy()
     backend = ops.get_backend("auto", known.device)
     negatives = {}

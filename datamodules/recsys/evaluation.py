@@ -31,7 +31,7 @@ class Evaluation:
         limits: Limits,
     ) -> None:
         self.tables = {
-            name: ops.RowSets.from_pairs(split.pairs, split.shape, name == "train").to(device)
+            name: ops.Ragged.from_sorted(split.pairs, split.shape, name == "train").to(device)
             for name, split in splits.items()
         }
         self._degrees = {name: split.degrees() for name, split in splits.items()}

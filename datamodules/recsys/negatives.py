@@ -68,7 +68,7 @@ class NegativeOptions:
 
 def mine(
     backend: ops.Backend,
-    table: ops.RowSets,
+    table: ops.Ragged,
     draws: ops.Draws,
     candidates: int,
     score: ScoreFunction,

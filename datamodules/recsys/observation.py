@@ -92,7 +92,7 @@ class ObservationDataModule(SampledDataModule[ObservationBatch]):
         super().__init__(locals(), "labelled", use_values=not binarize)
         options.flag("binarize", self._arguments["binarize"])
 
-    def _make_batches(
+    def _make_chunk(
         self, epoch: int, positions: range, sizes: list[int]
     ) -> Iterator[ObservationBatch]:
         return ops.named(ObservationBatch, self._columns(epoch, positions, sizes))

@@ -140,7 +140,7 @@ class SampledDataModule(RecommenderDataModule[Batch]):
         trained = self._trained
         self._draw_table = self._evaluation.tables["train"]
         if trained is not self._splits["train"]:
-            self._draw_table = ops.RowSets.from_pairs(trained.pairs, trained.shape).to(device)
+            self._draw_table = ops.Ragged.from_sorted(trained.pairs, trained.shape).to(device)
         if self._weights is not None:
             self._draw_table = self._draw_table.weighted(self._weights)
         values = trained.values if self._use_values else None

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from .. import ops, options
-from ..core.loader import Share
+from ..core.loader import RankShard
 from ..core.storage import Storage
 from ..errors import DataError
 from ..limits import MAX_BATCH_BYTES, MAX_LINE_BYTES
@@ -109,8 +109,8 @@ class UserBatchDataModule(RecommenderDataModule[UserBatch]):
     def _num_examples(self) -> int:
         return self.num_users
 
-    def _share(self) -> Share:
-        share = super()._share()
+    def _shard(self) -> RankShard:
+        share = super()._shard()
         if self._layout == "dense":
             users = min(share.batch_size, len(share.positions))
             self._limits.check_batch(
@@ -123,7 +123,7 @@ class UserBatchDataModule(RecommenderDataModule[UserBatch]):
     def _examples_per_chunk(self) -> int:
         return super()._examples_per_chunk() // (1 + len(self._splits["train"]) // self.num_users)
 
-    def _make_batches(self, epoch: int, positions: range, sizes: list[int]) -> Iterator[UserBatch]:
+    def _make_chunk(self, epoch: int, positions: range, sizes: list[int]) -> Iterator[UserBatch]:
         table, cpu = self._evaluation.tables["train"], torch.device("cpu")
         permutation = self._permutation(epoch, self.num_users)
         users = on_host = self._backend.permute(permutation, positions, table.device)

@@ -35,7 +35,7 @@ class MultVAE(HistoryRecommender):
         torch.Size([1, 5])
     """
 
-    _history: ops.RowSets
+    _history: ops.Ragged
 
     def __init__(
         self,
@@ -102,7 +102,7 @@ class MultVAE(HistoryRecommender):
 
     def _use_history(self, pairs: "scipy.sparse.csr_array[np.float32]") -> None:
         table = np.stack(pairs.nonzero(), axis=1).astype(np.int32)
-        self._history = ops.RowSets.from_pairs(table, (self.num_users, self.num_items), False)
+        self._history = ops.Ragged.from_sorted(table, (self.num_users, self.num_items), False)
 
 
 def _network(inputs: int, hidden: int, outputs: int) -> nn.Sequential:

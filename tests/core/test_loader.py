@@ -7,7 +7,7 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from freshbatch import BPRDataModule, DataError
-from freshbatch.core.loader import Share
+from freshbatch.core.loader import RankShard
 from tests.helpers import epoch, random_matrix, same
 
 
@@ -59,7 +59,7 @@ def test_drop_last_may_not_drop_everything():
 @given(st.integers(1, 200), st.integers(2, 9), st.integers(1, 5))
 def test_shares_are_disjoint_complete_and_equally_long(examples, batch_size, ranks):
     assume(examples >= ranks)
-    shares = [Share.of(examples, batch_size, False, rank, ranks) for rank in range(ranks)]
+    shares = [RankShard.of(examples, batch_size, False, rank, ranks) for rank in range(ranks)]
     cuts = [share.cut(0, share.num_batches) for share in shares]
     assert sorted(p for positions, _ in cuts for p in positions) == list(range(examples))
     assert len({len(sizes) for _, sizes in cuts}) == 1
@@ -69,7 +69,7 @@ def test_shares_are_disjoint_complete_and_equally_long(examples, batch_size, ran
 
 def test_ranks_that_cannot_have_equal_batch_counts_are_refused():
     with pytest.raises(DataError, match="drop_last=True"):
-        Share.of(5, 1, False, 0, 2)
+        RankShard.of(5, 1, False, 0, 2)
 
 
 def test_a_second_setup_does_not_read_again(tmp_path):

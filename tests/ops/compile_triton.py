@@ -45,7 +45,7 @@ def compile_instead(kernel, output, **arguments):
 
 triton_backend._launch = compile_instead
 pairs = np.array([[0, 1], [1, 0]], np.int32)
-exact, folded = (ops.RowSets.from_pairs(pairs, (2, ids)) for ids in (4, 4000))
+exact, folded = (ops.Ragged.from_sorted(pairs, (2, ids)) for ids in (4, 4000))
 permutation, indices = ops.Permutation.keyed(2, 1), torch.arange(2)
 plain, distinct = ops.Draws(1, 1), ops.Draws(1, 1, distinct=True)
 

@@ -69,7 +69,7 @@ def test_sample_and_draw(name, layout, weighted, seed):
     held = random.random((6, 12)) < random.random((6, 1))
     held[:, 0], held[:, 5:8] = True, False
     pairs = np.argwhere(held).astype(np.int32, order="C")
-    table = ops.RowSets.from_pairs(pairs, held.shape, indexed)
+    table = ops.Ragged.from_sorted(pairs, held.shape, indexed)
     if weighted:
         weights = random.lognormal(0, 3, 12) * (random.random(12) < 0.7)
         table, distinct = table.weighted(weights + (np.arange(12) == 6)), False
@@ -99,7 +99,7 @@ def test_slots_beyond_2_to_the_32_and_cells_beyond_2_to_the_40(name, layout):
     size = len(pairs) * ops.slots_per_pair(layout, per_pair)
     recipe = ops.Recipe(layout, ops.Permutation.keyed(size, 1), ops.Draws(2, per_pair))
     assert size > 2**32
-    assert_same_sample(name, ops.RowSets.from_pairs(pairs, shape), recipe, range(size - 300, size))
+    assert_same_sample(name, ops.Ragged.from_sorted(pairs, shape), recipe, range(size - 300, size))
 
 
 @pytest.mark.parametrize("name", KERNELS)
@@ -108,7 +108,7 @@ def test_given_pairs_and_a_bitmap_with_windows(name, layout):
     random = np.random.default_rng(0)
     held = random.random((400, 300)) < 0.004
     held[7, :20] = True
-    table = ops.RowSets.from_pairs(np.argwhere(held).astype(np.int32, order="C"), held.shape)
+    table = ops.Ragged.from_sorted(np.argwhere(held).astype(np.int32, order="C"), held.shape)
     assert table.window < table.num_ids
     pairs = torch.tensor([[7, 1000], [399, 0], [7, 5], [0, 2**31 - 1]], dtype=torch.int32)
     size = len(pairs) * ops.slots_per_pair(layout, 150)
@@ -132,7 +132,7 @@ def test_kernels_agree_over_many_blocks_of_uneven_rows(name, layout, kind):
     held = random.random((60, 90)) < random.random((60, 1)) ** 3
     held[:, -8:], held[-1] = False, False
     pairs = np.asfortranarray(np.argwhere(held), np.int32)
-    table = ops.RowSets.from_pairs(pairs, held.shape, indexed=kind != "folded")
+    table = ops.Ragged.from_sorted(pairs, held.shape, indexed=kind != "folded")
     if kind == "weighted":
         table = table.weighted(random.lognormal(0, 2, 90))
     size = len(pairs) * ops.slots_per_pair(layout, 7)
@@ -154,7 +154,7 @@ def test_kernels_agree_over_many_blocks_of_uneven_rows(name, layout, kind):
 )
 def test_pairs_on_either_side_of_32_bits(layout, rows, ids, is_packed):
     pairs = np.array([[0, 1], [rows - 1, ids - 2], [rows - 1, ids - 1]], np.int32)
-    table, size = ops.RowSets.from_pairs(pairs, (rows, ids)), 3 * ops.slots_per_pair(layout, 2)
+    table, size = ops.Ragged.from_sorted(pairs, (rows, ids)), 3 * ops.slots_per_pair(layout, 2)
     assert (table.packed_pairs is not None) == is_packed
     recipe = ops.Recipe(layout, ops.Permutation.keyed(size, 1), ops.Draws(2, 2))
     assert_same_sample("numba", table, recipe, range(size))
@@ -163,7 +163,7 @@ def test_pairs_on_either_side_of_32_bits(layout, rows, ids, is_packed):
 def test_tables_in_huge_pages_can_be_copied_and_give_the_same_bits():
     cells = np.arange(600_000) * 29
     pairs = np.stack(np.divmod(cells, 4000), 1).astype(np.int32)
-    table = ops.RowSets.from_pairs(pairs, (4350, 4000))
+    table = ops.Ragged.from_sorted(pairs, (4350, 4000))
     assert min(table.bitmap.nbytes, table.packed_pairs[0].nbytes) >= 2**21
     recipe = ops.Recipe("triples", ops.Permutation.keyed(len(pairs), 1), ops.Draws(2, 1))
     for own in (table, pickle.loads(pickle.dumps(table))):

@@ -15,7 +15,7 @@ SIGNIFICANCE = 1e-4
 
 def draw_for_one_row(members, num_ids, count, per_pair=1, distinct=False, indexed=True):
     pairs = np.array([(1, member) for member in sorted(members)], np.int32).reshape(-1, 2)
-    table = ops.RowSets.from_pairs(pairs, (3, num_ids), indexed)
+    table = ops.Ragged.from_sorted(pairs, (3, num_ids), indexed)
     draws = ops.Draws(ops.derive_key(0, "negatives"), per_pair, distinct)
     rows = torch.ones(count, dtype=torch.int64)
     return NUMBA.draw(table, rows, torch.arange(count), draws).numpy()
@@ -66,7 +66,7 @@ def test_the_bitmap_changes_no_result():
 
 @given(st.lists(st.floats(0, 1e300) | st.integers(0, 3), min_size=1, max_size=40).filter(any))
 def test_the_alias_table_holds_exactly_the_weights(weights):
-    table = ops.RowSets.from_pairs(np.empty((0, 2), np.int32), (1, len(weights)))
+    table = ops.Ragged.from_sorted(np.empty((0, 2), np.int32), (1, len(weights)))
     scaled = table.weighted(np.array(weights, float)).weights
     mass = [0] * len(weights)
     for own, (keep, other) in enumerate(scaled.alias.tolist()):
@@ -86,7 +86,7 @@ def test_weighted_draws_follow_the_absent_ids_weights(members_weigh):
     members = np.sort(random.permutation(60)[:25])
     weights[members] *= members_weigh
     pairs = np.array([(row, member) for row in range(9) for member in members], np.int32)
-    table = ops.RowSets.from_pairs(pairs, (9, 60)).weighted(weights)
+    table = ops.Ragged.from_sorted(pairs, (9, 60)).weighted(weights)
     counters = torch.arange(300_000)
     counts = np.bincount(NUMBA.draw(table, counters % 9, counters, ops.Draws(1, 1)), None, 60)
     weights[members] = 0

@@ -1,0 +1,140 @@
+"""The form in which the back ends read a ragged table: for each row, a sorted set of ids."""
+
+import contextlib
+import mmap
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from .pad import flatten_rows
+from .spec import MAX_IDS
+from .weights import Weights
+
+_BITS_PER_PAIR = 32  # at most 3% of the guesses then need a search that finds nothing
+_BITMAP_BLOCK = 1 << 16
+_MOST_PACKED = 1 << 22  # more pairs would miss a CPU's cache even so
+_HUGE_PAGE = 1 << 21
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class RowSets:
+    """Rows of distinct ids out of range(num_ids).
+
+    Attributes:
+        pairs: int32 [n, 2], sorted (row, id). Interleaved, so a gather costs one cache miss.
+        offsets: int64 [rows + 1]; row r is `pairs[offsets[r]:offsets[r + 1]]`.
+        bitmap: uint8, a power of two long. Pair (r, i) sets bit `(r * window + i % window) % bits`,
+            so a clear bit proves that the row lacks the id. It saves searches and alters no result.
+        window: `num_ids`, or for short rows a smaller power of two, so that all the guesses for a
+            row look at one cache line.
+        search_steps: halvings that finish a binary search of the longest row.
+        weights: If set, draws follow them rather than being uniform. They cannot be distinct.
+    """
+
+    pairs: Tensor
+    offsets: Tensor
+    bitmap: Tensor
+    window: int
+    num_ids: int
+    search_steps: int
+    weights: Weights | None = None
+
+    @classmethod
+    def from_sorted(
+        cls,
+        pairs: NDArray[np.int32],
+        shape: tuple[int, int],
+        indexed: bool = True,
+        bits_per_pair: int = _BITS_PER_PAIR,
+    ) -> Self:
+        """Wrap sorted, distinct pairs without copying. Only draws gain from `indexed`."""
+        num_rows, num_ids = shape
+        lengths = np.bincount(pairs[:, 0], minlength=num_rows)
+        offsets = np.zeros(num_rows + 1, np.int64)
+        np.cumsum(lengths, out=offsets[1:])
+        bits, window = _power_of_two(bits_per_pair * len(pairs) if indexed else 1), num_ids
+        if num_rows * num_ids > bits:
+            usual_length = int(np.square(lengths).sum()) // max(1, len(pairs))  # of a pair's row
+            window = min(num_ids, _power_of_two(_BITS_PER_PAIR * usual_length))
+        table = cls(
+            torch.from_numpy(np.ascontiguousarray(pairs)),  # kernels assume the strides
+            torch.from_numpy(offsets),
+            torch.from_numpy(_zero_bytes(min(bits, _power_of_two(num_rows * window)) // 8)),
+            window,
+            num_ids,
+            int(lengths.max(initial=0)).bit_length(),
+        )
+        table._set_bits()
+        return table
+
+    def _set_bits(self) -> None:
+        pairs, bitmap = self.pairs.numpy(), self.bitmap.numpy()
+        for start in range(0, len(pairs), _BITMAP_BLOCK):
+            rows, ids = pairs[start : start + _BITMAP_BLOCK].T
+            bit = (rows * np.int64(self.window) + (ids & self.id_mask)) & (8 * len(bitmap) - 1)
+            np.bitwise_or.at(bitmap, bit >> 3, np.uint8(1) << (bit.astype(np.uint8) & 7))
+
+    @property
+    def device(self) -> torch.device:
+        return self.pairs.device
+
+    @property
+    def bitmap_is_exact(self) -> bool:
+        """Whether no two cells share a bit, so that a set bit proves membership too."""
+        cells = (len(self.offsets) - 1) * self.num_ids
+        return self.window == self.num_ids and cells <= 8 * len(self.bitmap)
+
+    @property
+    def id_mask(self) -> int:
+        """`id & id_mask` is `id % window`."""
+        return MAX_IDS if self.window == self.num_ids else self.window - 1
+
+    @cached_property
+    def packed_pairs(self) -> tuple[NDArray[np.uint32], int] | None:
+        """On the CPU, `row << bits | id` and `bits`, if that fits: half as much to cache."""
+        bits = (self.num_ids - 1).bit_length()
+        if len(self.pairs) > _MOST_PACKED or (len(self.offsets) - 1) << bits >= 1 << 32:
+            return None
+        rows, ids = self.pairs.numpy().view(np.uint32).T
+        packed = _zero_bytes(4 * len(rows)).view(np.uint32)
+        return np.bitwise_or(rows << bits, ids, out=packed), bits
+
+    def to(self, device: torch.device | str) -> Self:
+        return replace(
+            self,
+            pairs=self.pairs.to(device),
+            offsets=self.offsets.to(device),
+            bitmap=self.bitmap.to(device),
+            weights=None if self.weights is None else self.weights.to(device),
+        )
+
+    def weighted(self, weights: NDArray[np.float64]) -> Self:
+        """The same rows with `weights` [num_ids] on the ids."""
+        members = self.pairs[:, 1].numpy(force=True)
+        return replace(self, weights=Weights.of(weights, members).to(self.device))
+
+    def mark(self, mask: Tensor, rows: Tensor, total: int) -> None:
+        """Set `mask[b, i]`, bool [B, num_ids], wherever `rows[b]` holds i: `total` cells."""
+        owner, entry = flatten_rows(self.offsets, rows, total)
+        mask.view(-1).index_fill_(0, owner * self.num_ids + self.pairs[entry, 1], True)
+
+
+def _zero_bytes(size: int) -> NDArray[np.uint8]:
+    """In huge pages where Linux has them. NumPy may recycle small ones, which miss the TLB."""
+    if size < _HUGE_PAGE or not hasattr(mmap, "MADV_HUGEPAGE"):
+        return np.zeros(size, np.uint8)
+    memory = mmap.mmap(-1, size + 2 * _HUGE_PAGE, flags=mmap.MAP_PRIVATE)
+    with contextlib.suppress(OSError):  # a kernel that is built without them
+        memory.madvise(mmap.MADV_HUGEPAGE)
+    whole = np.frombuffer(memory, np.uint8)
+    return whole[-whole.ctypes.data % _HUGE_PAGE :][:size]
+
+
+def _power_of_two(least: int) -> int:
+    """A whole byte or more."""
+    return 1 << max(3, (least - 1).bit_length())

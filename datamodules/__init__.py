@@ -3,7 +3,9 @@
 The names below and those of `freshbatch.models` are the public interface. Submodules are not.
 """
 
+from .core.base import BaseDataModule
 from .core.predictions import Prediction
+from .core.samplers import NegativeSampler
 from .errors import DataError
 from .fever.batches import FeverBatch, FeverEvalBatch, FeverPrediction, VerdictBatch
 from .fever.datamodule import FeverDataModule
@@ -15,6 +17,7 @@ from .itemsets.tables import HeteroItemSet, ItemSet, ItemSetDict
 from .links.batches import FlatLinkBatch, LinkBatch, LinkEvalBatch, LinkPredictBatch
 from .links.datamodule import LinkDataModule
 from .links.predictions import LinkPrediction
+from .ops import Ragged
 from .ops.packed_text import PaddedText
 from .ops.pad import pad_arrays
 from .recsys.batches import (
@@ -33,6 +36,7 @@ from .recsys.user_batch import UserBatchDataModule
 __all__ = [
     "BPRBatch",
     "BPRDataModule",
+    "BaseDataModule",
     "CandidateBatch",
     "DataError",
     "DenseGraphBatch",
@@ -53,11 +57,13 @@ __all__ = [
     "LinkEvalBatch",
     "LinkPredictBatch",
     "LinkPrediction",
+    "NegativeSampler",
     "ObservationBatch",
     "ObservationDataModule",
     "PaddedText",
     "PredictBatch",
     "Prediction",
+    "Ragged",
     "RankingBatch",
     "Recommendations",
     "UserBatch",

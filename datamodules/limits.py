@@ -1,10 +1,9 @@
 """How much a file or a batch may ask for, and the refusal that names the option to lift it."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, fields
-from typing import Any, Self
 
 from . import options
 from .errors import DataError
@@ -20,23 +19,20 @@ _EXPANSION = 100
 
 
 @dataclass(frozen=True)
-class Limits:
+class Limits(options.Options):
     """docs/cache-and-limits.md describes each of them."""
 
     max_line_bytes: int = MAX_LINE_BYTES
     max_unpacked_bytes: int | None = None
     max_batch_bytes: int = MAX_BATCH_BYTES
 
-    @classmethod
-    def of(cls, arguments: Mapping[str, Any]) -> Self:
-        """From those that a constructor has. None is the default, and 1e9 is a whole number."""
-        given = {field.name: arguments.get(field.name) for field in fields(cls)}
-        sizes = {
-            name: int(size) if isinstance(size, float) and size.is_integer() else size
-            for name, size in given.items()
-            if size is not None
-        }
-        return cls(**{name: options.whole_number(name, size, 1) for name, size in sizes.items()})
+    def check(self) -> None:
+        """None stands for the default, and a float such as 1e9 for the whole number that it is."""
+        for field in fields(self):
+            given = vars(self)[field.name]
+            size = int(given) if isinstance(given, float) and given.is_integer() else given
+            size = field.default if size is None else options.whole_number(field.name, size, 1)
+            object.__setattr__(self, field.name, size)
 
     @contextmanager
     def enforced(self) -> Iterator[None]:
@@ -65,8 +61,9 @@ class Limits:
             )
 
 
-_ACTIVE: ContextVar[Limits | None] = ContextVar("limits", default=None)
+_DEFAULT = Limits()
+_ACTIVE = ContextVar("limits", default=_DEFAULT)
 
 
 def active() -> Limits:
-    return _ACTIVE.get() or Limits()
+    return _ACTIVE.get()

@@ -6,7 +6,7 @@ import math
 import numbers
 import os
 from collections.abc import Mapping
-from typing import Any, TypeVar, get_args
+from typing import Any, get_args
 
 import numpy as np
 import torch
@@ -14,7 +14,30 @@ from omegaconf import OmegaConf
 
 from .errors import DataError
 
-_Options = TypeVar("_Options")
+
+@dataclasses.dataclass(frozen=True)
+class Options:
+    """A group of a constructor's keywords, which checks itself once. Fields have their names.
+
+    NumPy's scalars and Hydra's containers become Python's own before `check` sees them.
+    """
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            object.__setattr__(self, name, native(value))
+        self.check()
+
+    def check(self) -> None:
+        """Raise a DataError that names the option, if one is wrong."""
+
+
+def keywords(*groups: Options) -> dict[str, Any]:
+    """The keywords that `groups`, and the groups within them, were made from."""
+    found: dict[str, Any] = {}
+    for group in groups:
+        for name, value in vars(group).items():
+            found |= keywords(value) if isinstance(value, Options) else {name: value}
+    return found
 
 
 def whole_number(name: str, value: Any, minimum: int | None = None) -> int:
@@ -49,6 +72,10 @@ def flag(name: str, value: Any) -> bool:
     return value
 
 
+def optional_flag(name: str, value: Any) -> bool | None:
+    return None if value is None else flag(name, value)
+
+
 def one_of(name: str, value: Any, literal: Any) -> Any:
     """`value`, if it is among the choices of the `Literal` type."""
     if value not in get_args(literal):
@@ -67,21 +94,15 @@ def optional_device(value: Any) -> torch.device | None:
 def normalize(constructor_locals: Mapping[str, Any]) -> dict[str, Any]:
     """A constructor's arguments, with Python's own containers and scalars in place of others."""
     return {
-        name: _native(value)
+        name: native(value)
         for name, value in constructor_locals.items()
         if name not in ("self", "__class__")
     }
 
 
-def pick(options_class: type[_Options], arguments: Mapping[str, Any]) -> _Options:
-    """Build a dataclass of options from the arguments that it names."""
-    fields = dataclasses.fields(options_class)  # type: ignore[arg-type]
-    return options_class(**{field.name: arguments[field.name] for field in fields})
-
-
 def storable(arguments: Mapping[str, Any]) -> dict[str, Any]:
     """The settings among `arguments`, as a `weights_only` load accepts them. Data is left out."""
-    plain = {name: _plain(value) for name, value in arguments.items()}
+    plain = {name: _plain(native(value)) for name, value in arguments.items()}
     return {name: value for name, value in plain.items() if value is not _DATA}
 
 
@@ -89,7 +110,8 @@ _DATA = object()
 _LONGEST_SETTING = 1000
 
 
-def _native(value: Any) -> Any:
+def native(value: Any) -> Any:
+    """`value` as Python's own container or scalar, if it is one of Hydra or NumPy."""
     if OmegaConf.is_config(value):
         return OmegaConf.to_container(value, resolve=True)
     if isinstance(value, np.datetime64):
@@ -108,6 +130,6 @@ def _plain(value: Any) -> Any:
         settings = storable(value)
         return settings if len(settings) == len(value) else _DATA
     if type(value) in (list, tuple) and len(value) <= _LONGEST_SETTING:
-        items = [_plain(_native(item)) for item in value]
+        items = [_plain(native(item)) for item in value]
         return _DATA if any(item is _DATA or isinstance(item, dict) for item in items) else items
     return _DATA

@@ -16,6 +16,7 @@ datamodule:
   storage: auto # or device; host for data that is larger than the device
 
   num_negatives: 64 # with 0, the models here score each edge against every entity
+  negatives: uniform # or the config of your own NegativeSampler
   corrupt: tail # or head, or both
   reciprocal: true # so that tails stand for heads too
   layout: grouped # or flat: edges, then negatives, with labels

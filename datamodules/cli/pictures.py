@@ -11,9 +11,10 @@ from numpy.typing import NDArray
 
 from ..fever.datamodule import FeverDataModule
 from ..graphs.dense import DenseGraphDataModule
-from ..itemsets.datamodule import ItemSetDataModule, _by_type
+from ..itemsets.batches import by_type
+from ..itemsets.datamodule import ItemSetDataModule
 from ..links.datamodule import LinkDataModule
-from ..recsys.user_item import RecommenderDataModule
+from ..recsys.user_item import UserItemDataModule
 
 _SAMPLED_BATCHES = 20
 
@@ -46,15 +47,15 @@ def panels(datamodule: object) -> list[Panel]:
     return []
 
 
-@panels.register(RecommenderDataModule)
-def _interactions(datamodule: RecommenderDataModule[Any]) -> list[Panel]:
-    pairs = datamodule._splits["train"].pairs
+@panels.register(UserItemDataModule)
+def _interactions(datamodule: UserItemDataModule[Any]) -> list[Panel]:
+    pairs = datamodule._data.splits["train"].pairs
     users = np.bincount(pairs[:, 0], minlength=datamodule.num_users)
     items = np.bincount(pairs[:, 1], minlength=datamodule.num_items)
     return [
         Sizes("Training items per user", "items", "users", users),
         Sizes("Training users per item", "users", "items", items),
-        Bars("Pairs", {name: len(split) for name, split in datamodule._splits.items()}),
+        Bars("Pairs", {name: len(split) for name, split in datamodule._data.splits.items()}),
     ]
 
 
@@ -107,7 +108,7 @@ def _links(datamodule: LinkDataModule) -> list[Panel]:
 def _items(datamodule: ItemSetDataModule) -> list[Panel]:
     lengths = {name: items._length for name, items in datamodule._splits.items()}
     found = [Bars("Items", {name: n for name, n in lengths.items() if n is not None})]
-    if lengths["train"] is not None and len(types := _by_type(datamodule._splits["train"])) > 1:
+    if lengths["train"] is not None and len(types := by_type(datamodule._splits["train"])) > 1:
         found.append(Bars("Training items per type", {str(k): len(v) for k, v in types.items()}))
     try:
         datamodule.num_classes  # noqa: B018 - raises unless the labels are classes

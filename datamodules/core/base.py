@@ -1,142 +1,188 @@
-"""The contract with Lightning, once for all DataModules: device, epochs, ranks and checkpoints."""
+"""The base of all DataModules. It deals with Lightning: devices, epochs, ranks and checkpoints."""
 
-import hashlib
+import inspect
 import logging
+import os
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping
-from functools import cached_property
+from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property, partial
+from itertools import chain
 from multiprocessing.reduction import ForkingPickler
-from typing import Any, Generic, Literal, TypeVar
+from typing import Any, ClassVar, Generic, Literal, TypeVar
 
-import numpy as np
 import torch
 from lightning.pytorch import LightningDataModule, Trainer
-from numpy.typing import NDArray
 from torch import Tensor
 
 from .. import ops, options
-from ..compat.progress import is_cut_short, is_under_way
+from ..compat.progress import is_cut_short
 from ..errors import DataError
 from ..formats import CHECKPOINT_FORMAT, check_format
-from . import mining, spawning, storage, transfer
+from ..io.source_files import SourceFiles
+from ..io.writer import PredictionFile
+from . import spawning
+from .epochs import Chunk, Epoch
 from .hooks import Hooks
 from .loader import Batch, EpochLoader, FixedLoader, RankShard, StreamLoader
+from .mining import Mining, ScoreFunction
+from .settings import BatchOptions
+from .storage import DeviceOptions, Placement, Storage
+from .tables import Identity, LoadedTables, fingerprint
 
 log = logging.getLogger("freshbatch")
 
 EvalSplit = Literal["val", "test"]
 _Loader = TypeVar("_Loader", FixedLoader[Any], StreamLoader[Any])
-
-# Small enough for a CPU's allocator to reuse, large enough to keep an accelerator busy.
-_CPU_CHUNK = 1 << 18
-_ACCELERATOR_CHUNK = 1 << 22
+_Made = TypeVar("_Made")
 
 
 class BaseDataModule(LightningDataModule, ABC, Generic[Batch]):
-    """A subclass spells out its keywords, passes on `locals()`, and fills in the abstract methods.
+    """A DataModule whose batches are made on the training device, with new draws in every epoch.
+
+    Override `load`, `num_examples` and `make_batch`. Shuffling, exact resuming, DDP and host
+    storage then need no more code. docs/extending.md describes the other methods and the options.
 
     Attributes:
-        notes: What reading and splitting merged, skipped or left out, each with its count.
+        notes: What `load` merged, skipped or left out. Each note is logged as a warning.
+
+    Example:
+        >>> from freshbatch import Ragged
+        >>> class Baskets(BaseDataModule):
+        ...     def load(self):
+        ...         self.baskets = Ragged.from_lists([[0, 1], [2, 0], [1]], num_ids=3)
+        ...     def num_examples(self):
+        ...         return len(self.baskets)
+        ...     def make_batch(self, index, key):
+        ...         items, mask = self.baskets.pad(index, width=2)
+        ...         return items, mask, self.baskets.draw_absent(index, 1, key)
+        >>> loader = Baskets(batch_size=2, shuffle=False).train_dataloader()
+        >>> items, mask, negatives = next(iter(loader))
+        >>> items.tolist(), negatives.tolist()
+        ([[0, 1], [2, 0]], [[2], [1]])
     """
+
+    # The suffixes that `write_predictions` accepts, or None if it accepts any.
+    _prediction_suffixes: ClassVar[tuple[str, ...] | None] = None
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         ForkingPickler.register(cls, spawning.reduce_by_value)
 
-    def __init__(self, constructor_locals: Mapping[str, Any]) -> None:
+    def __init__(
+        self,
+        *,
+        batch_size: int = 256,
+        shuffle: bool = True,
+        drop_last: bool = False,
+        seed: int = 0,
+        device: str | torch.device | None = None,
+        storage: Storage = "auto",
+        resample_every: int = 1,
+        eval_batch_size: int | None = None,
+        chunk_size: int | None = None,
+        backend: ops.BackendName = "auto",
+    ) -> None:
         super().__init__()
-        self._arguments = given = options.normalize(constructor_locals)
-        # Not save_hyperparameters: it would store data, and clash with a model's `seed` in loggers.
-        self.hparams.update(options.storable(given))
-        self.batch_size = options.whole_number("batch_size", given["batch_size"], 1)
-        self.shuffle = options.flag("shuffle", given["shuffle"])
-        self.drop_last = options.flag("drop_last", given["drop_last"])
-        self.seed = options.whole_number("seed", given["seed"])
-        self.resample_every = options.whole_number(
-            "resample_every", given.get("resample_every", 1), 0
-        )
+        given = BatchOptions(batch_size, shuffle, drop_last, seed, resample_every, eval_batch_size)
+        # These are plain attributes, because callers such as Lightning's Tuner change them.
+        self.batch_size, self.eval_batch_size = given.batch_size, given.eval_batch_size
+        self.shuffle, self.drop_last = given.shuffle, given.drop_last
+        self.seed, self.resample_every = given.seed, given.resample_every
         self.notes: list[str] = []
-        self._chunk_size = options.optional_whole_number("chunk_size", given["chunk_size"], 1)
-        self._backend_name = options.one_of("backend", given["backend"], ops.BackendName)
-        self._requested_device = options.optional_device(given["device"])
-        self._storage = options.one_of("storage", given["storage"], storage.Storage)
-        self._batch_device: torch.device | None = None
-        self._table_device = storage.HOST
-        self._storage_line = ""
-        self._is_loaded = False
+        self._placement = Placement(DeviceOptions(device, storage, chunk_size, backend))
+        self._save_options(BaseDataModule, given, self._placement.options)
+        self._mining = Mining()
+        self._loaded_tables, self._source_files = LoadedTables(), SourceFiles()
+        self._is_loading = self._is_loaded = False
         self._next_epoch = 0
         self._resampled_epoch: int | None = None
-        # A subclass that mines names the model's method, as in "score(a, b) -> [n]".
-        self._scoring_signature: str | None = None
-        self._mined: Tensor | None = None
-        self._mined_epoch = 0
-        self._miners = mining.Miners()
         self._checkpoint_fingerprint: str | None = None
 
     @abstractmethod
-    def _load(self) -> None:
-        """Read and split the source on the host. Called once."""
+    def load(self) -> None:
+        """Read the data on the host. The DataModule calls this once, when it first needs to.
 
-    @abstractmethod
-    def _move_to(self, device: torch.device) -> None:
-        """Put the loaded tables on `device`, which then is `_table_device`. Make batches there."""
-
-    @abstractmethod
-    def _num_examples(self) -> int:
-        """The examples in one epoch, over all ranks."""
-
-    @abstractmethod
-    def _make_chunk(self, epoch: int, positions: range, sizes: list[int]) -> Iterable[Batch]:
-        """One chunk: the examples at `positions` of the epoch, in batches of `sizes`."""
-
-    @abstractmethod
-    def _eval_loader(self, split: EvalSplit) -> FixedLoader[Any] | None:
-        """The split's batches, or None if it is empty."""
-
-    @abstractmethod
-    def _describe(self) -> list[str]:
-        """Lines on the source and its sizes."""
-
-    @abstractmethod
-    def _identity(self) -> Iterable[NDArray[Any] | bytes]:
-        """What must be equal for a checkpoint to apply: the ids and the training data."""
-
-    @abstractmethod
-    def _resume_identity(self) -> Iterable[NDArray[Any] | bytes]:
-        """What else must be equal to train on: the values, features and held-out splits."""
-
-    def _mine(self, epoch: int, score: mining.ScoreFunction) -> Tensor:
-        """The model's choices for `epoch`, as compactly as can be: checkpoints store them.
-
-        Score only the parts that `_miners` hands out, and have it merge the result.
+        The tensors and `Ragged` tables that it sets as attributes, also within lists, tuples and
+        dicts, are moved to the device and enter the fingerprint that ties a checkpoint to its data.
         """
-        raise NotImplementedError
+
+    @abstractmethod
+    def num_examples(self) -> int:
+        """The number of examples in one training epoch, over all ranks."""
+
+    def make_batch(self, index: Tensor, key: ops.Key) -> Batch:
+        """Make the training batch of the examples `index`, int64 [B] on the tables' device.
+
+        `key` stands for the seed, the epoch and these examples. Take all random draws from it.
+        """
+        raise NotImplementedError(f"{type(self).__name__} must override make_batch(index, key).")
+
+    def make_batches(self, chunk: Chunk) -> Iterable[Batch]:
+        """Make many batches at once. Overriding this in place of `make_batch` saves launches."""
+        for index, examples in chunk.split(chunk.index, chunk.key.examples):
+            yield self.make_batch(index, ops.Key(chunk.key.value, examples, chunk.key.epoch))
+
+    def example_width(self) -> int:
+        """About how many ids `make_batches` holds per example. Wider ones get shorter chunks."""
+        return 1
+
+    def held_out_loader(self, split: EvalSplit) -> FixedLoader[Any] | None:
+        """The batches of "val" or "test", as from `fixed_loader`, or None if there are none."""
+        return None
+
+    def move_tables(self, device: torch.device) -> None:
+        """Move to `device` the data that `load` keeps in objects of other kinds than tables."""
+
+    def summary_lines(self) -> list[str]:
+        """Describe the loaded data, for the log and for `summary`."""
+        return [f"Data: {self.num_examples():,} training examples"]
+
+    def training_identity(self) -> Identity:
+        """Arrays and bytes that, beside the tables, must be equal for a checkpoint to apply."""
+        return [str(self.num_examples()).encode()]
+
+    def resume_identity(self) -> Identity:
+        """What else must be equal to train on from a checkpoint, such as the held-out data."""
+        return []
+
+    def fixed_loader(
+        self, count: int, make_batch: Callable[[Tensor, ops.Key], _Made], name: str = "evaluation"
+    ) -> FixedLoader[_Made]:
+        """A loader that calls `make_batch(index, key)` on `count` examples, in their order.
+
+        The key depends on the seed and on `name`, so every pass and every rank gets the same draws.
+        """
+        self._ensure_on_device()
+        key, device = ops.derive_key(self.seed, f"fixed {name}"), self._placement.table_device
+        size, make = self.eval_batch_size or self.batch_size, partial(_at, make_batch, key, device)
+        count = options.whole_number("count", count, 0)
+        return self._delivering(FixedLoader.of_slices(count, size, make))
 
     @property
     def device(self) -> torch.device:
         """Where the batches are: the `device` argument, else the Trainer's, else the CPU."""
-        if self._requested_device is not None:
-            return self._requested_device
+        if self._placement.requested_device is not None:
+            return self._placement.requested_device
         if self.trainer is not None:
             return self.trainer.strategy.root_device
         return torch.device("cpu")
 
     def setup(self, stage: str | None = None) -> None:
         """Read the source, on the first call only, and move the data to the device."""
-        trainer = self.trainer
-        if trainer is not None:
-            Hooks.attach(self, trainer)  # Lightning calls no epoch hook on a DataModule
-        if trainer is not None and stage == "fit" and self._scoring_signature:
-            mining.scoring_method(trainer.lightning_module, self._scoring_signature)
+        if self.trainer is not None:
+            Hooks.attach(self, self.trainer)  # Lightning calls no epoch hook on a DataModule
+            if stage == "fit":
+                self._mining.check_model(self.trainer.lightning_module)
         self._ensure_on_device()
 
     def summary(self) -> str:
         """The source, its sizes and split counts, and everything left out, with the reason."""
         self._ensure_loaded()
-        return "\n".join(filter(None, [*self._describe(), self._storage_line, *self.notes]))
+        lines = [*self.summary_lines(), self._placement.description, *self.notes]
+        return "\n".join(filter(None, lines))
 
     def __str__(self) -> str:
-        # Lightning's own assumes DataLoaders.
+        # Lightning's own method assumes that the loaders are DataLoaders.
         return "\n".join([type(self).__name__, self.summary() if self._is_loaded else "not set up"])
 
     def __getstate__(self) -> dict[str, Any]:
@@ -149,19 +195,20 @@ class BaseDataModule(LightningDataModule, ABC, Generic[Batch]):
 
     def val_dataloader(self) -> FixedLoader[Any] | list[Any]:
         self._ensure_on_device()
-        return self._delivering(loader) if (loader := self._eval_loader("val")) else []
+        return self._delivering(loader) if (loader := self.held_out_loader("val")) else []
 
     def test_dataloader(self) -> FixedLoader[Any] | list[Any]:
         self._ensure_on_device()
-        return self._delivering(loader) if (loader := self._eval_loader("test")) else []
+        return self._delivering(loader) if (loader := self.held_out_loader("test")) else []
 
     def on_train_epoch_end(self) -> None:
         """Fires once after each training epoch, with no callback to add, and calls `resample`."""
         trainer = self.trainer
         if trainer is None or not trainer.training:
             self.resample(self._next_epoch)
-        elif not is_cut_short(trainer):  # else a checkpoint needs this epoch's negatives
-            self._resample_for(trainer, _unless_overfitting(trainer, trainer.current_epoch + 1))
+        elif not is_cut_short(trainer):  # if it is, a checkpoint needs this epoch's negatives
+            with self._mining.shared_by(trainer):
+                self.resample(_unless_overfitting(trainer, trainer.current_epoch + 1))
 
     def resample(self, epoch: int, scorer: Any = None) -> None:
         """Switch to the order and negatives of `epoch`, which the next pass then hands out.
@@ -172,132 +219,109 @@ class BaseDataModule(LightningDataModule, ABC, Generic[Batch]):
         Args:
             scorer: The model that mines negatives, where they are mined. By default the Trainer's.
         """
-        epoch = options.whole_number("epoch", epoch, 0)
-        if self._scoring_signature and self._draw_epoch(epoch) != self._mined_epoch:
-            self._mined, self._mined_epoch = None, 0
-            if self._draw_epoch(epoch) > 0:  # an untrained model has nothing to say
-                if scorer is None and self.trainer is not None:
-                    scorer = self.trainer.lightning_module
-                score = mining.scoring_method(scorer, self._scoring_signature)
-                self._ensure_on_device()
-                with mining.evaluating(scorer):
-                    bridged = mining.bridged(score, scorer, self._table_device)
-                    self._mined = self._mine(epoch, bridged)
-                self._mined_epoch = self._draw_epoch(epoch)
-        self._next_epoch = self._resampled_epoch = epoch
+        wanted = self._epoch(epoch)
+        if self._mining.is_due(wanted):
+            if scorer is None and self.trainer is not None:
+                scorer = self.trainer.lightning_module
+            self._ensure_on_device()
+            self._mining.mine(wanted, scorer, self._placement.table_device, self._mine)
+        self._next_epoch = self._resampled_epoch = wanted.number
 
     def state_dict(self) -> dict[str, Any]:
-        # No position: the Trainer's counters give it, and a saved one is off after an exception.
-        return {
-            "format": CHECKPOINT_FORMAT,
-            "fingerprint": self._fingerprint,
-            "mined": None if self._mined is None else self._mined.cpu(),
-            "mined_epoch": self._mined_epoch,
-            "mined_with": self._mining_settings(),
-        }
+        # The position is left out. The Trainer's counters give it, even after an exception.
+        state = {"format": CHECKPOINT_FORMAT, "fingerprint": self._fingerprint}
+        return state | self._mining.state_dict(self.seed)
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         check_format(state_dict["format"])
         self._expect_fingerprint(state_dict["fingerprint"])
-        self._mined, self._mined_epoch, self._resampled_epoch = None, 0, None
-        if state_dict["mined"] is not None and state_dict["mined_with"] == self._mining_settings():
-            self._mined = state_dict["mined"].to(self._table_device)
-            self._mined_epoch = state_dict["mined_epoch"]
+        self._resampled_epoch = None
+        self._mining.load_state_dict(state_dict, self.seed, self._placement.table_device)
 
-    def _mining_settings(self) -> list[Any]:
-        """What gives `_mine`'s result its meaning. Under other settings it is mined afresh."""
-        return [self._scoring_signature, self.seed]
+    def _save_options(self, owner: type, *groups: options.Options) -> None:
+        """Keep as `hparams` the plain values of the keywords that the class `owner` takes.
 
-    def _shard(self) -> RankShard:
-        """This rank's batches. A subclass with uneven batches can count each as one example."""
-        batch_size = options.whole_number("batch_size", self.batch_size, 1)
-        return RankShard.of(self._num_examples(), batch_size, self.drop_last, *self._ranks())
+        Lightning's `save_hyperparameters` would store data too, and would send a `seed` to the
+        loggers, where it clashes with the model's.
+        """
+        saved = {**self.hparams, **options.storable(options.keywords(*groups))}
+        names = inspect.signature(vars(owner)["__init__"]).parameters
+        self.hparams.clear()
+        self.hparams.update({name: saved[name] for name in names if name in saved})
 
-    def _begin_epoch(self, epoch: int | None, trainer: Trainer | None = None) -> int:
-        """`trainer` is given if it is the one that asks, as it then does on every rank."""
-        if trainer is None and (held := self._epoch_for_onlooker(epoch)) is not None:
-            return held
-        epoch = _unless_overfitting(trainer, self._next_epoch if epoch is None else epoch)
-        if epoch != self._resampled_epoch:
-            self._resample_for(trainer, epoch)
-        self._next_epoch = epoch + 1
-        return epoch
+    def _predictions_path(self, path: str | os.PathLike[str]) -> PredictionFile:
+        """Refuse a path that cannot take the predictions. The command line asks before training."""
+        self._ensure_loaded()
+        return PredictionFile(path, self._source_files, self._prediction_suffixes)
 
-    def _epoch_for_onlooker(self, epoch: int | None) -> int | None:
-        """A pass beside a running fit, as a callback's, must leave its mined negatives alone."""
-        trainer = self.trainer
-        is_fitting = trainer and trainer.state.fn == "fit" and trainer.state.status == "running"
-        if trainer is None or not is_fitting or not self._scoring_signature:
-            return None
-        current = self._mined_epoch if self._resampled_epoch is None else self._resampled_epoch
-        if epoch is None or self._draw_epoch(epoch) == self._mined_epoch:
-            return current if epoch is None else epoch
-        if self._resampled_epoch is not None and is_under_way(trainer):
-            raise DataError(
-                f"The Trainer is using the negatives that were mined for epoch {current}, and a "
-                f"pass over epoch {epoch} would replace them. Leave out set_epoch, or take the "
-                "pass from a copy.deepcopy of the DataModule, after its resample(epoch, model)."
-            )
-        return None
+    def _mine(self, epoch: Epoch, score: ScoreFunction) -> Tensor:
+        """Mine the negatives for `epoch`. Checkpoints store the result, so keep it small."""
+        raise NotImplementedError
 
-    def _resample_for(self, trainer: Trainer | None, epoch: int) -> None:
-        """Ranks share the mining only here: elsewhere one of them may be calling alone."""
-        self._miners = mining.Miners(None if trainer is None else trainer.strategy)
-        try:
-            self.resample(epoch)
-        finally:
-            self._miners = mining.Miners()
-
-    def _permutation(self, epoch: int, size: int) -> ops.Permutation:
-        """The order of `size` examples in `epoch`."""
-        key = ops.derive_key(self.seed, "order", epoch) if self.shuffle else None
-        return ops.Permutation.keyed(size, key)
-
-    def _draw_epoch(self, epoch: int) -> int:
-        """The epoch in which the negatives that `epoch` uses were new."""
-        return epoch - epoch % self.resample_every if self.resample_every else 0
-
-    def _draw_key(self, epoch: int, purpose: str = "negatives") -> int:
-        return ops.derive_key(self.seed, purpose, self._draw_epoch(epoch))
-
-    @property
-    def _backend(self) -> ops.Backend:
-        return ops.get_backend(self._backend_name, self._table_device)
-
-    @property
-    def _pads_with_numba(self) -> bool:
-        return self._table_device.type == "cpu" and self._backend_name in ("auto", "numba")
-
-    def _examples_per_chunk(self) -> int:
-        """Subclasses with wide examples divide this by the width."""
-        on_host = self._table_device.type == "cpu"
-        return self._chunk_size or (_CPU_CHUNK if on_host else _ACCELERATOR_CHUNK)
-
-    def _deliver(self, batches: Iterable[Any]) -> Iterator[Any]:
-        """Batches that were made beside the tables, on the device."""
-        if self._batch_device in (None, self._table_device):
-            return iter(batches)
-        return transfer.copied_ahead(batches, self._batch_device)
-
-    def _delivering(self, loader: _Loader) -> _Loader:
-        loader.deliver = self._deliver
-        return loader
+    def _epoch(self, number: int) -> Epoch:
+        number = options.whole_number("epoch", number, 0)
+        return Epoch(number, self.seed, self.shuffle, self.resample_every)
 
     def _ranks(self) -> tuple[int, int]:
+        """This process's rank, and the number of ranks."""
         if self.trainer is not None:
             return self.trainer.global_rank, self.trainer.world_size
         if torch.distributed.is_available() and torch.distributed.is_initialized():
             return torch.distributed.get_rank(), torch.distributed.get_world_size()
         return 0, 1
 
+    def _shard(self) -> RankShard:
+        """This rank's batches. A subclass with uneven batches can count each as one example."""
+        batch_size = options.whole_number("batch_size", self.batch_size, 1)
+        count = options.whole_number(
+            f"{type(self).__name__}.num_examples()", self.num_examples(), 1
+        )
+        return RankShard.of(count, batch_size, self.drop_last, *self._ranks())
+
+    def _begin_epoch(self, epoch: int | None, trainer: Trainer | None = None) -> int:
+        """Start a pass. `trainer` is given if the pass is its own, and so runs on every rank."""
+        if trainer is None and self._mining.is_in_use(self.trainer):
+            asked = None if epoch is None else self._epoch(epoch)
+            kept = self._mining.epoch_to_peek_at(asked, self._resampled_epoch, self.trainer)
+            if kept is not None:
+                return kept
+        epoch = _unless_overfitting(trainer, self._next_epoch if epoch is None else epoch)
+        if epoch != self._resampled_epoch:
+            with self._mining.shared_by(trainer):
+                self.resample(epoch)
+        self._next_epoch = epoch + 1
+        return epoch
+
+    def _examples_per_chunk(self) -> int:
+        return self._placement.chunk_size // max(1, self.example_width())
+
+    def _make_chunk(self, epoch: int, positions: range, sizes: list[int]) -> Iterable[Batch]:
+        backend, device = self._placement.backend, self._placement.table_device
+        count = int(self.num_examples())
+        return self.make_batches(
+            Chunk(self._epoch(epoch), sizes, positions, count, backend, device)
+        )
+
+    def _deliver(self, batches: Iterable[Any]) -> Iterator[Any]:
+        return self._placement.deliver(batches)
+
+    def _delivering(self, loader: _Loader) -> _Loader:
+        """Have `loader` copy its batches to the device, if the tables stay on the host."""
+        loader.deliver = self._deliver
+        return loader
+
     def _ensure_loaded(self) -> None:
-        if self._is_loaded:
+        if self._is_loaded or self._is_loading:  # a subclass's `load` may ask for our properties
             return
-        self.notes = []
-        self._load()
+        self.notes, self._is_loading = [], True
+        try:
+            with self._source_files.recording(), self._loaded_tables.recording(self):
+                self.load()
+        finally:
+            self._is_loading, self._placement.batch_device = False, None
         self._is_loaded = True
         if self._ranks()[0] == 0:
-            for line in self._describe():
+            for line in self.summary_lines():
                 log.info(line)
             for note in self.notes:
                 log.warning(note)
@@ -305,44 +329,24 @@ class BaseDataModule(LightningDataModule, ABC, Generic[Batch]):
 
     def _ensure_on_device(self) -> None:
         self._ensure_loaded()
-        if (device := _with_index(self.device)) == self._batch_device:
-            return
-        try:
-            torch.empty(0, device=device)
-        except (AssertionError, RuntimeError) as error:  # torch raises either, by device type
-            raise DataError(f"device={str(device)!r} is not available: {error}") from error
-        tables = [value for name, value in vars(self).items() if name != "_arguments"]
-        on_host, reason = storage.choose(self._storage, device, tables)
-        try:
-            self._place_tables(storage.HOST if on_host else device)
-        except torch.OutOfMemoryError as error:
-            if self._storage != "auto":
-                raise DataError(
-                    f"The data does not fit on {device}. Set storage='host'."
-                ) from error
-            self._place_tables(storage.HOST)
-            reason = f"storage='auto': {device} ran out of memory"
-        self._batch_device = device
-        copied = "" if self._table_device == device else f", and batches are copied to {device}"
-        self._storage_line = f"The tables are on {self._table_device}{copied} ({reason})"
-        if self._ranks()[0] == 0:
-            log.info(self._storage_line)
+        has_moved = self._placement.place(self.device, vars(self).values(), self._move_everything)
+        if has_moved and self._ranks()[0] == 0:
+            log.info(self._placement.description)
 
-    def _place_tables(self, device: torch.device) -> None:
-        ops.get_backend(self._backend_name, device)  # refuses a wrong choice before training
-        self._batch_device, self._table_device = None, device
-        self._move_to(device)
-        self._mined = None if self._mined is None else self._mined.to(device)
+    def _move_everything(self, device: torch.device) -> None:
+        self._placement.move_attributes(self, self._loaded_tables.names)
+        self.move_tables(device)
+        self._mining.move_to(device)
 
     @cached_property
     def _fingerprint(self) -> str:
         self._ensure_loaded()
-        return _digest(self._identity())
+        return fingerprint(chain(self.training_identity(), self._loaded_tables.identity))
 
     @cached_property
     def _resume_fingerprint(self) -> str:
         self._ensure_loaded()
-        return _digest(self._resume_identity())
+        return fingerprint(self.resume_identity())
 
     def _expect_fingerprint(self, expected: str | None) -> None:
         """Refuse a checkpoint of other data: now, or as soon as the data is loaded."""
@@ -360,21 +364,13 @@ class BaseDataModule(LightningDataModule, ABC, Generic[Batch]):
             )
 
 
-def _with_index(device: torch.device) -> torch.device:
-    """Plain "cuda" is the current GPU, which DDP changes after the data may have been set up."""
-    if device.type == "cuda" and device.index is None and torch.cuda.is_available():
-        return torch.device("cuda", torch.cuda.current_device())
-    return device
-
-
-def _digest(parts: Iterable[NDArray[Any] | bytes]) -> str:
-    digest = hashlib.sha256()
-    for part in parts:
-        data = part if isinstance(part, bytes) else np.ascontiguousarray(part).reshape(-1)
-        digest.update(hashlib.sha256(data).digest())  # type: ignore[arg-type]
-    return digest.hexdigest()
+def _at(
+    make_batch: Callable[[Tensor, ops.Key], _Made], key: int, device: torch.device, part: slice
+) -> _Made:
+    index = torch.arange(part.start, part.stop, device=device)
+    return make_batch(index, ops.Key(key, index.clone()))
 
 
 def _unless_overfitting(trainer: Trainer | None, epoch: int) -> int:
-    """`overfit_batches` asks for the same batches again and again, which are epoch 0's."""
+    """`overfit_batches` asks for the same batches again and again, which are those of epoch 0."""
     return 0 if getattr(trainer, "overfit_batches", 0) else epoch

@@ -1,21 +1,138 @@
-"""Where a DataModule's tables stay: on the training device, or on the host."""
+"""Where a DataModule's tables stay, on the training device or on the host, and how they move."""
 
-from collections.abc import Iterable, Mapping
-from typing import Any, Literal
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Literal, TypeVar, cast
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from .. import ops, options
+from ..errors import DataError
+from . import transfer
+from .tables import map_tables
+
 Storage = Literal["auto", "device", "host"]
+_Table = TypeVar("_Table", bound=Tensor | ops.Ragged)
 
 HOST = torch.device("cpu")
 # Draws add an index of about the tables' size, and the model needs the other half.
 _MOST_OF_FREE_MEMORY = 0.25
+# A chunk is small enough for a CPU's allocator to reuse, and keeps an accelerator busy.
+_CPU_CHUNK = 1 << 18
+_ACCELERATOR_CHUNK = 1 << 22
 
 
-def choose(storage: Storage, device: torch.device, tables: Iterable[Any]) -> tuple[bool, str]:
-    """Whether `tables` stay on the host, and why, in words."""
+@dataclass(frozen=True)
+class DeviceOptions(options.Options):
+    """Where and how batches are made. None of this changes what they hold."""
+
+    device: str | torch.device | None
+    storage: Storage
+    chunk_size: int | None
+    backend: ops.BackendName
+
+    def check(self) -> None:
+        options.optional_whole_number("chunk_size", self.chunk_size, 1)
+        options.one_of("backend", self.backend, ops.BackendName)
+        options.optional_device(self.device)
+        options.one_of("storage", self.storage, Storage)
+
+
+class Placement:
+    """The devices of one DataModule.
+
+    Attributes:
+        table_device: Where the tables are, and so where batches are made.
+        batch_device: Where batches are handed out. It is None until the tables have been placed.
+        description: A line that says where the tables are, and why.
+    """
+
+    def __init__(self, given: DeviceOptions) -> None:
+        self.options, self.requested_device = given, options.optional_device(given.device)
+        self.table_device = HOST
+        self.batch_device: torch.device | None = None
+        self.description = ""
+
+    @property
+    def backend(self) -> ops.Backend:
+        return ops.get_backend(self.options.backend, self.table_device)
+
+    @property
+    def pads_with_numba(self) -> bool:
+        return self.table_device.type == "cpu" and self.options.backend in ("auto", "numba")
+
+    @property
+    def chunk_size(self) -> int:
+        """How many examples of one id each are made at a time."""
+        default = _CPU_CHUNK if self.table_device.type == "cpu" else _ACCELERATOR_CHUNK
+        return self.options.chunk_size or default
+
+    def place(
+        self, device: torch.device, data: Iterable[Any], move: Callable[[torch.device], None]
+    ) -> bool:
+        """Get ready to hand out batches on `device`, and return whether anything had to be done.
+
+        Args:
+            data: The objects that hold the tables, whose size may keep them on the host.
+            move: Moves the tables to the device that it is given.
+        """
+        if (device := _with_index(device)) == self.batch_device:
+            return False
+        try:
+            torch.empty(0, device=device)
+        except (AssertionError, RuntimeError) as error:  # torch raises either, by device type
+            raise DataError(f"device={str(device)!r} is not available: {error}") from error
+        on_host, reason = _choose(self.options.storage, device, data)
+        try:
+            self._move_to(HOST if on_host else device, move)
+        except torch.OutOfMemoryError as error:
+            if self.options.storage != "auto":
+                raise DataError(
+                    f"The data does not fit on {device}. Set storage='host'."
+                ) from error
+            self._move_to(HOST, move)
+            reason = f"storage='auto': {device} ran out of memory"
+        self.batch_device = device
+        copied = "" if self.table_device == device else f", and batches are copied to {device}"
+        self.description = f"The tables are on {self.table_device}{copied} ({reason})"
+        return True
+
+    def moved(self, table: _Table) -> _Table:
+        """`table` on the tables' device. A `Ragged` table also takes on the chosen back end."""
+        moved = table.to(self.table_device)
+        if isinstance(moved, ops.Ragged):
+            moved = replace(moved, backend=self.options.backend)
+        return cast(_Table, moved)
+
+    def move_attributes(self, owner: object, names: Iterable[str] | None = None) -> None:
+        """Move the tables in the attributes `names` of `owner`, or in all of its attributes."""
+        attributes = vars(owner)
+        for name in attributes.keys() & set(attributes if names is None else names):
+            attributes[name] = map_tables(attributes[name], self.moved)
+
+    def deliver(self, batches: Iterable[Any]) -> Iterator[Any]:
+        """Hand out batches that were made beside the tables, copying them if need be."""
+        if self.batch_device in (None, self.table_device):
+            return iter(batches)
+        return transfer.copied_ahead(batches, self.batch_device)
+
+    def _move_to(self, device: torch.device, move: Callable[[torch.device], None]) -> None:
+        ops.get_backend(self.options.backend, device)  # refuses a wrong choice before training
+        self.batch_device, self.table_device = None, device
+        move(device)
+
+
+def _with_index(device: torch.device) -> torch.device:
+    """Plain "cuda" is the current GPU, which DDP changes after the data may have been set up."""
+    if device.type == "cuda" and device.index is None and torch.cuda.is_available():
+        return torch.device("cuda", torch.cuda.current_device())
+    return device
+
+
+def _choose(storage: Storage, device: torch.device, tables: Iterable[Any]) -> tuple[bool, str]:
+    """Whether `tables` stay on the host, and the reason in words."""
     if storage != "auto":
         return storage == "host", f"storage={storage!r}"
     if (free := free_bytes(device)) is None:
@@ -28,7 +145,7 @@ def choose(storage: Storage, device: torch.device, tables: Iterable[Any]) -> tup
 
 
 def free_bytes(device: torch.device) -> int | None:
-    """With what torch has reserved but does not use, such as an earlier trial's memory."""
+    """This counts what torch has reserved but does not use, such as an earlier trial's memory."""
     if device.type != "cuda":
         return None
     spare = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
@@ -44,8 +161,10 @@ def array_bytes(roots: Iterable[Any]) -> int:
         if id(item := pending.pop()) in seen:
             continue
         seen.add(id(item))
+        if isinstance(item, options.Options):
+            continue  # it holds the source as the user gave it, which never moves
         if isinstance(item, Tensor) and item.layout != torch.strided:
-            continue  # a subclass's own, which we do not move
+            continue  # a sparse tensor has no one block of memory to measure
         if isinstance(item, Tensor):
             sizes[item.data_ptr()] = max(item.nbytes, sizes.get(item.data_ptr(), 0))
         elif isinstance(item, np.ndarray):

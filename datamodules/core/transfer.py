@@ -1,6 +1,8 @@
 """Copies batches that were made on the host to the device, ahead of the step that needs them."""
 
+import copy
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import is_dataclass
 from functools import cache
 from typing import Any, Generic, TypeVar
 
@@ -35,9 +37,17 @@ def map_tensors(batch: Any, function: Callable[[Tensor], Tensor]) -> Any:
     if isinstance(batch, tuple):
         fields = [map_tensors(field, function) for field in batch]
         return getattr(batch, "_make", tuple)(fields)
+    if isinstance(batch, list):
+        return [map_tensors(item, function) for item in batch]
     if isinstance(batch, dict):
         return {key: map_tensors(value, function) for key, value in batch.items()}
-    return batch._map(function) if hasattr(batch, "_map") else batch
+    if hasattr(batch, "_map"):
+        return batch._map(function)
+    if is_dataclass(batch) and hasattr(batch, "__dict__") and not isinstance(batch, type):
+        mapped = copy.copy(batch)
+        vars(mapped).update(map_tensors(vars(batch), function))
+        return mapped
+    return batch
 
 
 class _Group(Generic[Batch]):

@@ -1,8 +1,8 @@
 """The part of `FeverDataModule` that is the same in every epoch: tables, look-ups, evaluation."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from functools import cached_property, partial
-from typing import Any, Literal
+from typing import Any, Unpack
 
 import numpy as np
 import torch
@@ -12,21 +12,20 @@ from torch import Tensor
 from .. import ops, options
 from ..core.base import BaseDataModule, EvalSplit
 from ..core.loader import Batch, FixedLoader
+from ..core.settings import BaseKeywords, SourceOptions
+from ..core.splits import SplitOptions
+from ..core.tables import Identity
 from ..errors import DataError
 from ..io.cache import Cache
 from ..io.cache_entry import string_buffers
-from ..limits import EVAL_CELLS, Limits
+from ..limits import EVAL_CELLS
 from ..ops.packed_text import PaddedText
 from .batches import CorpusBatch, FeverEvalBatch, FeverPrediction
 from .features import Features
-from .lexical import LexicalMethod
-from .predictions import write_predictions
+from .predictions import prediction_records
 from .read import PreparedSource
-from .readers.claims import ClaimSplitOptions
-from .tables import NO_EVIDENCE, NO_VERDICT, EvidenceUnit
-
-Task = Literal["retrieve", "verify"]
-FeatureName = Literal["trigrams", "hashed", "hf"]
+from .settings import CorpusOptions
+from .tables import NO_EVIDENCE, NO_VERDICT
 
 # In place of EVAL_CELLS for a tokenizer's ids, each of which a transformer spends far more on.
 _MOST_TOKENS = 1 << 16
@@ -35,36 +34,17 @@ _MOST_TOKENS = 1 << 16
 class ClaimCorpusDataModule(BaseDataModule[Batch]):
     """Claims and evidence as packed ids on the device, with a candidate list for each claim."""
 
-    def __init__(self, constructor_locals: Mapping[str, Any]) -> None:
-        super().__init__(constructor_locals)
-        given = self._arguments
-        self._verifies = options.one_of("task", given["task"], Task) == "verify"
-        unit = given["evidence"] or ("sentence" if self._verifies else "title")
-        self._unit = options.one_of("evidence", unit, EvidenceUnit)
-        self._eval_candidates = options.optional_whole_number(
-            "eval_candidates", given["eval_candidates"], 1
-        )
-        if self._verifies and (unit != "sentence" or self._eval_candidates is None):
-            raise DataError(
-                "task='verify' needs evidence='sentence' and a number for eval_candidates, such "
-                "as 20. On the command line, model=verdict sets all three."
-            )
-        if not isinstance(given["features"], Mapping):
-            options.one_of("features", given["features"], FeatureName)
-        if (given["features"] == "hf") != (given["tokenizer"] is not None):
-            raise DataError("features='hf' and tokenizer= go together. Give both, or neither.")
-        self._max_vocab = options.whole_number("max_vocab", given["max_vocab"], 2)
-        self._max_length = options.whole_number("max_length", given["max_length"], 1)
-        self._lexical = options.one_of("lexical", given["lexical"], LexicalMethod)
-        depth = options.whole_number("candidate_depth", given["candidate_depth"], 1)
-        self._depth = max(depth, self._eval_candidates or 0)
-        self._strict = options.flag("strict", given["strict"])
-        self._uses_cache, self._limits = options.flag("cache", given["cache"]), Limits.of(given)
-        self._split_options = options.pick(ClaimSplitOptions, given)
-        self.eval_batch_size = options.optional_whole_number(
-            "eval_batch_size", given["eval_batch_size"], 1
-        )
-        self._trains_on_lists = True
+    def __init__(
+        self,
+        given: SourceOptions,
+        corpus: CorpusOptions,
+        splitting: SplitOptions,
+        trains_on_lists: bool,
+        **keywords: Unpack[BaseKeywords],
+    ) -> None:
+        super().__init__(**keywords)
+        self._given, self._options, self._splitting = given, corpus, splitting
+        self._trains_on_lists = trains_on_lists
 
     @property
     def num_claims(self) -> int:
@@ -116,7 +96,9 @@ class ClaimCorpusDataModule(BaseDataModule[Batch]):
         """
         self._ensure_loaded()
         claims = _indices(claim_index, 0, len(self._claims)).reshape(-1)
-        lists = self._source.lexical(claims, self._lexical, options.whole_number("depth", depth, 1))
+        lists = self._source.lexical(
+            claims, self._options.lexical, options.whole_number("depth", depth, 1)
+        )
         return torch.from_numpy(lists).to(self.device, torch.int64)
 
     def corpus_dataloader(self, batch_size: int | None = None) -> FixedLoader[CorpusBatch]:
@@ -133,29 +115,29 @@ class ClaimCorpusDataModule(BaseDataModule[Batch]):
 
     def write_predictions(self, batches: Iterable[FeverPrediction], path: Any) -> None:
         """Write what `trainer.predict` returned: one line per claim, in the official format."""
-        self._ensure_loaded()
-        write_predictions(batches, path, self._predicted_claims(), self._claims, self._corpus)
+        file, expected = self._predictions_path(path), self._predicted_claims()
+        file.write_records(prediction_records(batches, expected, self._claims, self._corpus))
 
-    def _load(self) -> None:
-        with self._limits.enforced():
+    def load(self) -> None:
+        with self._given.limits.enforced():
             self._prepare()
 
     def _prepare(self) -> None:
-        cache = Cache(self._uses_cache)
-        source = PreparedSource(self._arguments["source"], self._unit, self._split_options, cache)
+        cache = Cache(self._given.cache)
+        source = PreparedSource(self._given.source, self._options.unit, self._splitting, cache)
         self._source, self._corpus, self._claims = source, source.corpus, source.claims
         self.notes += [*self._corpus.notes, *self._claims.notes]
         self._report_missing(self._claims.missing, "They count as misses in evaluation.")
         self._check_claims()
         self._features = self._make_features()
-        self._host_texts = self._features.packed(self._max_length)
+        self._host_texts = self._features.packed(self._options.max_length)
         self._extents = self._host_texts.extents.numpy()
         self._widest = words, ids = self._extents.max(0).clip(min=1).tolist()
         cells = EVAL_CELLS if self._features.pad_token is None else _MOST_TOKENS
         self._texts_per_batch = max(1, cells // (words * ids))
         lengths = np.diff(self._features.offsets)
-        cut = self._features.texts_cut + np.count_nonzero(lengths > self._max_length)
-        self._count(f"Texts cut to max_length={self._max_length}", cut)
+        cut = self._features.texts_cut + np.count_nonzero(lengths > self._options.max_length)
+        self._count(f"Texts cut to max_length={self._options.max_length}", cut)
         self._count("Empty texts, which are masked throughout", np.count_nonzero(lengths == 0))
         self._host_lists = self._candidate_lists()
         self._source.forget_words()
@@ -164,17 +146,17 @@ class ClaimCorpusDataModule(BaseDataModule[Batch]):
         """Runs before the slow steps."""
 
     def _make_features(self) -> Features:
-        features = self._arguments["features"]
+        features = self._options.features
         if isinstance(features, Mapping):
             return self._source.matrices(features)
         if features == "hf":
-            return self._source.tokens(self._arguments["tokenizer"], self._max_length)
-        return self._source.trigrams(self._max_vocab, hashed=features == "hashed")
+            return self._source.tokens(self._options.tokenizer, self._options.max_length)
+        return self._source.trigrams(self._options.max_vocab, hashed=features == "hashed")
 
     def _candidate_lists(self) -> NDArray[np.int32]:
         """A split that the candidate files never name gets lexical lists, if it needs lists."""
-        given = self._source.given_candidates(self._depth)
-        lists = np.full((len(self._claims), self._depth), NO_EVIDENCE, np.int32)
+        given = self._source.given_candidates(self._options.depth)
+        lists = np.full((len(self._claims), self._options.depth), NO_EVIDENCE, np.int32)
         self._given_lists = None if given is None else given.lists
         if given is not None:
             lists = given.lists
@@ -184,7 +166,7 @@ class ClaimCorpusDataModule(BaseDataModule[Batch]):
         for split in self._claims.split_sizes:
             rows = self._claims.rows(split)
             is_evaluated = split != "train" or len(rows) == len(self._claims)
-            needs_lists = (is_evaluated and self._eval_candidates is not None) or (
+            needs_lists = (is_evaluated and self._options.eval_candidates is not None) or (
                 split == "train" and self._trains_on_lists
             )
             if given is not None and given.is_listed[rows].any():
@@ -195,11 +177,11 @@ class ClaimCorpusDataModule(BaseDataModule[Batch]):
                     self.notes.append(f"No list is for {split}, so it gets lexical candidates.")
         if unlisted:
             rows, lists = np.concatenate(unlisted), lists.copy()
-            lists[rows] = self._source.lexical(rows, self._lexical, self._depth)
+            lists[rows] = self._source.lexical(rows, self._options.lexical, self._options.depth)
         return lists
 
     def _report_missing(self, problems: list[str], outcome: str) -> None:
-        if problems and self._strict:
+        if problems and self._options.strict:
             raise DataError(f"{problems[0]} Add the pages, or set strict=False to go on without.")
         self.notes += [f"{problem} {outcome}" for problem in problems]
 
@@ -207,7 +189,7 @@ class ClaimCorpusDataModule(BaseDataModule[Batch]):
         if count:
             self.notes.append(f"{what}: {count:,}.")
 
-    def _move_to(self, device: torch.device) -> None:
+    def move_tables(self, device: torch.device) -> None:
         claims = self._claims
         self._texts = self._host_texts.to(device)
         arrays = claims.gold_offsets, claims.gold_index, claims.gold_set, claims.verdicts
@@ -215,10 +197,10 @@ class ClaimCorpusDataModule(BaseDataModule[Batch]):
             torch.from_numpy(array).to(device) for array in (self._host_lists, *arrays)
         )
 
-    def _describe(self) -> list[str]:
+    def summary_lines(self) -> list[str]:
         claims, corpus = self._claims, self._corpus
         counts = ", ".join(f"{size:,} {name}" for name, size in claims.split_sizes.items())
-        units = f"{len(corpus):,} sentences of " if self._unit == "sentence" else ""
+        units = f"{len(corpus):,} sentences of " if self._options.unit == "sentence" else ""
         return [
             f"Data: {self._source.origin}",
             f"{len(claims):,} claims ({counts}) with {claims.references:,} evidence references"
@@ -226,42 +208,44 @@ class ClaimCorpusDataModule(BaseDataModule[Batch]):
             f"a vocabulary of {self._features.vocab_size:,}",
         ]
 
-    def _identity(self) -> Iterator[NDArray[Any] | bytes]:
-        """Not the held-out claims, so that a checkpoint can predict for new ones."""
+    def training_identity(self) -> Identity:
+        """The held-out claims are left out, so that a checkpoint can predict for new ones."""
         claims, train = self._claims, self._claims.split_sizes["train"]
-        yield f"{self._unit} {self._features.identity}".encode()
+        yield f"{self._options.unit} {self._features.identity}".encode()
         for strings in (self._corpus.page_ids, claims.ids[:train], claims.texts[:train]):
             yield from string_buffers(strings)
         yield from (self._corpus.lines, claims.verdicts[:train], claims.gold_offsets[: train + 1])
         yield claims.gold_index[: claims.gold_offsets[train]]
 
-    def _resume_identity(self) -> Iterator[NDArray[Any] | bytes]:
-        """Beside `_identity`, for a resume: all texts and gold, and given lists and features."""
+    def resume_identity(self) -> Identity:
+        """All texts and gold, and the lists and features that the user gave."""
         claims, own = self._claims, self._features
         yield repr(claims.split_sizes).encode()
         for strings in (self._corpus.texts, claims.ids, claims.texts):
             yield from string_buffers(strings)
         yield from (claims.verdicts, claims.gold_offsets, claims.gold_index, claims.gold_set)
         yield b"" if self._given_lists is None else self._given_lists
-        if isinstance(self._arguments["features"], Mapping):
+        if isinstance(self._options.features, Mapping):
             yield from (own.offsets, own.word_offsets, own.ids, own.weights)
 
     def _is_scorable(self, claims: NDArray[np.int64]) -> NDArray[np.bool_]:
-        if self._verifies:
+        if self._options.verifies:
             return self._claims.verdicts[claims] != NO_VERDICT  # type: ignore[no-any-return]
         return np.diff(self._claims.gold_offsets)[claims] > 0
 
     def _predicted_claims(self) -> NDArray[np.int64]:
         return next(rows for s in ("test", "val", "train") if len(rows := self._claims.rows(s)))
 
-    def _eval_loader(self, split: EvalSplit) -> FixedLoader[FeverEvalBatch] | None:
+    def held_out_loader(self, split: EvalSplit) -> FixedLoader[FeverEvalBatch] | None:
         claims = self._claims.rows(split)
         claims = claims[self._is_scorable(claims)]
         return self._fixed_loader(claims) if len(claims) else None
 
     def _fixed_loader(self, claims: NDArray[np.int64]) -> FixedLoader[FeverEvalBatch]:
-        size = self.eval_batch_size or self._claims_per_batch(self._eval_candidates or 0)
-        make = partial(self._eval_batch, claims, torch.from_numpy(claims).to(self._table_device))
+        size = self.eval_batch_size or self._claims_per_batch(self._options.eval_candidates or 0)
+        make = partial(
+            self._eval_batch, claims, torch.from_numpy(claims).to(self._placement.table_device)
+        )
         return FixedLoader.of_slices(len(claims), size, make)
 
     def _claims_per_batch(self, candidates: int) -> int:
@@ -276,7 +260,7 @@ class ClaimCorpusDataModule(BaseDataModule[Batch]):
         cells = ops.Padding.of(self._gold_offsets, claims, most_gold)
         gold = cells.gather(self._gold_index, NO_EVIDENCE), cells.gather(self._gold_set, -1)
         index = label = evidence = None
-        if (top := self._eval_candidates) is not None:
+        if (top := self._options.eval_candidates) is not None:
             index = self._lists[claims, :top].long()
             label = ((index[:, :, None] == gold[0][:, None]).any(2) & (index >= 0)).float()
             evidence = self._pad_on_host(index, self._host_lists[on_host, :top])
@@ -284,7 +268,7 @@ class ClaimCorpusDataModule(BaseDataModule[Batch]):
         return FeverEvalBatch(claims, index, label, text, evidence, *gold, self._verdicts[claims])
 
     def _corpus_batch(self, part: slice) -> CorpusBatch:
-        index = torch.arange(part.start, part.stop, device=self._table_device)
+        index = torch.arange(part.start, part.stop, device=self._placement.table_device)
         return CorpusBatch(index, self._pad_on_host(index, np.arange(part.start, part.stop)))
 
     def _claim_features(self, claims: Tensor, on_host: NDArray[Any]) -> PaddedText:
@@ -294,14 +278,14 @@ class ClaimCorpusDataModule(BaseDataModule[Batch]):
         """The host's copy of `rows` gives the widths, so nothing waits for the device."""
         widths = self._extents[on_host[on_host >= 0]].max(0, initial=1).tolist()
         self._check_padding(rows.numel(), widths)
-        return self._texts.pad(rows, widths, self._pads_with_numba)
+        return self._texts.pad(rows, widths, self._placement.pads_with_numba)
 
     def _padded_bytes(self, texts: int, widths: list[int]) -> int:
         """Of the ids, the mask and any weights."""
         return texts * widths[0] * widths[1] * (8 + 1 + 4 * (self._texts.weights is not None))
 
     def _check_padding(self, texts: int, widths: list[int]) -> None:
-        self._limits.check_batch(
+        self._given.limits.check_batch(
             self._padded_bytes(texts, widths),
             f"A batch of {texts:,} texts, padded to {widths[0]:,} words of {widths[1]:,} ids,",
             "Lower batch_size, eval_batch_size or max_length",

@@ -2,31 +2,39 @@
 
 import math
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from .. import ops, options
-from ..core import mining
+from .. import ops
+from ..core.epochs import Chunk, Epoch
+from ..core.mining import Mining, ScoreFunction
+from ..core.samplers import NegativeSampler, sample_checked
+from ..core.settings import SourceOptions
+from ..core.splits import SplitMethod, SplitOptions
 from ..core.storage import Storage
 from ..errors import DataError
-from ..limits import MAX_BATCH_BYTES, MAX_LINE_BYTES
-from ..ops import BackendName, torch_backend
+from ..limits import MAX_BATCH_BYTES, MAX_LINE_BYTES, Limits
+from ..ops import BackendName
 from ..ops.packed_text import PaddedText
 from ..ops.top_matches import top_matches
 from .batches import FeverBatch, VerdictBatch
-from .corpus import ClaimCorpusDataModule, FeatureName, Task
+from .corpus import ClaimCorpusDataModule
 from .lexical import LexicalMethod
-from .readers.claims import ClaimSplit
+from .settings import (
+    CorpusOptions,
+    FeatureName,
+    FeverLayout,
+    MineFrom,
+    Negatives,
+    SlotOptions,
+    Task,
+)
 from .slots import SlotTables, close_gaps, fill_slots
 from .tables import NO_EVIDENCE, NOT_ENOUGH_INFO, VERDICTS, EvidenceUnit
-
-Negatives = Literal["uniform", "candidates", "top", "mixed", "mined"]
-MineFrom = Literal["corpus", "candidates"]
-FeverLayout = Literal["grouped", "pairs"]
 
 _SIGNATURES = {
     "corpus": "encode(text, side) -> [n, dim]",
@@ -82,7 +90,7 @@ class FeverDataModule(ClaimCorpusDataModule[FeverBatch | VerdictBatch]):
         max_positives: int = 4,
         layout: FeverLayout = "grouped",
         one_hot: bool = False,
-        negatives: Negatives = "mixed",
+        negatives: Negatives | NegativeSampler = "mixed",
         hard_fraction: float | None = None,
         mine_from: MineFrom = "corpus",
         pool_size: int = 30,
@@ -91,7 +99,7 @@ class FeverDataModule(ClaimCorpusDataModule[FeverBatch | VerdictBatch]):
         candidate_depth: int = 50,
         eval_candidates: int | None = 20,
         eval_batch_size: int | None = None,
-        split: ClaimSplit = "random",
+        split: SplitMethod = "random",
         val_size: float = 0.1,
         test_size: float = 0.1,
         split_seed: int = 0,
@@ -103,39 +111,71 @@ class FeverDataModule(ClaimCorpusDataModule[FeverBatch | VerdictBatch]):
         chunk_size: int | None = None,
         backend: BackendName = "auto",
     ) -> None:
-        super().__init__(locals())
-        self._width = options.whole_number("num_candidates", num_candidates, 2)
-        most_gold = options.whole_number("max_positives", max_positives, 1)
-        self._most_gold = min(most_gold, self._width - 1)
-        self._as_pairs = options.one_of("layout", layout, FeverLayout) == "pairs"
-        if self._as_pairs and self._verifies:
+        given = SourceOptions(
+            source, cache, Limits(max_line_bytes, max_unpacked_bytes, max_batch_bytes)
+        )
+        corpus = CorpusOptions(
+            task,
+            evidence,
+            features,
+            tokenizer,
+            max_vocab,
+            max_length,
+            lexical,
+            candidate_depth,
+            eval_candidates,
+            strict,
+        )
+        splitting = SplitOptions(split, val_size, test_size, split_seed)
+        self._filling = filling = SlotOptions(
+            num_candidates,
+            max_positives,
+            layout,
+            one_hot,
+            negatives,
+            hard_fraction,
+            mine_from,
+            pool_size,
+        )
+        if layout == "pairs" and corpus.verifies:
             raise DataError("A verdict is on all of a claim's sentences. Use layout='grouped'.")
-        self._one_hot = options.flag("one_hot", one_hot)
-        self._negatives = options.one_of("negatives", negatives, Negatives)
-        self._hard_fraction = {"uniform": 0.0, "mixed": 0.5}.get(negatives, 1.0)
-        if hard_fraction is not None:
-            self._hard_fraction = options.number("hard_fraction", hard_fraction, 0)
-            if self._hard_fraction > 1 or negatives == "uniform":
-                raise DataError("hard_fraction must be from 0 to 1, and negatives not 'uniform'.")
-        self._pool_size = options.whole_number("pool_size", pool_size, 1)
-        self._mine_from = options.one_of("mine_from", mine_from, MineFrom)
-        self._trains_on_lists = self._verifies or negatives != "uniform"
-        if negatives == "mined":
-            self._scoring_signature = _SIGNATURES[mine_from]
+        super().__init__(
+            given,
+            corpus,
+            splitting,
+            corpus.verifies or filling.uses_lists,
+            batch_size=batch_size,
+            shuffle=shuffle,
+            drop_last=drop_last,
+            seed=seed,
+            device=device,
+            storage=storage,
+            resample_every=resample_every,
+            eval_batch_size=eval_batch_size,
+            chunk_size=chunk_size,
+            backend=backend,
+        )
+        self._save_options(FeverDataModule, given, corpus, splitting, filling)
+        signature = _SIGNATURES[mine_from] if negatives == "mined" else None
+        self._mining = Mining(signature, (filling.pool_size, corpus.depth, corpus.verifies))
+
+    @property
+    def _width(self) -> int:
+        return self._filling.num_candidates
 
     def _check_claims(self) -> None:
         claims, corpus_size = self._claims, len(self._corpus)
         gold = np.bincount(claims.gold_pairs()[:, 0], minlength=len(claims))
         train = claims.rows("train")
         scorable = train[self._is_scorable(train)]
-        needs_no_gold = self._verifies & (claims.verdicts[scorable] == NOT_ENOUGH_INFO)
+        needs_no_gold = self._options.verifies & (claims.verdicts[scorable] == NOT_ENOUGH_INFO)
         self._host_trained = trained = scorable[(gold[scorable] > 0) | needs_no_gold]
         self._count(
             "Claims left out of training, as the corpus has none of their gold",
             len(scorable) - len(trained),
         )
         unscored = len(claims) - self._is_scorable(np.arange(len(claims))).sum()
-        lacking = "no label" if self._verifies else "no evidence (NOT ENOUGH INFO or blind)"
+        lacking = "no label" if self._options.verifies else "no evidence (NOT ENOUGH INFO or blind)"
         self._count(f"Claims with {lacking}, neither trained on nor scored", unscored)
 
         if len(trained) and corpus_size < self._width:
@@ -143,7 +183,7 @@ class FeverDataModule(ClaimCorpusDataModule[FeverBatch | VerdictBatch]):
                 f"The corpus has {corpus_size:,} pieces of evidence, fewer than "
                 f"num_candidates={self._width}. Lower it, or add pages."
             )
-        shown = gold[trained].clip(max=1 if self._verifies else self._most_gold)
+        shown = gold[trained].clip(max=1 if self._options.verifies else self._filling.most_gold)
         if len(short := trained[corpus_size - gold[trained] + shown < self._width]):
             raise DataError(
                 f"Claim {claims.ids[short[0]]} has {gold[short[0]]:,} of the {corpus_size:,} "
@@ -151,23 +191,25 @@ class FeverDataModule(ClaimCorpusDataModule[FeverBatch | VerdictBatch]):
                 f"{self._width} (claims affected: {len(short):,}). Lower it, or add pages."
             )
 
-    def _move_to(self, device: torch.device) -> None:
-        super()._move_to(device)
-        longest = max(self._depth, self._pool_size, self._width)
-        self._slots = SlotTables.of(self._claims, len(self._corpus), longest, self._verifies)
+    def move_tables(self, device: torch.device) -> None:
+        super().move_tables(device)
+        longest = max(self._options.depth, self._filling.pool_size, self._width)
+        self._slots = SlotTables.of(
+            self._claims, len(self._corpus), longest, self._options.verifies
+        )
         self._slots = self._slots.to(device)
         self._trained = torch.from_numpy(self._host_trained).to(device)
-        self._hard = self._less_gold(self._lists[self._trained], self._depth, self._trained)
+        self._hard = self._less_gold(self._lists[self._trained], self._options.depth, self._trained)
+        if isinstance(self._filling.negatives, NegativeSampler):
+            self._placement.move_attributes(self._filling.negatives)
 
     def _less_gold(self, lists: Tensor, width: int, claims: Tensor) -> Tensor:
         """int32 [n, width]: the first of the `lists` of `claims` [n] that are not gold."""
-        if len(self._slots.gold.pairs):
-            rows = claims[:, None].expand_as(lists)
-            is_gold = torch_backend.holds(self._slots.gold, rows, lists)
-            lists = lists.masked_fill(is_gold, NO_EVIDENCE)
-        return close_gaps(lists, width).int()
+        is_gold = self._slots.gold.contains(claims[:, None], lists)
+        return close_gaps(lists.masked_fill(is_gold, NO_EVIDENCE), width).int()
 
-    def _num_examples(self) -> int:
+    def num_examples(self) -> int:
+        self._ensure_loaded()
         if len(self._host_trained) == 0:
             raise DataError(
                 f"{self._source.origin} has no training claim whose gold is in the corpus. Add "
@@ -175,55 +217,77 @@ class FeverDataModule(ClaimCorpusDataModule[FeverBatch | VerdictBatch]):
             )
         return len(self._host_trained)
 
-    def _examples_per_chunk(self) -> int:
-        return super()._examples_per_chunk() // self._width
+    def example_width(self) -> int:
+        return self._width
 
-    def _draw(self, epoch: int, examples: Tensor) -> tuple[Tensor, Tensor]:
+    def _draw(self, epoch: Epoch, examples: Tensor) -> tuple[Tensor, Tensor]:
         """Evidence [n, K] for these training claims, and whether it is gold."""
         claims, slots, width = self._trained[examples], self._slots, self._width
-        positives = slots.positives(claims, epoch, self._most_gold)
+        positives = slots.positives(claims, epoch.number, self._filling.most_gold)
         lists = (
-            (self._hard if self._mined is None else self._mined).index_select(0, examples).long()
+            (self._hard if self._mining.result is None else self._mining.result)
+            .index_select(0, examples)
+            .long()
         )
-        most_hard = max(1, math.ceil(self._hard_fraction * width))
-        if self._negatives == "top":
+        most_hard = max(1, math.ceil(self._filling.share_from_lists * width))
+        if self._filling.negatives == "top":
             hard = lists[:, :most_hard]
         else:
-            key = self._draw_key(epoch, "hard")
-            hard = slots.shuffled(lists, claims, most_hard, key, self._backend)
-        uniform = slots.uniform(claims, width, self._draw_key(epoch), self._backend)
-        evidence = fill_slots(positives, hard, uniform, self._hard_fraction)
-        if self._verifies:
+            key = epoch.draw_key("hard")
+            hard = slots.shuffled(lists, claims, most_hard, key, self._placement.backend)
+        uniform = slots.uniform(claims, width, epoch.draw_key(), self._placement.backend)
+        evidence = fill_slots(positives, hard, uniform, self._filling.share_from_lists)
+        if isinstance(self._filling.negatives, NegativeSampler):
+            self._resample_slots(self._filling.negatives, evidence, claims, positives, epoch)
+        if self._options.verifies:
             # Whatever the negatives, a claim with no gold is judged on what was retrieved.
             retrieved = fill_slots(positives, self._hard[examples, :width].long(), uniform, 1.0)
             evidence = evidence.where(positives[:, :1] >= 0, retrieved)
         places = torch.arange(width, device=claims.device)
         is_gold = places < (positives >= 0).sum(1, keepdim=True)
-        if not self._verifies:
+        if not self._options.verifies:
             return evidence, is_gold
         # In a fixed place, gold would tell a model that reads in order where to look.
         order = slots.shuffled(
-            places.expand_as(evidence), claims, width, self._draw_key(epoch, "slots"), self._backend
+            places.expand_as(evidence),
+            claims,
+            width,
+            epoch.draw_key("slots"),
+            self._placement.backend,
         )
         return evidence.gather(1, order), is_gold.gather(1, order)
 
-    def _make_chunk(
-        self, epoch: int, positions: range, sizes: list[int]
-    ) -> Iterator[FeverBatch | VerdictBatch]:
-        order = self._permutation(epoch, len(self._trained))
-        examples = self._backend.permute(order, positions, self._trained.device)
-        claims = self._trained[examples]
-        evidence, is_gold = self._draw(epoch, examples)
+    def _resample_slots(
+        self,
+        sampler: NegativeSampler,
+        evidence: Tensor,
+        claims: Tensor,
+        positives: Tensor,
+        epoch: Epoch,
+    ) -> None:
+        """Let a user's sampler fill the slots of `evidence` [n, K] that follow a claim's gold."""
+        shown = (positives >= 0).sum(1, keepdim=True)
+        is_free = (torch.arange(self._width, device=claims.device) >= shown) & (shown > 0)
+        row, slot = is_free.nonzero(as_tuple=True)
+        key = epoch.key(claims[row] * self._width + slot)
+        gold = self._placement.moved(self._slots.gold)
+        evidence[row, slot] = sample_checked(sampler, gold, claims[row], positives[row, 0], key)
+
+    def make_batches(self, chunk: Chunk) -> Iterator[FeverBatch | VerdictBatch]:
+        claims, sizes = self._trained[chunk.index], chunk.sizes
+        evidence, is_gold = self._draw(chunk.epoch, chunk.index)
         self._check_batches(claims + len(self._corpus), evidence, sizes)
-        label = self._verdicts[claims] if self._verifies else is_gold.float()
-        if self._one_hot:
-            label = functional.one_hot(label.long(), len(VERDICTS) if self._verifies else 2).float()
-        if self._as_pairs:
+        label = self._verdicts[claims] if self._options.verifies else is_gold.float()
+        if self._filling.one_hot:
+            label = functional.one_hot(
+                label.long(), len(VERDICTS) if self._options.verifies else 2
+            ).float()
+        if self._filling.layout == "pairs":
             claims, sizes = claims.repeat_interleave(self._width), [n * self._width for n in sizes]
             evidence, label, is_gold = (t.flatten(0, 1) for t in (evidence, label, is_gold))
 
         # Padding is many times the size of the indices, so it is done a few batches at a time.
-        how = sizes, self._pads_with_numba, super()._examples_per_chunk()
+        how = sizes, self._placement.pads_with_numba, self._placement.chunk_size
         for (claim, index, target, gold), claim_text, evidence_text in zip(
             ops.cut((claims, evidence, label, is_gold), sizes),
             self._texts.pad_batches(claims + len(self._corpus), *how),
@@ -231,7 +295,7 @@ class FeverDataModule(ClaimCorpusDataModule[FeverBatch | VerdictBatch]):
             strict=True,
         ):
             padded = claim_text, evidence_text
-            if self._verifies:
+            if self._options.verifies:
                 yield VerdictBatch(claim, index, target, *padded, gold)
             else:
                 yield FeverBatch(claim, index, target, *padded)
@@ -239,51 +303,48 @@ class FeverDataModule(ClaimCorpusDataModule[FeverBatch | VerdictBatch]):
     def _check_batches(self, claim_rows: Tensor, evidence: Tensor, sizes: list[int]) -> None:
         """Waits for the device, but only where the longest texts could pass the limit."""
         most = self._padded_bytes(max(sizes) * self._width, self._widest)
-        if most <= self._limits.max_batch_bytes:
+        if most <= self._given.limits.max_batch_bytes:
             return
-        copies = self._width if self._as_pairs else 1
+        copies = self._width if self._filling.layout == "pairs" else 1
         for rows, each in ((claim_rows, copies), (evidence, self._width)):
             for size, widths in zip(sizes, self._texts.widths(rows, sizes), strict=True):
                 self._check_padding(size * each, widths)
 
-    def _mining_settings(self) -> list[Any]:
-        return [*super()._mining_settings(), self._pool_size, self._depth, self._verifies]
-
-    def _mine(self, epoch: int, score: mining.ScoreFunction) -> Tensor:
+    def _mine(self, epoch: Epoch, score: ScoreFunction) -> Tensor:
         """int32 [trained claims, pool_size]: the evidence that the model likes best, less gold."""
-        from_corpus = self._mine_from == "corpus"
-        step = self._claims_per_batch(0 if from_corpus else self._depth)
-        rows = np.arange(self._num_examples())
-        parts = self._miners.own(np.split(rows, rows[step::step]))
-        pools = self._hard.new_zeros(len(rows), self._pool_size)
+        from_corpus = self._filling.mine_from == "corpus"
+        step = self._claims_per_batch(0 if from_corpus else self._options.depth)
+        rows = np.arange(self.num_examples())
+        parts = self._mining.own_parts(np.split(rows, rows[step::step]))
+        pools = self._hard.new_zeros(len(rows), self._filling.pool_size)
         if parts:
             own = torch.from_numpy(np.concatenate(parts)).to(pools.device)
             texts = (self._claim_features(self._trained[p], self._host_trained[p]) for p in parts)
             if from_corpus:
                 best = self._search(texts, score)
-                pools[own] = self._less_gold(best, self._pool_size, self._trained[own])
+                pools[own] = self._less_gold(best, self._filling.pool_size, self._trained[own])
             else:
                 pools[own] = self._rerank(parts, texts, score)
-        return self._miners.merge(pools)
+        return self._mining.merged(pools)
 
-    def _search(self, texts: Iterable[PaddedText], score: mining.ScoreFunction) -> Tensor:
+    def _search(self, texts: Iterable[PaddedText], score: ScoreFunction) -> Tensor:
         claims = torch.cat([self._checked(score(t, "claim"), len(t.ids)) for t in texts])
         blocks = (
             self._checked(score(text, "evidence"), len(index), claims.shape[1])
             for index, text in self.corpus_dataloader()
         )
         most_gold = int(self._slots.gold.offsets.diff()[self._trained].max())
-        return top_matches(claims, blocks, self._pool_size + most_gold)[1]
+        return top_matches(claims, blocks, self._filling.pool_size + most_gold)[1]
 
     def _rerank(
-        self, parts: Iterable[Any], texts: Iterable[PaddedText], score: mining.ScoreFunction
+        self, parts: Iterable[Any], texts: Iterable[PaddedText], score: ScoreFunction
     ) -> Tensor:
         on_host, pools = self._hard.cpu().numpy(), []
         for part, text in zip(parts, texts, strict=True):
             lists = self._hard[part].long()
             scores = score(text, self._pad_on_host(lists, on_host[part]))
             order = self._checked(scores, *lists.shape).argsort(descending=True, stable=True)
-            pools.append(close_gaps(lists.gather(1, order), self._pool_size))
+            pools.append(close_gaps(lists.gather(1, order), self._filling.pool_size))
         return torch.cat(pools).int()
 
     def _checked(self, result: Any, rows: int, columns: int | None = None) -> Tensor:
@@ -294,7 +355,7 @@ class FeverDataModule(ClaimCorpusDataModule[FeverBatch | VerdictBatch]):
             or shape != [rows, columns or shape[1]]
         ):
             raise DataError(
-                f"The model's {self._scoring_signature} returned {type(result).__name__} {shape}, "
+                f"The model's {self._mining.signature} returned {type(result).__name__} {shape}, "
                 f"where a tensor [{rows}, {columns or 'dim'}] was due."
             )
         return result.to(self._trained.device)

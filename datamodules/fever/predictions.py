@@ -1,9 +1,7 @@
 """Predictions as the JSON Lines that FEVER's scorer reads."""
 
-import json
 import unicodedata
 from collections.abc import Iterable
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,14 +14,13 @@ from .batches import FeverPrediction
 from .tables import VERDICTS, Claims, Corpus
 
 
-def write_predictions(
+def prediction_records(
     batches: Iterable[FeverPrediction],
-    path: Any,
     expected: NDArray[np.int64],
     claims: Claims,
     corpus: Corpus,
-) -> None:
-    """One line for each of the `expected` claims, in their order: the scorer matches by line."""
+) -> list[dict[str, Any]]:
+    """A record for each of the `expected` claims, in their order: the scorer matches by line."""
     records: dict[int, dict[str, Any]] = {}
     for batch in checked_batches(batches):
         _check(batch)
@@ -37,13 +34,7 @@ def write_predictions(
             f"There is no prediction for claim {absent[0]!r} (claims affected: {len(absent):,}). "
             "Predict for all of predict_dataloader()."
         )
-    lines = [json.dumps({"id": ids[claim], **records[claim]}) + "\n" for claim in expected]
-    path = Path(path).expanduser()
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text("".join(lines), encoding="utf-8")
-    except OSError as error:
-        raise DataError(f"Cannot write {path}: {error.strerror}. Name another file.") from error
+    return [{"id": ids[claim], **records[claim]} for claim in expected]
 
 
 def _check(batch: Any) -> None:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ..core.splits import SplitOptions
 from ..errors import DataError
 from ..io.archives import File
 from ..io.cache import Cache, Inputs
@@ -15,7 +16,7 @@ from . import features
 from .features import Features
 from .lexical import LexicalMethod, lexical_top
 from .readers.candidates import read_candidates
-from .readers.claims import ClaimSplitOptions, read_claims
+from .readers.claims import read_claims
 from .readers.layout import find_layout
 from .readers.pages import read_corpus
 from .tables import Claims, EvidenceUnit, Rankings
@@ -26,7 +27,7 @@ class PreparedSource:
     """Reads the corpus and the claims at once, and the rest when it is asked for."""
 
     def __init__(
-        self, source: Any, unit: EvidenceUnit, split_options: ClaimSplitOptions, cache: Cache
+        self, source: Any, unit: EvidenceUnit, split_options: SplitOptions, cache: Cache
     ) -> None:
         layout = find_layout(source)
         self.origin, self.is_beir = layout.origin, layout.queries is not None

@@ -4,7 +4,6 @@ import math
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,23 +13,34 @@ from torch import Tensor
 
 from .. import ops, options
 from ..core.base import BaseDataModule, EvalSplit
+from ..core.epochs import Chunk, Epoch
 from ..core.loader import FixedLoader, RankShard
 from ..core.predictions import Prediction, predictions_table
+from ..core.settings import SourceOptions
 from ..core.storage import Storage
+from ..core.tables import Identity, raw_bytes
 from ..errors import DataError
 from ..io.cache import Cache
-from ..io.writer import checked_path, write_table
+from ..io.writer import TABLE_SUFFIXES
 from ..limits import MAX_BATCH_BYTES, MAX_LINE_BYTES, Limits
 from . import footprint, overview
 from .batches import DenseGraphBatch
 from .buckets import Buckets
 from .column_padder import Selection
 from .keys import FIXED, Counts
-from .negatives import NegativeCount, NonEdges
+from .negatives import NonEdges
 from .oversize import apply_limits
 from .padder import Entry, Padder
 from .read import read_graphs
-from .settings import Axes, DenseOptions, Limit, MissingFeatures, Oversize
+from .settings import (
+    Axes,
+    DenseOptions,
+    GraphOptions,
+    Limit,
+    MissingFeatures,
+    NegativeCount,
+    Oversize,
+)
 from .splits import GraphSplit, GraphSplitOptions, split_graphs
 from .targets import Targets
 
@@ -59,6 +69,8 @@ class DenseGraphDataModule(BaseDataModule[DenseGraphBatch]):
         >>> batch.x.shape, batch.node_mask[0].tolist(), batch.y
         (torch.Size([2, 3, 4]), [True, True, False], tensor([0, 1]))
     """
+
+    _prediction_suffixes = TABLE_SUFFIXES
 
     def __init__(
         self,
@@ -100,19 +112,39 @@ class DenseGraphDataModule(BaseDataModule[DenseGraphBatch]):
         chunk_size: int | None = None,
         backend: ops.BackendName = "auto",
     ) -> None:
-        super().__init__(locals())
-        given = self._arguments
-        self._settings = options.pick(DenseOptions, given)
-        self._split_options = options.pick(GraphSplitOptions, given)
-        self._use_attributes = options.flag("use_attributes", given["use_attributes"])
-        self._budget = options.optional_whole_number("max_batch_nodes", max_batch_nodes, 1)
-        self._is_bucketed = options.flag("bucket", given["bucket"]) or self._budget is not None
-        self._num_negatives = num_negatives
-        if num_negatives != "edges":
-            name = "num_negatives, unless it is 'edges',"
-            self._num_negatives = options.whole_number(name, num_negatives, 0)
-        self._uses_cache, self._limits = options.flag("cache", given["cache"]), Limits.of(given)
-        self.eval_batch_size = options.optional_whole_number("eval_batch_size", eval_batch_size, 1)
+        super().__init__(
+            batch_size=batch_size,
+            shuffle=shuffle,
+            drop_last=drop_last,
+            seed=seed,
+            device=device,
+            storage=storage,
+            resample_every=resample_every,
+            eval_batch_size=eval_batch_size,
+            chunk_size=chunk_size,
+            backend=backend,
+        )
+        self._settings = DenseOptions(
+            max_nodes,
+            max_edges,
+            oversize,
+            pad_multiple,
+            float_pad,
+            int_pad,
+            adj,
+            axes,
+            follow_batch,
+            exclude_keys,
+            missing_features,
+        )
+        self._splitting = GraphSplitOptions(split, val_size, test_size, split_seed, fold, num_folds)
+        self._options = GraphOptions(use_attributes, bucket, max_batch_nodes, num_negatives)
+        self._given = SourceOptions(
+            source, cache, Limits(max_line_bytes, max_unpacked_bytes, max_batch_bytes)
+        )
+        self._save_options(
+            DenseGraphDataModule, self._settings, self._splitting, self._options, self._given
+        )
 
     @property
     def num_features(self) -> Any:
@@ -153,11 +185,11 @@ class DenseGraphDataModule(BaseDataModule[DenseGraphBatch]):
     def padding_share(self, epoch: int = 0) -> dict[str, float]:
         """The share of padding among the training "nodes", "edges" and "adj" cells, on one rank."""
         self._ensure_loaded()
-        epoch, count = options.whole_number("epoch", epoch, 0), self._num_examples()
-        if self._is_bucketed:
-            batches = self._bucketed(epoch, self._bounds(1, False))
+        asked, count = self._epoch(epoch), self.num_examples()
+        if self._options.is_bucketed:
+            batches = self._bucketed(asked, self._bounds(1, False))
         else:
-            rows = self._splits["train"][self._order(epoch, count, range(count))]
+            rows = self._splits["train"][self._order(asked, count, range(count))]
             batches = np.split(rows, range(self.batch_size, count, self.batch_size))
         return overview.padding_share(self._graphs.schema, self._settings, batches)
 
@@ -173,35 +205,34 @@ class DenseGraphDataModule(BaseDataModule[DenseGraphBatch]):
 
         `graph` is its number in the source, and a class is given as the source's label.
         """
-        target = self._predictions_path(path)
-        self._ensure_loaded()
+        file = self._predictions_path(path)
         rows, _ = self._fixed_batches(self._predicted_split())
         table = predictions_table(predictions, {"graph": rows}, self._labels)
-        write_table(table.sort_by("graph"), target)
-
-    def _predictions_path(self, path: str | os.PathLike[str]) -> Path:
-        return checked_path(path, self._arguments["source"])
+        file.write_table(table.sort_by("graph"))
 
     def _predicted_split(self) -> str:
         return next(name for name in ("test", "val", "train") if len(self._splits[name]))
 
-    def _load(self) -> None:
-        settings, notes, cache = self._settings, self.notes, Cache(self._uses_cache)
-        with self._limits.enforced():
-            given = self._arguments["source"]
-            source = read_graphs(given, self._use_attributes, settings, cache, notes)
+    def load(self) -> None:
+        settings, notes, cache = self._settings, self.notes, Cache(self._given.cache)
+        with self._given.limits.enforced():
+            source = read_graphs(
+                self._given.source, self._options.use_attributes, settings, cache, notes
+            )
         self._origin, self._labels, graphs = source.origin, source.labels, source.graphs
         overview.check_names(graphs.schema, settings, notes)
         self._targets = Targets.of(graphs, notes)
         splits = split_graphs(
-            len(graphs), self._targets.strata, source.split, self._split_options, notes
+            len(graphs), self._targets.strata, source.split, self._splitting, notes
         )
         graphs, is_skipped, _ = apply_limits(graphs, settings, notes)
         self._splits = {name: rows[~is_skipped[rows]] for name, rows in splits.items()}
         if len(self._splits["train"]) == 0:
             raise DataError(" ".join(["No graphs are left to train on.", *notes]))
         kept = np.concatenate([*self._splits.values()])
-        footprint.check_batches(graphs.schema, settings, kept, np.ones_like(kept), self._limits)
+        footprint.check_batches(
+            graphs.schema, settings, kept, np.ones_like(kept), self._given.limits
+        )
         self._graphs = graphs.with_features(settings)
         if made := [str(key) for key in self._graphs.columns if key not in graphs.columns]:
             notes.append(
@@ -209,12 +240,14 @@ class DenseGraphDataModule(BaseDataModule[DenseGraphBatch]):
                 f"{'its in-degree' if settings.missing_features == 'degree' else 1}."
             )
         self._buckets = {
-            name: Buckets(graphs.schema, rows, settings, self._budget)
+            name: Buckets(graphs.schema, rows, settings, self._options.max_batch_nodes)
             for name, rows in self._splits.items()
-            if self._is_bucketed and len(rows)
+            if self._options.is_bucketed and len(rows)
         }
         self._non_edges = (
-            NonEdges.of_all_types(graphs, self._num_negatives) if self._num_negatives else []
+            NonEdges.of_all_types(graphs, self._options.num_negatives)
+            if self._options.num_negatives
+            else []
         )
         if complete := sum(table.num_complete for table in self._non_edges):
             notes.append(f"Graphs with no pair of nodes left for a negative edge: {complete:,}.")
@@ -225,43 +258,48 @@ class DenseGraphDataModule(BaseDataModule[DenseGraphBatch]):
     @cached_property
     def _padder(self) -> Padder:
         """It holds kernels, so a copy of the DataModule makes its own."""
-        return Padder(self._graphs, self._settings, self._table_device, self._pads_with_numba)
+        return Padder(
+            self._graphs,
+            self._settings,
+            self._placement.table_device,
+            self._placement.pads_with_numba,
+        )
 
-    def _move_to(self, device: torch.device) -> None:
+    def move_tables(self, device: torch.device) -> None:
         vars(self).pop("_padder", None)
         self._graphs = self._padder.graphs
         self._non_edges = [table.to(device) for table in self._non_edges]
         for key in (key for table in self._non_edges for key in table.keys):
             self._padder.check_unused(key)
 
-    def _num_examples(self) -> int:
+    def num_examples(self) -> int:
+        self._ensure_loaded()
         return len(self._splits["train"])
 
     def _shard(self) -> RankShard:
-        if not self._is_bucketed:
+        if not self._options.is_bucketed:
             share, schema, rows = super()._shard(), self._graphs.schema, self._splits["train"]
             if self.shuffle:
                 size = min(share.batch_size, len(share.positions))
-                footprint.check_any_batch(schema, self._settings, rows, size, self._limits)
+                footprint.check_any_batch(schema, self._settings, rows, size, self._given.limits)
             return share
         rank, ranks = self._ranks()
         return RankShard.of(
             len(self._bounds(ranks, self.drop_last)) - 1, 1, self.drop_last, rank, ranks
         )
 
-    def _make_chunk(
-        self, epoch: int, positions: range, sizes: list[int]
-    ) -> Iterator[DenseGraphBatch]:
-        if self._is_bucketed:  # positions count batches
+    def make_batches(self, chunk: Chunk) -> Iterator[DenseGraphBatch]:
+        epoch, positions, sizes = chunk.epoch, chunk.positions, chunk.sizes
+        if self._options.is_bucketed:  # positions count batches
             batches = self._bucketed(epoch, self._bounds(self._ranks()[1], self.drop_last))
             mine = [batches[position] for position in positions]
             rows, sizes = np.concatenate(mine), [len(batch) for batch in mine]
         else:
-            rows = self._splits["train"][self._order(epoch, self._num_examples(), positions)]
+            rows = self._splits["train"][self._order(epoch, self.num_examples(), positions)]
         self._check_batches(rows, sizes)
-        return self._batches(self._draw_key(epoch), rows, sizes)
+        return self._batches(epoch.draw_key(), rows, sizes)
 
-    def _eval_loader(self, split: EvalSplit) -> FixedLoader[DenseGraphBatch] | None:
+    def held_out_loader(self, split: EvalSplit) -> FixedLoader[DenseGraphBatch] | None:
         return self._fixed_loader(split) if len(self._splits[split]) else None
 
     def _fixed_loader(self, split: str) -> FixedLoader[DenseGraphBatch]:
@@ -279,41 +317,43 @@ class DenseGraphDataModule(BaseDataModule[DenseGraphBatch]):
 
     def _check_batches(self, rows: Counts, sizes: list[int]) -> None:
         schema = self._graphs.schema
-        footprint.check_batches(schema, self._settings, rows, np.array(sizes), self._limits)
+        footprint.check_batches(schema, self._settings, rows, np.array(sizes), self._given.limits)
 
-    def _order(self, epoch: int, size: int, positions: range) -> Counts:
+    def _order(self, epoch: Epoch, size: int, positions: range) -> Counts:
         """On the host, which needs each batch's graphs to know its shape."""
-        backend = ops.get_backend("torch" if self._backend_name == "torch" else "auto", _CPU)
-        return backend.permute(self._permutation(epoch, size), positions, _CPU).numpy()
+        backend = ops.get_backend(
+            "torch" if self._placement.options.backend == "torch" else "auto", _CPU
+        )
+        return backend.permute(epoch.order(size), positions, _CPU).numpy()
 
     def _bounds(self, ranks: int, drop_last: bool) -> Counts:
         size = options.whole_number("batch_size", self.batch_size, 1)
-        if drop_last and self._budget is None:
+        if drop_last and self._options.max_batch_nodes is None:
             return (
                 np.arange(
-                    RankShard.of(self._num_examples(), size, True, 0, ranks).num_batches * ranks + 1
+                    RankShard.of(self.num_examples(), size, True, 0, ranks).num_batches * ranks + 1
                 )
                 * size
             )
         return self._buckets["train"].bounds(size, 1 if drop_last else ranks)
 
-    def _bucketed(self, epoch: int, bounds: Counts) -> list[Counts]:
+    def _bucketed(self, epoch: Epoch, bounds: Counts) -> list[Counts]:
         """All ranks' batches. What drop_last leaves out is random, and not the largest graphs."""
-        kept = self._order(epoch, self._num_examples(), range(bounds[-1]))
+        kept = self._order(epoch, self.num_examples(), range(bounds[-1]))
         batches = np.split(self._splits["train"][self._buckets["train"].sort(kept)], bounds[1:-1])
         return [batches[at] for at in self._order(epoch, len(batches), range(len(batches)))]
 
     def _batches(self, key: int, rows: Counts, sizes: list[int]) -> Iterator[DenseGraphBatch]:
-        count, negatives = self._num_negatives, partial(self._negatives, key)
+        count, negatives = self._options.num_negatives, partial(self._negatives, key)
         cells = None if count == "edges" else 2 * count * len(self._non_edges)
         return self._padder.batches(rows, sizes, self._examples_per_chunk(), negatives, cells)
 
     def _negatives(self, key: int, chosen: Selection) -> Iterator[Entry]:
         fill = int(self._settings.fill(torch.int64))
         for table in self._non_edges:
-            yield from table.draw(chosen, self._num_negatives, key, fill)
+            yield from table.draw(chosen, self._options.num_negatives, key, fill)
 
-    def _describe(self) -> list[str]:
+    def summary_lines(self) -> list[str]:
         counts = ", ".join(f"{len(rows):,} {name}" for name, rows in self._splits.items())
         shares = ", ".join(f"{share:.0%} of {of}" for of, share in self.padding_share().items())
         sizes = overview.sizes(self._graphs.schema, np.concatenate([*self._splits.values()]))
@@ -323,15 +363,15 @@ class DenseGraphDataModule(BaseDataModule[DenseGraphBatch]):
             f"Padding: {shares}",
         ]
 
-    def _identity(self) -> Iterator[NDArray[Any] | bytes]:
+    def training_identity(self) -> Identity:
         yield self._splits["train"]
         for key, column in sorted(self._graphs.columns.items(), key=lambda item: str(item[0])):
             yield str(key).encode()
             yield column.form.shapes
             if column.values.numel():
-                yield column.values.cpu().view(-1).view(torch.uint8).numpy()
+                yield raw_bytes(column.values)
 
-    def _resume_identity(self) -> Iterator[NDArray[Any] | bytes]:
-        """Beside `_identity`, for a resume: the held-out splits, node counts and class labels."""
+    def resume_identity(self) -> Identity:
+        """The held-out splits, the node counts and the class labels."""
         yield from (self._splits["val"], self._splits["test"], self._graphs.schema.total("node"))
         yield from self._labels

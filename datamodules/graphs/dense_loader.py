@@ -1,6 +1,5 @@
 """Dense padded batches from a stock DataLoader, for graphs that cannot be packed in advance."""
 
-import inspect
 import math
 import re
 import warnings
@@ -64,12 +63,32 @@ class DensePaddingCollater:
         missing_features: MissingFeatures = "constant",
         max_batch_bytes: int = MAX_BATCH_BYTES,
     ) -> None:
-        given = options.normalize(locals())
-        if not isinstance(given["max_size"], Mapping):
+        if not isinstance(max_size, Mapping):
             options.optional_whole_number("max_size", max_size, 1)
-        self._settings = options.pick(DenseOptions, given | {"max_nodes": given["max_size"]})
-        self._limits = Limits.of(given)
+        self._settings = DenseOptions(
+            max_size,
+            max_edges,
+            oversize,
+            pad_multiple,
+            float_pad,
+            int_pad,
+            adj,
+            axes,
+            follow_batch,
+            exclude_keys,
+            missing_features,
+        )
+        self._limits = Limits(max_batch_bytes=max_batch_bytes)
         self._known: dict[Route, Schema] | None = None
+
+    def _keywords(self) -> dict[str, Any]:
+        """The arguments that would build this collater again."""
+        given = options.keywords(self._settings)
+        del given["max_nodes"]
+        return given | {
+            "max_size": self._settings.max_nodes,
+            "max_batch_bytes": self._limits.max_batch_bytes,
+        }
 
     def __call__(self, samples: Sequence[Any]) -> Any:
         samples, notes = list(samples), list[str]()
@@ -217,12 +236,23 @@ class DensePaddingDataLoader(DataLoader[Any]):
         max_batch_bytes: int = MAX_BATCH_BYTES,
         **kwargs: Any,
     ) -> None:
-        given = options.normalize(locals())
-        padding = {name: given[name] for name in inspect.signature(DensePaddingCollater).parameters}
+        self._collater = DensePaddingCollater(
+            follow_batch,
+            exclude_keys,
+            max_size,
+            max_edges=max_edges,
+            oversize=oversize,
+            pad_multiple=pad_multiple,
+            float_pad=float_pad,
+            int_pad=int_pad,
+            adj=adj,
+            axes=axes,
+            missing_features=missing_features,
+            max_batch_bytes=max_batch_bytes,
+        )
         # Lightning builds the loader again from its public attributes, collate_fn among them.
-        vars(self).update(padding)
+        vars(self).update(self._collater._keywords())
         _name_saved_arguments(vars(self))
-        self._collater = DensePaddingCollater(**padding)
         if not isinstance(kwargs.pop("collate_fn", None), DensePaddingCollater | None):
             raise DataError(
                 "DensePaddingDataLoader has its own collate_fn. To add to it, call a "

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Literal, Self
+from typing import Self
 
 import numpy as np
 import torch
@@ -15,9 +15,8 @@ from ..ops.runs import upload
 from .column_padder import Selection, broadcast
 from .keys import Axis, Counts, Key, Store, ends, store_name
 from .padder import Entry, unmasked
+from .settings import NegativeCount
 from .tables import PackedGraphs
-
-NegativeCount = int | Literal["edges"]
 
 _DRAWS_PER_GRAPH = 1 << 31  # spaces the counters, so that a graph's draws ignore its batch
 

@@ -12,6 +12,7 @@ from ..errors import DataError
 from ..ops.pad import nearest_fill
 from .keys import Axis, AxisKind, Counts, store_name
 
+NegativeCount = int | Literal["edges"]
 Oversize = Literal["error", "skip", "cut"]
 MissingFeatures = Literal["constant", "degree", "none"]
 Limit = int | Mapping[Any, int] | None
@@ -19,7 +20,7 @@ Axes = Mapping[str, AxisKind | Sequence[AxisKind]] | None
 
 
 @dataclass(frozen=True)
-class DenseOptions:
+class DenseOptions(options.Options):
     """docs/graphs.md describes each of them."""
 
     max_nodes: Limit
@@ -34,7 +35,7 @@ class DenseOptions:
     exclude_keys: Sequence[str] | None
     missing_features: MissingFeatures
 
-    def __post_init__(self) -> None:
+    def check(self) -> None:
         for name, limit in (("max_nodes", self.max_nodes), ("max_edges", self.max_edges)):
             for size in limit.values() if isinstance(limit, Mapping) else [limit]:
                 options.optional_whole_number(name, size, 1 if name == "max_nodes" else 0)
@@ -53,16 +54,16 @@ class DenseOptions:
         for name, kinds in (self.axes or {}).items():
             for kind in kinds if isinstance(kinds, list | tuple) else [kinds]:
                 options.one_of(f"axes[{name!r}]", kind, AxisKind)
-        for name in ("follow_batch", "exclude_keys"):
-            object.__setattr__(self, name, _names(name, getattr(self, name)))
+        _names("follow_batch", self.follow_batch)
+        _names("exclude_keys", self.exclude_keys)
 
     @property
     def followed(self) -> Sequence[str]:
-        return self.follow_batch or ()
+        return _names("follow_batch", self.follow_batch)
 
     @property
     def excluded(self) -> Sequence[str]:
-        return self.exclude_keys or ()
+        return _names("exclude_keys", self.exclude_keys)
 
     @property
     def is_static(self) -> bool:
@@ -97,6 +98,27 @@ class DenseOptions:
                         f"max_{kind}s names {store!r}, but the {kind} types are {types}. "
                         "Use those, or give one number."
                     )
+
+
+@dataclass(frozen=True)
+class GraphOptions(options.Options):
+    """The options that only the DataModule has."""
+
+    use_attributes: bool
+    bucket: bool
+    max_batch_nodes: int | None
+    num_negatives: NegativeCount
+
+    def check(self) -> None:
+        options.flag("use_attributes", self.use_attributes)
+        options.optional_whole_number("max_batch_nodes", self.max_batch_nodes, 1)
+        options.flag("bucket", self.bucket)
+        if self.num_negatives != "edges":
+            options.whole_number("num_negatives, unless it is 'edges',", self.num_negatives, 0)
+
+    @property
+    def is_bucketed(self) -> bool:
+        return self.bucket or self.max_batch_nodes is not None
 
 
 def _names(option: str, given: Any) -> tuple[str, ...]:

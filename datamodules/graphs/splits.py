@@ -1,4 +1,4 @@
-"""Dealing graphs out to train, val and test: at random, by fold, or as the user says."""
+"""Splits graphs into train, val and test: at random, by fold, or as the user says."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -8,34 +8,30 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from .. import ops, options
+from .. import options
+from ..core.splits import FoldSplitter, SplitOptions, StratifiedSplitter
 from ..errors import DataError
+from ..io.parts import SPLIT_NAMES
 from .keys import Counts
 
 GraphSplit = Literal["random", "kfold", "none"]
-SPLITS = ("train", "val", "test")
 
 
 @dataclass(frozen=True)
-class GraphSplitOptions:
-    split: GraphSplit | Mapping[str, Any]
-    val_size: float
-    test_size: float
+class GraphSplitOptions(SplitOptions):
     fold: int | None
     num_folds: int
-    split_seed: int
 
-    def __post_init__(self) -> None:
+    def check_method(self) -> None:
         if not isinstance(self.split, Mapping):
             options.one_of(
                 "split, unless it maps train, val and test to indices,", self.split, GraphSplit
             )
-        elif "train" not in self.split or not set(self.split) <= set(SPLITS):
+        elif "train" not in self.split or not set(self.split) <= set(SPLIT_NAMES):
             raise DataError(f"split takes the keys train, val and test, not {list(self.split)}.")
-        options.whole_number("split_seed", self.split_seed)
-        held_out = options.fraction("val_size", self.val_size)
-        if held_out + options.fraction("test_size", self.test_size) >= 1:
-            raise DataError("val_size and test_size leave nothing to train on. Lower one of them.")
+
+    def check(self) -> None:
+        super().check()
         options.whole_number("num_folds", self.num_folds, 3)
         if options.optional_whole_number("fold", self.fold, 0) is None:
             return
@@ -53,7 +49,7 @@ def split_graphs(
     notes: list[str],
 ) -> dict[str, Counts]:
     """The graph numbers of each split. `own` is the source's split, which only "random" keeps."""
-    nothing = {name: np.empty(0, np.int64) for name in SPLITS}
+    nothing: dict[str, Counts] = {name: np.empty(0, np.int64) for name in SPLIT_NAMES}
     by_fold = settings.split == "kfold" or settings.fold is not None
     if own is not None and settings.split == "random" and not by_fold:
         return nothing | dict(own)
@@ -64,27 +60,12 @@ def split_graphs(
     if settings.split == "none":
         return nothing | {"train": np.arange(size)}
 
-    cpu = torch.device("cpu")
-    permutation = ops.Permutation.keyed(size, ops.derive_key(settings.split_seed, "split"))
-    order = ops.get_backend("torch", cpu).permute(permutation, range(size), cpu).numpy()
-    if strata is not None:  # any even sample of this order has each class in its proportion
-        order = order[np.argsort(strata[order], kind="stable")]
+    splitter = StratifiedSplitter(settings, size, "graphs", strata)
     if by_fold:
-        if size < settings.num_folds:
-            raise DataError(
-                f"{size} graphs cannot fill {settings.num_folds} folds. Lower num_folds."
-            )
-        after = (np.arange(size) - (settings.fold or 0)) % settings.num_folds
-        parts = {"train": order[after > 1], "val": order[after == 1], "test": order[after == 0]}
-        return {name: np.sort(rows) for name, rows in parts.items()}
-    parts = {}
-    for name, share in (("test", settings.test_size), ("val", settings.val_size)):
-        count = min(max(int(size * share + 0.5), share > 0), len(order) - 1)
-        if share > 0 and count == 0:
-            notes.append(f"There are too few graphs for a {name} split.")
-        places = (2 * np.arange(count) + 1) * len(order) // max(2 * count, 1)
-        parts[name], order = np.sort(order[places]), np.delete(order, places)
-    return nothing | parts | {"train": np.sort(order)}
+        fold = settings.fold or 0
+        splitter = FoldSplitter(settings, size, "graphs", strata, fold, settings.num_folds)
+    parts = splitter.assign(notes)
+    return {name: np.flatnonzero(parts == part) for part, name in enumerate(SPLIT_NAMES)}
 
 
 def _given(split: Mapping[str, Any], size: int, notes: list[str]) -> dict[str, Counts]:

@@ -14,6 +14,7 @@ from typing import Any
 
 from .. import limits
 from ..errors import DataError
+from . import source_files
 from .compression import decompressed, open_zip_member
 
 _TAR_ENDINGS = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
@@ -30,11 +31,16 @@ class Holder:
     place: Path | bytes
     _unpacked: dict[str, int] = field(default_factory=dict)
 
+    def __post_init__(self) -> None:
+        if isinstance(self.place, Path):
+            source_files.recorded().found.add(self.place.absolute())
+
     def size(self) -> int:
         return self.place.stat().st_size if isinstance(self.place, Path) else len(self.place)
 
     def open(self) -> io.BufferedReader:
         if isinstance(self.place, Path):
+            source_files.recorded().read.add(self.place.absolute())
             return self.place.open("rb")
         return io.BufferedReader(io.BytesIO(self.place))
 

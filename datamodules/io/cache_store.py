@@ -9,6 +9,7 @@ from pathlib import Path
 from ..errors import DataError
 from .cache_entry import Entry
 from .download import cache_folder
+from .replacing import renamed_when_whole
 
 log = logging.getLogger("freshbatch")
 
@@ -53,19 +54,14 @@ class Slot:
             yield is_held
 
     def write(self, entry: Entry) -> None:
-        """Under the lock. A failure costs only a warning."""
-        partial = self._lock.with_suffix(".partial")
+        """Call this while holding the lock. A failure costs only a warning."""
         try:
-            partial.unlink(missing_ok=True)
-            _remove_abandoned(self.path.parent)
-            _make_room(sum(array.nbytes for array in entry.arrays))
-            entry.write(partial)
-            partial.replace(self.path)
+            with renamed_when_whole(self._lock.with_suffix(".partial"), self.path) as partial:
+                _remove_abandoned(self.path.parent)
+                _make_room(sum(array.nbytes for array in entry.arrays))
+                entry.write(partial)
         except OSError as error:
             self._warn(error)
-        finally:
-            with suppress(OSError):
-                partial.unlink()
 
     def _warn(self, error: Exception) -> None:
         log.warning(

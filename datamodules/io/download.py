@@ -9,6 +9,7 @@ from pathlib import Path
 from ..errors import DataError
 from .archives import File, is_container, list_files
 from .compression import BLOCK_BYTES, decompressed
+from .replacing import renamed_when_whole
 
 log = logging.getLogger("freshbatch")
 
@@ -56,12 +57,11 @@ class Download:
         return path
 
     def _download(self, path: Path) -> None:
-        """Under the lock. pooch only receives the file: it is never asked to unpack one."""
+        """Call this while holding the lock. pooch only receives the file, and never unpacks it."""
         import pooch
 
-        # One name will do, and so it overwrites what a killed run left behind.
-        partial = path.with_name(f".partial-{path.name}")
-        try:
+        # The name keeps the file's suffix, which tells whether it is an archive.
+        with renamed_when_whole(path.with_name(f".partial-{path.name}"), path) as partial:
             with partial.open("wb") as stream:
                 receive = pooch.HTTPDownloader(True, _RECEIVED_AT_ONCE, timeout=_TIMEOUT_SECONDS)
                 receive(self.url, stream, None)
@@ -70,9 +70,6 @@ class Download:
                 raise _WrongContent("its checksum is wrong")
             if self.checksum is None and is_container(partial) and not _is_whole_archive(partial):
                 raise _WrongContent("what arrived is cut short, or no archive")
-            partial.replace(path)
-        finally:
-            partial.unlink(missing_ok=True)
 
     def _is_intact(self, path: Path) -> bool:
         import pooch

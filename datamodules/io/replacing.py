@@ -1,4 +1,4 @@
-"""Files that appear whole or not at all."""
+"""Writes files so that they appear whole or not at all."""
 
 import os
 from collections.abc import Iterator
@@ -9,15 +9,35 @@ from ..errors import DataError
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Yields a path to write to, which then becomes `path` in one step."""
-    partial = path.with_name(f".{path.name}.{os.getpid()}")
+def renamed_when_whole(partial: Path, path: Path) -> Iterator[Path]:
+    """Yields `partial` to write to. It then becomes `path` in one step, or is removed on an error.
+
+    Nobody else may be using `partial`, so its name must be this process's own, or under a lock.
+    """
+    partial.unlink(missing_ok=True)  # a killed run may have left it behind
     try:
+        yield partial
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """The same for a user's output: it makes the folder, needs no lock, and raises DataError."""
+    with reporting_unwritable(path):
         path.parent.mkdir(parents=True, exist_ok=True)
-        try:
+        with renamed_when_whole(partial_path(path), path) as partial:
             yield partial
-            partial.replace(path)
-        finally:
-            partial.unlink(missing_ok=True)
+
+
+def partial_path(path: Path) -> Path:
+    return path.with_name(f".{path.name}.{os.getpid()}")
+
+
+@contextmanager
+def reporting_unwritable(path: Path) -> Iterator[None]:
+    try:
+        yield
     except OSError as error:
         raise DataError(f"{path} cannot be written: {error.strerror or error}.") from error

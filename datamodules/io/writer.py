@@ -1,8 +1,12 @@
-"""Tables of predictions as CSV or Parquet, in which the user's ids stay what they are."""
+"""The one writer of predictions: CSV, Parquet or JSON Lines, with the user's ids as they are."""
 
 import csv
+import errno
+import json
 import os
 import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +14,10 @@ import pyarrow as pa
 import pyarrow.parquet
 
 from ..errors import DataError
-from .replacing import replacing
+from .replacing import partial_path, replacing, reporting_unwritable
+from .source_files import SourceFiles
+
+TABLE_SUFFIXES = (".csv", ".parquet")
 
 _MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 _PLAIN_NUMBER = re.compile(r"0|[1-9][0-9]{0,10}")
@@ -20,24 +27,86 @@ _CONVERTED = re.compile(
     re.IGNORECASE | re.DOTALL,
 )
 _ROWS_AT_ONCE = 1 << 16
+_PREDICTION_COLUMNS = re.compile(
+    rb'_id,rank,[a-z_,]+,score$|(row|graph|node|target),prediction(,score)?$|, "predicted_\w+": '
+)
 
 
-def checked_path(path: str | os.PathLike[str], source: Any) -> Path:
-    target = Path(path).expanduser()
-    if target.suffix.lower() not in (".csv", ".parquet"):
-        raise DataError(f"Predictions are written as .csv or .parquet, not as {target.name}.")
-    sources = source.values() if isinstance(source, dict) else [source]
-    paths = [Path(s).expanduser().resolve() for s in sources if isinstance(s, str | os.PathLike)]
-    if target.resolve() in paths:
-        raise DataError(f"{target} is the source. Write the predictions to another file.")
-    return target
+class PredictionFile:
+    """A path that predictions can be written to. The file appears whole or not at all.
+
+    Making one refuses a path that could not be written, or that is a file of the source.
+
+    Args:
+        suffixes: Those that the path may have, or None for any.
+    """
+
+    def __init__(
+        self, path: str | os.PathLike[str], source: SourceFiles, suffixes: Sequence[str] | None
+    ) -> None:
+        self._path = target = Path(os.path.expanduser(path))  # noqa: PTH111 - as in existing_path
+        if suffixes is not None and target.suffix.lower() not in suffixes:
+            raise DataError(
+                f"Predictions are written as {' or '.join(suffixes)}, not as {target.name}."
+            )
+        with reporting_unwritable(target):
+            if target.is_file():
+                _refuse_source_file(target, source)
+            if not self._is_stream():
+                _try_writing(Path(os.path.realpath(target)))
+
+    def write_table(self, table: pa.Table) -> None:
+        """Write CSV or Parquet. Columns of text, and those named like "user_id", hold ids."""
+        write = _write_csv if self._path.suffix.lower() == ".csv" else pyarrow.parquet.write_table
+        with self._writing() as path:
+            write(table, path)
+
+    def write_records(self, records: Iterable[Mapping[str, Any]]) -> None:
+        """Write JSON Lines."""
+        with self._writing() as path, path.open("w", encoding="utf-8") as file:
+            file.writelines(json.dumps(record) + "\n" for record in records)
+
+    def _is_stream(self) -> bool:
+        """A pipe or a device, such as /dev/stdout, must be written to and not replaced."""
+        return self._path.is_fifo() or self._path.is_char_device()
+
+    @contextmanager
+    def _writing(self) -> Iterator[Path]:
+        if self._is_stream():
+            with reporting_unwritable(self._path):
+                yield self._path
+        else:  # a link stays, and the file that it leads to is replaced
+            with replacing(Path(os.path.realpath(self._path))) as partial:
+                yield partial
 
 
-def write_table(table: pa.Table, path: Path) -> None:
-    """The file appears whole or not at all. Columns of text or named like "user_id" hold ids."""
-    write = _write_csv if path.suffix.lower() == ".csv" else pyarrow.parquet.write_table
-    with replacing(path) as partial:
-        write(table, partial)
+def _refuse_source_file(target: Path, source: SourceFiles) -> None:
+    """Only an earlier run's predictions, which lie unread in a source's folder, may be replaced."""
+    same = {path for path in source.found if path.exists() and path.samefile(target)}
+    if same & source.read or (same and not _holds_predictions(target)):
+        raise DataError(
+            f"{target} is the source, or one of its files. Write the predictions to another file."
+        )
+
+
+def _holds_predictions(path: Path) -> bool:
+    """Whether the file's columns, or the keys of its first record, are those that we write."""
+    try:
+        start = ",".join(pyarrow.parquet.read_schema(path).names).encode()
+    except pa.ArrowInvalid:
+        with path.open("rb") as file:
+            start = file.readline(1 << 12).strip()
+    return bool(_PREDICTION_COLUMNS.search(start))
+
+
+def _try_writing(target: Path) -> None:
+    """Make and remove an empty file in the nearest folder above `target` that exists."""
+    if target.is_dir():
+        raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR))
+    folder = next(parent for parent in target.parents if parent.exists())
+    trial = folder / partial_path(target).name
+    trial.touch()
+    trial.unlink()
 
 
 def _write_csv(table: pa.Table, path: Path) -> None:

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterable, Iterator
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,18 +10,22 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from .. import ops, options
+from .. import ops
 from ..core.base import BaseDataModule, EvalSplit
-from ..core.holdout import Holdout, HoldoutMethod
+from ..core.epochs import Chunk
 from ..core.loader import FixedLoader, StreamLoader
 from ..core.predictions import Prediction, predictions_table
+from ..core.settings import SourceOptions
+from ..core.splits import RandomSplitter, SplitMethod, SplitOptions
 from ..core.storage import Storage
+from ..core.tables import Identity, raw_bytes
 from ..errors import DataError
-from ..io.writer import checked_path, write_table
+from ..io.writer import TABLE_SUFFIXES
 from ..limits import Limits
 from . import item_columns
+from .batches import batches_in_order, by_type, copies, named_columns, typed_batches
 from .read import Items, read_itemsets
-from .tables import Columns, ItemSet, ItemSetDict
+from .tables import ItemSet, ItemSetDict
 
 _SCANNED_AT_ONCE = 1 << 22
 
@@ -45,6 +48,8 @@ class ItemSetDataModule(BaseDataModule[Any]):
         {'seeds': tensor([0, 1, 2]), 'labels': tensor([1, 0, 0])}
     """
 
+    _prediction_suffixes = TABLE_SUFFIXES
+
     def __init__(
         self,
         source: Any = None,
@@ -55,7 +60,7 @@ class ItemSetDataModule(BaseDataModule[Any]):
         seed: int = 0,
         device: str | torch.device | None = None,
         storage: Storage = "auto",
-        split: HoldoutMethod = "none",
+        split: SplitMethod = "none",
         val_size: float = 0.1,
         test_size: float = 0.1,
         split_seed: int = 0,
@@ -65,11 +70,20 @@ class ItemSetDataModule(BaseDataModule[Any]):
         chunk_size: int | None = None,
         backend: ops.BackendName = "auto",
     ) -> None:
-        super().__init__(locals())
-        self._holdout = options.pick(Holdout, self._arguments)
-        self._uses_cache = options.flag("cache", self._arguments["cache"])
-        self._limits = Limits.of(self._arguments)
-        self.eval_batch_size = options.optional_whole_number("eval_batch_size", eval_batch_size, 1)
+        super().__init__(
+            batch_size=batch_size,
+            shuffle=shuffle,
+            drop_last=drop_last,
+            seed=seed,
+            device=device,
+            storage=storage,
+            eval_batch_size=eval_batch_size,
+            chunk_size=chunk_size,
+            backend=backend,
+        )
+        self._splitting = SplitOptions(split, val_size, test_size, split_seed)
+        self._given = SourceOptions(source, cache, Limits(max_unpacked_bytes=max_unpacked_bytes))
+        self._save_options(ItemSetDataModule, self._splitting, self._given)
 
     @property
     def num_features(self) -> int:
@@ -88,7 +102,7 @@ class ItemSetDataModule(BaseDataModule[Any]):
         self._ensure_on_device()
         if self._splits["train"]._length is not None:
             return super().train_dataloader()
-        batches = partial(_in_order, self._splits["train"], self.batch_size, self.drop_last)
+        batches = partial(batches_in_order, self._splits["train"], self.batch_size, self.drop_last)
         return self._delivering(StreamLoader(batches, self))
 
     def predict_dataloader(self) -> Any:
@@ -103,12 +117,8 @@ class ItemSetDataModule(BaseDataModule[Any]):
 
         `row` is the item's place in the file or set that it came from, after `type` if it has one.
         """
-        target = self._predictions_path(path)
-        self._ensure_loaded()
-        write_table(predictions_table(predictions, self._predicted_rows()), target)
-
-    def _predictions_path(self, path: str | os.PathLike[str]) -> Path:
-        return checked_path(path, self._arguments["source"])
+        file = self._predictions_path(path)
+        file.write_table(predictions_table(predictions, self._predicted_rows()))
 
     def _predicted_split(self) -> str:
         filled = (name for name, items in self._splits.items() if items._length != 0)
@@ -122,20 +132,20 @@ class ItemSetDataModule(BaseDataModule[Any]):
             raise DataError("Streams by type have no row numbers. Collect the items in tensors.")
         if items._length is None:
             return None
-        for key, part in _by_type(items).items():
+        for key, part in by_type(items).items():
             rows[key] = np.arange(len(part))
-            if self._is_dealt:
-                count = sum(len(_by_type(own)[key]) for own in self._splits.values())
-                dealt = self._holdout.deal(count, "items", [])
-                rows[key] = np.flatnonzero(dealt == list(self._splits).index(split))
+            if self._is_split_here:
+                count = sum(len(by_type(own)[key]) for own in self._splits.values())
+                parts = RandomSplitter(self._splitting, count, "items").assign([])
+                rows[key] = np.flatnonzero(parts == list(self._splits).index(split))
         types = np.array([str(key) for key in rows], object).repeat([*map(len, rows.values())])
         typed = {"type": types} if isinstance(items, ItemSetDict) else {}
         return typed | {"row": np.concatenate([*rows.values()])}
 
-    def _load(self) -> None:
-        with self._limits.enforced():
-            self._origin, self._splits, self._is_dealt = read_itemsets(
-                self._arguments["source"], self._holdout, self._uses_cache, self.notes
+    def load(self) -> None:
+        with self._given.limits.enforced():
+            self._origin, self._splits, self._is_split_here = read_itemsets(
+                self._given.source, self._splitting, self._given.cache, self.notes
             )
         length = self._splits["train"]._length
         if length == 0:
@@ -148,61 +158,60 @@ class ItemSetDataModule(BaseDataModule[Any]):
         if length is not None and length > ops.MAX_SLOTS:
             raise DataError(f"An epoch can hold 2**60 items, not {length:,}.")
         for name, items in self._splits.items():
-            columns = (c for part in _by_type(items).values() for c in part._columns)
+            columns = (c for part in by_type(items).values() for c in part._columns)
             if count := sum(_count_nan(c) for c in columns if isinstance(c, Tensor)):
                 self.notes.append(f"Values that are NaN in {name}, kept as they are: {count:,}.")
 
-    def _move_to(self, device: torch.device) -> None:
+    def move_tables(self, device: torch.device) -> None:
         self._splits = {name: items.to(device) for name, items in self._splits.items()}
 
-    def _num_examples(self) -> int:
+    def num_examples(self) -> int:
+        self._ensure_loaded()
         return len(self._splits["train"])
 
-    def _examples_per_chunk(self) -> int:
+    def example_width(self) -> int:
         widths = (
             sum(c.shape[1:].numel() if isinstance(c, Tensor) else 1 for c in part._columns)
-            for part in _by_type(self._splits["train"]).values()
+            for part in by_type(self._splits["train"]).values()
         )
-        return super()._examples_per_chunk() // max(1, *widths)
+        return max(widths)
 
-    def _make_chunk(self, epoch: int, positions: range, sizes: list[int]) -> Iterator[Any]:
+    def make_batches(self, chunk: Chunk) -> Iterator[Any]:
         items = self._splits["train"]
-        order = self._permutation(epoch, len(items))
-        rows = self._backend.permute(order, positions, self._table_device)
         if isinstance(items, ItemSetDict):
-            return _typed_batches(items, rows, sizes)
-        return (_named(items, columns) for columns in ops.cut(items._take(rows), sizes))
+            return typed_batches(items, chunk.index, chunk.sizes)
+        return (named_columns(items, columns) for columns in chunk.split(*items._take(chunk.index)))
 
-    def _eval_loader(self, split: EvalSplit) -> Any:
+    def held_out_loader(self, split: EvalSplit) -> Any:
         items = self._splits.get(split)
         return None if items is None or items._length == 0 else self._in_order_loader(items)
 
     def _in_order_loader(self, items: Items) -> Any:
         batch_size = self.eval_batch_size or self.batch_size
         if items._length is None:
-            return StreamLoader(partial(_in_order, items, batch_size, drop_last=False))
+            return StreamLoader(partial(batches_in_order, items, batch_size, drop_last=False))
         return FixedLoader.of_slices(len(items), batch_size, partial(self._eval_batch, items))
 
     def _eval_batch(self, items: Items, part: slice) -> Any:
         rows = range(part.start, part.stop)
         if isinstance(items, ItemSet):
-            return _named(items, _copies(items._take(rows)))
-        return {key: _named(items, _copies(own)) for key, own in items._take(rows).items()}
+            return named_columns(items, copies(items._take(rows)))
+        return {key: named_columns(items, copies(own)) for key, own in items._take(rows).items()}
 
-    def _describe(self) -> list[str]:
+    def summary_lines(self) -> list[str]:
         counts = ", ".join(
             f"{'a stream for' if items._length is None else format(len(items), ',')} {name}"
             for name, items in self._splits.items()
         )
         return [f"Data: {self._origin}", f"Items: {counts}", repr(self._splits["train"])]
 
-    def _identity(self) -> Iterator[NDArray[Any] | bytes]:
+    def training_identity(self) -> Identity:
         return _contents(self._splits["train"])
 
-    def _resume_identity(self) -> Iterator[NDArray[Any] | bytes]:
-        """Beside `_identity`, for a resume: the held-out items, and all shapes and dtypes."""
+    def resume_identity(self) -> Identity:
+        """The held-out items, and all shapes and dtypes."""
         for name, items in self._splits.items():
-            columns = (column for part in _by_type(items).values() for column in part._columns)
+            columns = (column for part in by_type(items).values() for column in part._columns)
             forms = [(c.dtype, list(c.shape)) for c in columns if isinstance(c, Tensor)]
             if items._length != 0:
                 yield repr((name, forms)).encode()
@@ -211,7 +220,7 @@ class ItemSetDataModule(BaseDataModule[Any]):
     def _named_columns(self, name: str, most: int | None = None) -> list[Tensor]:
         self._ensure_loaded()
         names = self._splits["train"].names or ()
-        parts = [part for items in self._splits.values() for part in _by_type(items).values()]
+        parts = [part for items in self._splits.values() for part in by_type(items).values()]
         if name not in names or any(part._length is None for part in parts):
             raise _NoSuchColumn(f"The item set has no column {name!r} of known length.")
         at = names.index(name)
@@ -223,17 +232,12 @@ class _NoSuchColumn(DataError, AttributeError):
     """Also an AttributeError, so that `hasattr` tells which sizes a set can offer."""
 
 
-def _by_type(items: Items) -> dict[Any, ItemSet]:
-    return items._sets if isinstance(items, ItemSetDict) else {None: items}
-
-
-def _contents(items: Items) -> Iterator[NDArray[Any] | bytes]:
-    for key, part in _by_type(items).items():
+def _contents(items: Items) -> Identity:
+    for key, part in by_type(items).items():
         yield repr((key, part.names, part._length)).encode()
         for column in part._columns:
-            if isinstance(column, Tensor):  # as bytes, since NumPy lacks some of torch's dtypes
-                flat = column.detach().cpu().contiguous().view(-1)
-                yield flat.view(torch.uint8).numpy() if len(flat) else np.empty(0)
+            if isinstance(column, Tensor):
+                yield raw_bytes(column)
 
 
 def _count_nan(column: Tensor) -> int:
@@ -242,45 +246,3 @@ def _count_nan(column: Tensor) -> int:
         return 0
     rows = max(1, _SCANNED_AT_ONCE // max(1, column.shape[1:].numel()))
     return int(sum(block.isnan().count_nonzero() for block in column.split(rows)))
-
-
-def _named(items: Items, columns: Columns) -> Any:
-    return columns if items.names is None else dict(zip(items.names, columns, strict=True))
-
-
-def _copies(columns: Columns) -> Columns:
-    """A step that changes its batch in place must not change the data."""
-    return tuple(column.clone() for column in columns)
-
-
-def _typed_batches(items: ItemSetDict, rows: Tensor, sizes: list[int]) -> Iterator[dict[Any, Any]]:
-    """Waits for the device once, to learn how many items of each type each batch has."""
-    device, types = rows.device, len(items._sets)
-    kind = torch.bucketize(rows, torch.tensor(items._starts[1:], device=device), right=True)
-    batch = torch.repeat_interleave(torch.tensor(sizes, device=device), output_size=len(rows))
-    cells = torch.bincount(kind * len(sizes) + batch, minlength=types * len(sizes))
-    counts = cells.view(types, -1).tolist()
-    grouped = rows[kind.argsort(stable=True)].split_with_sizes(list(map(sum, counts)))
-    batches: list[dict[Any, Any]] = [{} for _ in sizes]
-    for (key, part, start), own, own_sizes in zip(items._spans(), grouped, counts, strict=True):
-        for typed, columns in zip(
-            batches, ops.cut(part._take(own - start), own_sizes), strict=True
-        ):
-            if len(columns[0]):
-                typed[key] = _named(items, columns)
-    return iter(batches)
-
-
-def _in_order(items: Items, batch_size: int, drop_last: bool) -> Iterator[Any]:
-    """One pass over a set with streams. As in any other epoch, a batch may span types."""
-    is_typed = isinstance(items, ItemSetDict)
-    batch, filled = {}, 0
-    for key, part in _by_type(items).items():
-        for columns in part._pieces(batch_size - filled, batch_size):
-            batch[key] = _named(items, _copies(columns))
-            filled += len(columns[0])
-            if filled == batch_size:
-                yield batch if is_typed else batch[None]
-                batch, filled = {}, 0
-    if batch and not drop_last:
-        yield batch if is_typed else batch[None]

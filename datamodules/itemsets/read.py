@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from ..core.holdout import Holdout
+from ..core.splits import RandomSplitter, SplitOptions
 from ..errors import DataError
 from ..io.archives import File, is_container, list_files
 from ..io.cache import Cache, Inputs
@@ -22,15 +22,15 @@ _WHOLE = "whole"
 
 
 def read_itemsets(
-    source: Any, holdout: Holdout, uses_cache: bool, notes: list[str]
+    source: Any, splitting: SplitOptions, uses_cache: bool, notes: list[str]
 ) -> tuple[str, dict[str, Items], bool]:
-    """The source in words, its splits, and whether `holdout` made them, as it had none."""
+    """The source in words, its splits, and whether `splitting` made them, as it had none."""
     origin, parts = _find_parts(source, notes)
 
     def read(inputs: Inputs) -> dict[str, Items]:
         splits = {name: _read(part) for name, part in inputs.parts.items()}
         if _WHOLE in splits:
-            return _split(splits[_WHOLE], holdout, inputs.notes)
+            return _split(splits[_WHOLE], splitting, inputs.notes)
         _check_alike(splits)
         return splits
 
@@ -38,13 +38,16 @@ def read_itemsets(
         sets: dict[str, Any] = read(inputs)
         return {name: (items._columns, items.names) for name, items in sets.items()}
 
-    is_dealt, inputs = _WHOLE in parts and holdout.split != "none", Inputs(parts, origin, notes)
+    is_split_here, inputs = (
+        _WHOLE in parts and splitting.split != "none",
+        Inputs(parts, origin, notes),
+    )
     are_files = all(isinstance(part, File) for part in parts.values())
     # A mapped file that nothing is done to is as good as an entry.
-    if not are_files or (not is_dealt and all(map(is_mapped, parts.values()))):
-        return origin, read(inputs), is_dealt
-    stored = Cache(uses_cache).fetch("items", is_dealt and holdout, read_columns, inputs)
-    return origin, {name: ItemSet(*columns) for name, columns in stored.items()}, is_dealt
+    if not are_files or (not is_split_here and all(map(is_mapped, parts.values()))):
+        return origin, read(inputs), is_split_here
+    stored = Cache(uses_cache).fetch("items", is_split_here and splitting, read_columns, inputs)
+    return origin, {name: ItemSet(*columns) for name, columns in stored.items()}, is_split_here
 
 
 def _find_parts(source: Any, notes: list[str]) -> tuple[str, dict[str, Any]]:
@@ -100,17 +103,17 @@ def _read(source: Any) -> Items:
         raise DataError(f"{source.origin}: {error}") from error
 
 
-def _split(items: Items, holdout: Holdout, notes: list[str]) -> dict[str, Items]:
-    if holdout.split == "none":
+def _split(items: Items, splitting: SplitOptions, notes: list[str]) -> dict[str, Items]:
+    if splitting.split == "none":
         return {"train": items}
     if items._length is None:
         raise DataError(
             "A stream cannot be split. Set split='none', or give a mapping of train, val and test."
         )
     if isinstance(items, ItemSet):
-        return dict(_split_one(items, "items", holdout, notes))
+        return dict(_split_one(items, "items", splitting, notes))
     by_type = {
-        key: _split_one(part, f"items of type {key!r}", holdout, notes)
+        key: _split_one(part, f"items of type {key!r}", splitting, notes)
         for key, part in items._sets.items()
     }
     return {
@@ -120,9 +123,9 @@ def _split(items: Items, holdout: Holdout, notes: list[str]) -> dict[str, Items]
 
 
 def _split_one(
-    items: ItemSet, things: str, holdout: Holdout, notes: list[str]
+    items: ItemSet, things: str, splitting: SplitOptions, notes: list[str]
 ) -> dict[str, ItemSet]:
-    split = holdout.deal(len(items), things, notes)
+    split = RandomSplitter(splitting, len(items), things).assign(notes)
     return {
         name: ItemSet(items._take(torch.from_numpy(np.flatnonzero(split == code))), items.names)
         for code, name in enumerate(SPLIT_NAMES)

@@ -3,22 +3,25 @@
 import os
 from collections.abc import Iterable, Iterator
 from functools import partial
-from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from .. import ops, options
+from .. import ops
 from ..core.base import BaseDataModule, EvalSplit
-from ..core.holdout import HoldoutMethod
+from ..core.epochs import Chunk
 from ..core.loader import FixedLoader
+from ..core.samplers import NegativeSampler
+from ..core.settings import SourceOptions
+from ..core.splits import SplitMethod
 from ..core.storage import Storage
+from ..core.tables import Identity
 from ..errors import DataError
 from ..io.cache import Cache, Inputs
 from ..io.parts import SPLIT_NAMES
-from ..io.writer import checked_path, write_table
+from ..io.writer import TABLE_SUFFIXES
 from ..limits import MAX_BATCH_BYTES, MAX_LINE_BYTES, Limits
 from .batches import BATCH_TYPES, Corrupt, LinkBatch, LinkEvalBatch, LinkPredictBatch, tail_columns
 from .epochs import TrainingEdges
@@ -27,12 +30,9 @@ from .predictions import LinkPrediction, tails_table
 from .read import find_edges, read_edges
 from .readers.blocks import checked_sizes
 from .readers.columns import EdgeColumns
+from .settings import LinkLayout, LinkNegatives, LinkOptions
 from .splits import LinkSplitOptions, is_unseen, split_edges
 from .tables import PARTS, LinkGraph, Schema, Side
-
-LinkLayout = Literal["grouped", "flat"]
-
-_SIDES: tuple[Side, Side] = ("head", "tail")
 
 
 class LinkDataModule(BaseDataModule[Any]):
@@ -59,6 +59,8 @@ class LinkDataModule(BaseDataModule[Any]):
         (tensor([0, 1, 2]), tensor([1, 2, 0]), tensor([[2, 0, 1]]))
     """
 
+    _prediction_suffixes = TABLE_SUFFIXES
+
     def __init__(
         self,
         source: Any = None,
@@ -70,6 +72,7 @@ class LinkDataModule(BaseDataModule[Any]):
         device: str | torch.device | None = None,
         storage: Storage = "auto",
         num_negatives: int = 4,
+        negatives: LinkNegatives | NegativeSampler = "uniform",
         corrupt: Corrupt = "tail",
         reciprocal: bool = False,
         layout: LinkLayout = "grouped",
@@ -79,7 +82,7 @@ class LinkDataModule(BaseDataModule[Any]):
         undirected: bool | None = None,
         bipartite: bool | None = None,
         num_nodes: int | dict[str, int] | None = None,
-        split: HoldoutMethod = "random",
+        split: SplitMethod = "random",
         val_size: float = 0.1,
         test_size: float = 0.1,
         split_seed: int = 0,
@@ -97,29 +100,42 @@ class LinkDataModule(BaseDataModule[Any]):
         chunk_size: int | None = None,
         backend: ops.BackendName = "auto",
     ) -> None:
-        super().__init__(locals())
-        given = self._arguments
-        self._num_negatives = options.whole_number("num_negatives", given["num_negatives"], 0)
-        self._corrupt: Corrupt = options.one_of("corrupt", corrupt, Corrupt)
-        if corrupt == "both" and num_negatives == 1:
-            raise DataError(
-                "corrupt='both' needs a negative for each end. Raise num_negatives to 2, or set "
-                "corrupt='tail' and reciprocal=True."
-            )
-        self._layout = options.one_of("layout", layout, LinkLayout)
-        if exclude_known is not None:
-            options.flag("exclude_known", given["exclude_known"])
-        self._skip_full_nodes = options.flag("skip_full_nodes", given["skip_full_nodes"])
-        self._full_ranking = options.flag("full_ranking", given["full_ranking"])
-        self._sizes = checked_sizes(given["num_nodes"])
-        self._columns = options.pick(EdgeColumns, given)
-        self._split_options = options.pick(LinkSplitOptions, given)
-        self._uses_cache, self._limits = options.flag("cache", given["cache"]), Limits.of(given)
-        self.eval_batch_size = options.optional_whole_number("eval_batch_size", eval_batch_size, 1)
+        super().__init__(
+            batch_size=batch_size,
+            shuffle=shuffle,
+            drop_last=drop_last,
+            seed=seed,
+            device=device,
+            storage=storage,
+            resample_every=resample_every,
+            eval_batch_size=eval_batch_size,
+            chunk_size=chunk_size,
+            backend=backend,
+        )
+        self._options = LinkOptions(
+            num_negatives,
+            negatives,
+            corrupt,
+            layout,
+            exclude_known,
+            skip_full_nodes,
+            num_nodes,
+            full_ranking,
+        )
+        self._columns = EdgeColumns(head_column, relation_column, tail_column, header, bipartite)
+        self._splitting = LinkSplitOptions(
+            split, val_size, test_size, split_seed, undirected, reciprocal, eval_negatives
+        )
+        self._given = SourceOptions(
+            source, cache, Limits(max_line_bytes, max_unpacked_bytes, max_batch_bytes)
+        )
+        self._save_options(
+            LinkDataModule, self._options, self._columns, self._splitting, self._given
+        )
 
     @property
     def num_negatives(self) -> int:
-        return self._num_negatives
+        return self._options.num_negatives
 
     @property
     def num_entities(self) -> int:
@@ -135,7 +151,7 @@ class LinkDataModule(BaseDataModule[Any]):
     def num_features(self) -> int:
         """The width of `features`, or 0."""
         self._ensure_loaded()
-        return 0 if self._features is None else self._features.shape[1]
+        return 0 if self._host_features is None else self._host_features.shape[1]
 
     @property
     def num_unseen_entities(self) -> int:
@@ -197,40 +213,42 @@ class LinkDataModule(BaseDataModule[Any]):
 
         The columns are head_id, relation_id, rank, tail_id and score.
         """
-        target = self._predictions_path(path)
-        write_table(tails_table(predictions, self._schema), target)
-
-    def _predictions_path(self, path: str | os.PathLike[str]) -> Path:
-        return checked_path(path, self._arguments["source"])
+        self._predictions_path(path).write_table(tails_table(predictions, self._schema))
 
     @property
     def _schema(self) -> Schema:
         self._ensure_loaded()
         return self._graph.schema
 
-    def _load(self) -> None:
-        cache = Cache(self._uses_cache)
-        with self._limits.enforced():
-            self._origin, parts, comes_split = find_edges(self._arguments["source"], self.notes)
-            self._graph, self._features = cache.fetch(
+    def load(self) -> None:
+        cache = Cache(self._given.cache)
+        with self._given.limits.enforced():
+            self._origin, parts, comes_split = find_edges(self._given.source, self.notes)
+            self._graph, self._host_features = cache.fetch(
                 "edges",
-                (comes_split, self._columns, self._sizes, self._split_options),
+                (
+                    comes_split,
+                    self._columns,
+                    checked_sizes(self._options.num_nodes),
+                    self._splitting,
+                ),
                 partial(self._read, comes_split),
                 Inputs(parts, self._origin, self.notes),
             )
-        graph, width = self._graph, self._num_negatives
-        if not self._full_ranking and any(
+        graph, width = self._graph, self._options.num_negatives
+        if not self._options.full_ranking and any(
             len(graph.parts[name]) and not len(graph.parts[f"{name}_negatives"])
             for name in ("val", "test")
         ):
             raise DataError("full_ranking=False evaluates on negatives alone. Set eval_negatives.")
-        exclude = self._arguments["exclude_known"]
+        exclude = self._options.exclude_known
         exclude = not graph.schema.is_knowledge_graph if exclude is None else exclude
-        tails = tail_columns(self._corrupt, width)
+        tails = tail_columns(self._options.corrupt, width)
         wanted: dict[Side, int] = {"tail": tails, "head": width - tails}
         widths = {side: count for side, count in wanted.items() if count}
         # The number of negatives is no setting here, so that all numbers share an entry.
-        settings = list(widths) or [_SIDES[1]], exclude and bool(widths), self._skip_full_nodes
+        sides: list[Side] = list(widths) or ["tail"]
+        settings = sides, exclude and bool(widths), self._options.skip_full_nodes
         training = cache.fetch(
             "training-edges",
             settings,
@@ -243,43 +261,49 @@ class LinkDataModule(BaseDataModule[Any]):
         if len(training) * width > ops.MAX_SLOTS:
             raise DataError("An epoch can hold 2**60 negatives. Lower num_negatives.")
 
-    def _read(self, comes_split: bool, inputs: Inputs) -> tuple[LinkGraph, Tensor | None]:
-        log = read_edges(inputs, comes_split, self._columns, self._sizes)
-        return split_edges(log, self._split_options, inputs.notes), log.features
+    def _read(self, comes_split: bool, inputs: Inputs) -> tuple[LinkGraph, NDArray[Any] | None]:
+        log = read_edges(inputs, comes_split, self._columns, checked_sizes(self._options.num_nodes))
+        features = None if log.features is None else log.features.numpy(force=True)
+        return split_edges(log, self._splitting, inputs.notes), features
 
-    def _move_to(self, device: torch.device) -> None:
-        self._training = self._training.to(device)
-        self._evaluation = LinkEvaluation(self._graph, self._full_ranking, device, self._limits)
-        self._features = None if self._features is None else self._features.to(device)
+    def move_tables(self, device: torch.device) -> None:
+        self._training = self._training.to(self._placement)
+        self._evaluation = LinkEvaluation(
+            self._graph, self._options.full_ranking, device, self._given.limits
+        )
+        features = self._host_features
+        self._features = None if features is None else torch.from_numpy(features).to(device)
+        if self._options.sampler is not None:
+            self._placement.move_attributes(self._options.sampler)
 
-    def _num_examples(self) -> int:
+    def num_examples(self) -> int:
+        self._ensure_loaded()
         return len(self._training)
 
-    def _examples_per_chunk(self) -> int:
-        return super()._examples_per_chunk() // max(1, self._num_negatives)
+    def example_width(self) -> int:
+        return self._options.num_negatives
 
-    def _make_chunk(self, epoch: int, positions: range, sizes: list[int]) -> Iterator[Any]:
-        order = self._permutation(epoch, len(self._training))
+    def make_batches(self, chunk: Chunk) -> Iterator[Any]:
         draws = {
-            side: ops.Draws(self._draw_key(epoch, f"negative {side}s"), width)
+            side: ops.Draws(chunk.epoch.draw_key(f"negative {side}s"), width)
             for side, width in self._widths.items()
         }
-        columns = self._training.columns(self._backend, order, positions, draws)
-        batches = ops.named(BATCH_TYPES[self._corrupt], ops.cut(columns, sizes))
-        return map(LinkBatch.flatten, batches) if self._layout == "flat" else batches
+        columns = self._training.columns(chunk, draws, self._options.sampler)
+        batches = ops.named(BATCH_TYPES[self._options.corrupt], chunk.split(*columns))
+        return map(LinkBatch.flatten, batches) if self._options.layout == "flat" else batches
 
-    def _eval_loader(self, split: EvalSplit) -> FixedLoader[LinkEvalBatch] | None:
-        unranked = None if self._full_ranking else self.batch_size
+    def held_out_loader(self, split: EvalSplit) -> FixedLoader[LinkEvalBatch] | None:
+        unranked = None if self._options.full_ranking else self.batch_size
         return self._evaluation.held_out(split, self.eval_batch_size or unranked)
 
-    def _describe(self) -> list[str]:
+    def summary_lines(self) -> list[str]:
         graph, schema = self._graph, self._graph.schema
         counts = {name: len(triples) for name, triples in graph.parts.items()}
         nodes = f"{len(schema.entity_ids):,} {'entities' if schema.is_knowledge_graph else 'nodes'}"
         if len(schema.node_types) > 1:
             nodes += f" ({', '.join(f'{len(r):,} {k}' for k, r in schema.node_types.items())})"
         if (relations := len(schema.relation_ids)) > 1:
-            note = " with the reciprocal ones" if self._split_options.reciprocal else ""
+            note = " with the reciprocal ones" if self._splitting.reciprocal else ""
             nodes += f", {relations:,} relations{note}"
         undirected = graph.is_undirected()
         kind = "undirected " if undirected.all() else "" if undirected.any() else "directed "
@@ -289,15 +313,15 @@ class LinkDataModule(BaseDataModule[Any]):
             lines.append(f"Fixed negatives: {val:,} val, {test:,} test")
         return [f"Data: {self._origin}", *lines]
 
-    def _identity(self) -> Iterator[NDArray[Any] | bytes]:
+    def training_identity(self) -> Identity:
         yield self._graph.schema.entity_ids.to_bytes()
         yield self._graph.schema.relation_ids.to_bytes()
         yield self._graph.inverse
         yield self._graph.triples("train")
 
-    def _resume_identity(self) -> Iterator[NDArray[Any] | bytes]:
-        """Beside `_identity`, for a resume: the node types and features, and the held-out edges."""
+    def resume_identity(self) -> Identity:
+        """The node types and features, and the held-out edges."""
         graph = self._graph
         yield repr(graph.schema.node_types).encode()
         yield from (graph.schema.end_types, graph.triples("val"), graph.triples("test"))
-        yield b"" if self._features is None else self._features.numpy(force=True)
+        yield b"" if self._host_features is None else self._host_features

@@ -10,7 +10,11 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from .. import ops
+from ..core.epochs import Chunk
+from ..core.samplers import NegativeSampler, sample_checked
+from ..core.storage import Placement
 from ..errors import DataError
+from ..ops import torch_backend
 from .answers import answer_pairs
 from .tables import AskedEdges, LinkGraph, Schema, Side
 
@@ -54,19 +58,22 @@ class Corrupter:
             tables.append((nodes.start, table))
         return cls(edges, tables, torch.from_numpy(table_of_row) if len(tables) > 1 else None)
 
-    def to(self, device: torch.device) -> Self:
-        tables = [(first, table.to(device)) for first, table in self.tables]
-        table_of_row = None if self.table_of_row is None else self.table_of_row.to(device)
-        return replace(self, edges=self.edges.to(device), tables=tables, table_of_row=table_of_row)
+    def to(self, placement: Placement) -> Self:
+        edges = self.edges.to(placement.table_device)
+        tables = [(first, placement.moved(table)) for first, table in self.tables]
+        table_of_row = None if self.table_of_row is None else placement.moved(self.table_of_row)
+        return replace(self, edges=edges, tables=tables, table_of_row=table_of_row)
 
     def sample(
-        self, backend: ops.Backend, order: ops.Permutation, positions: range, draws: ops.Draws
+        self, chunk: Chunk, draws: ops.Draws, sampler: NegativeSampler | None
     ) -> tuple[Tensor, Tensor, Tensor]:
         """int64 row [n], entity [n] and negatives [n, K]. With several types, it waits for each."""
-        recipe = ops.Recipe("grouped", order, draws, pairs=self.edges.pairs)
+        recipe = ops.Recipe(
+            "grouped", chunk.epoch.order(len(self.edges)), draws, pairs=self.edges.pairs
+        )
         if self.table_of_row is None and draws.per_pair:
-            return self._sample(backend, 0, recipe, positions)
-        edge = backend.permute(order, positions, self.edges.pairs.device)
+            return self._sample(chunk, 0, recipe, sampler)
+        edge = chunk.index
         row, entity = _long_columns(ops.take_rows(self.edges.pairs, edge))
         drawn = edge.new_empty(len(edge), draws.per_pair)
         if self.table_of_row is not None and draws.per_pair:
@@ -74,15 +81,25 @@ class Corrupter:
             for place in range(len(self.tables)):
                 if len(own := ops.where_equal(places, place)):
                     chosen = replace(recipe, order=ops.take_rows(edge, own))
-                    found = self._sample(backend, place, chosen, range(len(own)))[2]
-                    ops.put_rows(drawn, own, found)
+                    ops.put_rows(drawn, own, self._sample(chunk, place, chosen, sampler)[2])
         return row, entity, drawn
 
     def _sample(
-        self, backend: ops.Backend, place: int, recipe: ops.Recipe, positions: range
+        self, chunk: Chunk, place: int, recipe: ops.Recipe, sampler: NegativeSampler | None
     ) -> tuple[Tensor, Tensor, Tensor]:
+        """Draw from one node type, for the edges in the recipe's `order`, or the whole chunk."""
         first, table = self.tables[place]
-        row, entity, drawn = backend.sample(table, recipe, positions)
+        if sampler is None:
+            positions = chunk.positions if recipe.order is None else range(len(recipe.order))
+            row, entity, drawn = chunk.backend.sample(table, recipe, positions)
+        else:
+
+            def negatives(rows: Tensor, entities: Tensor, counters: Tensor) -> Tensor:
+                key = ops.Key(recipe.draws.key, counters, chunk.epoch.drawn_in)
+                return sample_checked(sampler, table, rows, entities - first, key)
+
+            edges = chunk.index if recipe.order is None else recipe.order
+            row, entity, drawn = torch_backend.assemble(table, recipe, edges, negatives)
         if first:
             ops.serial(drawn)[...] += first
         return row, entity, drawn
@@ -131,19 +148,15 @@ class TrainingEdges:
     def __len__(self) -> int:
         return len(self.corrupters[0].edges)
 
-    def to(self, device: torch.device) -> Self:
-        return replace(self, corrupters=[one.to(device) for one in self.corrupters])
+    def to(self, placement: Placement) -> Self:
+        return replace(self, corrupters=[one.to(placement) for one in self.corrupters])
 
     def columns(
-        self,
-        backend: ops.Backend,
-        order: ops.Permutation,
-        positions: range,
-        draws: dict[Side, ops.Draws],
+        self, chunk: Chunk, draws: dict[Side, ops.Draws], sampler: NegativeSampler | None
     ) -> list[Tensor]:
         """int64 head, relation and tail [n] and negatives [n, K]. Other sides get no negatives."""
         (row, entity, neg), *others = (
-            one.sample(backend, order, positions, draws.get(one.edges.side, ops.Draws(0, 0)))
+            one.sample(chunk, draws.get(one.edges.side, ops.Draws(0, 0)), sampler)
             for one in self.corrupters
         )
         edges = self.corrupters[0].edges

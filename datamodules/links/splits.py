@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .. import ops, options
-from ..core.holdout import Holdout
 from ..core.ids import Ids
+from ..core.splits import RandomSplitter, SplitOptions
 from ..errors import DataError
 from .tables import NO_INVERSE, PARTS, EdgeLog, Keys, LinkGraph, Schema, blocks, sorted_distinct
 
@@ -22,15 +22,14 @@ _LEFT_OUT = {
 
 
 @dataclass(frozen=True)
-class LinkSplitOptions(Holdout):
+class LinkSplitOptions(SplitOptions):
     undirected: bool | None
     reciprocal: bool
     eval_negatives: int | None
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.undirected is not None:
-            options.flag("undirected", self.undirected)
+    def check(self) -> None:
+        super().check()
+        options.optional_flag("undirected", self.undirected)
         options.flag("reciprocal", self.reciprocal)
         options.optional_whole_number("eval_negatives", self.eval_negatives, 0)
 
@@ -60,8 +59,9 @@ def split_edges(log: EdgeLog, settings: LinkSplitOptions, notes: list[str]) -> L
         np.minimum(rows, mirrored, out=rows, where=mirrored >= 0)
     keys = _without_repeats(rows, part, inverse, notes)
     if log.part is None:
-        dealt = settings.deal(len(edges := keys["train"]), "edges", notes)
-        keys |= {name: edges[dealt == code] for code, name in enumerate(("train", *_HELD_OUT))}
+        edges = keys["train"]
+        parts = RandomSplitter(settings, len(edges), "edges").assign(notes)
+        keys |= {name: edges[parts == code] for code, name in enumerate(("train", *_HELD_OUT))}
     graph = LinkGraph(schema, {**keys}, inverse)
     graph = _with_negatives(graph, settings, notes)
     _note_unseen(graph, notes)
@@ -181,7 +181,9 @@ def _per_relation(graph: LinkGraph, *names: str) -> NDArray[np.int64]:
     return np.bincount(schema.relations(graph.keys(*names)), minlength=len(schema.relation_ids))
 
 
-def _non_edges(graph: LinkGraph, relation: int, count: int, taken: Keys, settings: Holdout) -> Keys:
+def _non_edges(
+    graph: LinkGraph, relation: int, count: int, taken: Keys, settings: SplitOptions
+) -> Keys:
     """The first `count` free cells in a shuffle of all: uniform, distinct, and with no retries."""
     schema = graph.schema
     heads, tails = (range(*schema.bounds_at(side)[relation]) for side in ("head", "tail"))
@@ -189,7 +191,7 @@ def _non_edges(graph: LinkGraph, relation: int, count: int, taken: Keys, setting
     is_undirected = bool(graph.is_undirected()[relation])
     found, step = [np.empty(0, np.int64)], (1 + is_undirected) * (count + count // 8 + 16)
     while cells and sum(map(len, found)) < count:
-        cell = settings.shuffled(cells.stop, f"evaluation negatives {relation}", cells[:step])
+        cell = settings.shuffled(cells.stop, cells[:step], f"evaluation negatives {relation}")
         cells, step = cells[step:], 2 * step
         head, tail = cell // len(tails) + heads.start, cell % len(tails) + tails.start
         keys = schema.keys(np.stack([head, np.full_like(head, relation), tail], axis=1))

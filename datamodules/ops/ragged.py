@@ -87,13 +87,13 @@ class Ragged(RowSets):
         return len(self.offsets) - 1
 
     def __repr__(self) -> str:
-        entries = len(self._entries[0])
-        return f"Ragged({len(self)} rows, {entries} entries, num_ids={self.num_ids}, {self.device})"
+        count = len(self.entries[0])
+        return f"Ragged({len(self)} rows, {count} entries, num_ids={self.num_ids}, {self.device})"
 
     @property
     def lengths(self) -> Tensor:
         """int64 [rows]: how many entries each row has."""
-        return self._entries[1].diff()
+        return self.entries[1].diff()
 
     def to(self, device: torch.device | str) -> Self:
         """The same table on `device`."""
@@ -109,7 +109,7 @@ class Ragged(RowSets):
         Padding is 0, and a longer row keeps its first `width` ids. Without a `width`, the longest
         of `rows` decides, for which the host must wait for a GPU.
         """
-        rows, (ids, offsets) = self._checked_rows(rows), self._entries
+        rows, (ids, offsets) = self._checked_rows(rows), self.entries
         if width is None:
             width = int((offsets[rows + 1] - offsets[rows]).max()) if rows.numel() else 0
         shape = (*rows.shape, options.whole_number("width", width, 0))
@@ -154,7 +154,7 @@ class Ragged(RowSets):
         Draws are uniform over a row's entries and independent, so they can repeat. `key` is as
         for `draw_absent`.
         """
-        rows, (ids, offsets) = self._checked_rows(rows), self._entries
+        rows, (ids, offsets) = self._checked_rows(rows), self.entries
         key = self._key_for(rows, key).child("members")
         counters = key.counters(*rows.shape[1:], options.whole_number("count", count, 0))
         if len(ids) == 0:
@@ -165,7 +165,7 @@ class Ragged(RowSets):
         return ids[entry.clamp_(max=len(ids) - 1)].long().masked_fill_(lengths == 0, -1)
 
     @property
-    def _entries(self) -> tuple[Tensor, Tensor]:
+    def entries(self) -> tuple[Tensor, Tensor]:
         """The flat ids of all rows in their given order, and each row's offset into them."""
         return self.as_given or (self.pairs[:, 1], self.offsets)
 

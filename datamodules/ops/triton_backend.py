@@ -8,7 +8,6 @@ from torch import Tensor
 from . import triton_kernels as kernels
 from .row_sets import RowSets
 from .spec import Divisor, Draws, Permutation, Recipe
-from .torch_backend import pad as pad  # a single gather, which a kernel would not improve
 
 # Two lanes a thread: with four, registers spill. There is no float arithmetic to fuse, but Triton
 # 3.9 warns unless it is told.

@@ -1,25 +1,43 @@
 """(user, positive, negative) triples for pairwise losses."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any, Literal
 
 import torch
+from torch import Tensor
 
 from .. import ops, options
+from ..core.epochs import Chunk, Epoch
+from ..core.mining import ScoreFunction
+from ..core.samplers import NegativeSampler
+from ..core.settings import SourceOptions
 from ..core.storage import Storage
-from ..limits import MAX_BATCH_BYTES, MAX_LINE_BYTES
+from ..limits import MAX_BATCH_BYTES, MAX_LINE_BYTES, Limits
 from ..ops import BackendName
 from .batches import BPRBatch
-from .negatives import NegativesMethod
-from .prepare import RepeatRule
-from .readers.columns import TextFormat
-from .sampled import SampledDataModule
-from .splits import SplitMethod
+from .loading import UserItemOptions
+from .negatives import NegativeOptions, NegativesMethod, OrderOptions
+from .pair_epochs import PairEpochs, overriding
+from .prepare import PrepareOptions, RepeatRule
+from .readers.columns import ReadOptions, TextFormat
+from .splits import LogSplitOptions, SplitMethod
+from .user_item import UserItemDataModule
 
 BPRLayout = Literal["flat", "grouped"]
 
 
-class BPRDataModule(SampledDataModule[BPRBatch]):
+@dataclass(frozen=True)
+class TripleOptions(options.Options):
+    layout: BPRLayout
+    num_negatives: int
+
+    def check(self) -> None:
+        options.one_of("layout", self.layout, BPRLayout)
+        options.whole_number("num_negatives", self.num_negatives, 1)
+
+
+class BPRDataModule(UserItemDataModule[BPRBatch]):
     """Triples whose negative is an item that the user lacks in training, new in every epoch.
 
     docs/bpr.md describes every option.
@@ -52,7 +70,7 @@ class BPRDataModule(SampledDataModule[BPRBatch]):
         storage: Storage = "auto",
         layout: BPRLayout = "flat",
         num_negatives: int = 4,
-        negatives: NegativesMethod = "uniform",
+        negatives: NegativesMethod | NegativeSampler = "uniform",
         popularity_exponent: float = 0.75,
         item_weights: Any = None,
         num_candidates: int = 8,
@@ -91,8 +109,124 @@ class BPRDataModule(SampledDataModule[BPRBatch]):
         chunk_size: int | None = None,
         backend: BackendName = "auto",
     ) -> None:
-        options.one_of("layout", layout, BPRLayout)
-        super().__init__(locals(), "grouped" if layout == "grouped" else "triples")
+        form = TripleOptions(layout, num_negatives)
+        data = UserItemOptions(
+            SourceOptions(
+                source, cache, Limits(max_line_bytes, max_unpacked_bytes, max_batch_bytes)
+            ),
+            ReadOptions(
+                user_column,
+                item_column,
+                value_column,
+                time_column,
+                split_column,
+                format,
+                header,
+                decimal,
+                day_first,
+            ),
+            PrepareOptions(repeats, keep_zeros, min_value, k_core),
+            LogSplitOptions(
+                split, val_size, test_size, split_seed, val_time, test_time, val_from_train
+            ),
+            eval_negatives,
+            mask_seen,
+        )
+        super().__init__(
+            data,
+            batch_size=batch_size,
+            shuffle=shuffle,
+            drop_last=drop_last,
+            seed=seed,
+            device=device,
+            storage=storage,
+            resample_every=resample_every,
+            eval_batch_size=eval_batch_size,
+            chunk_size=chunk_size,
+            backend=backend,
+        )
+        drawing = NegativeOptions(
+            num_negatives,
+            negatives,
+            popularity_exponent,
+            item_weights,
+            num_candidates,
+            distinct,
+            skip_full_users,
+            resample_every,
+        )
+        ordering = OrderOptions(reuse_order, order)
+        self._epochs = PairEpochs(
+            type(self).__name__,
+            "grouped" if layout == "grouped" else "triples",
+            drawing,
+            ordering,
+            self._placement,
+        )
+        self._save_options(BPRDataModule, data, drawing, ordering, form)
+        self.hparams.pop("order", None)  # it is as long as the epoch, so it counts as data
+        self.reuse_order, self._mining = ordering.reuse_order, self._epochs.mining
 
-    def _make_chunk(self, epoch: int, positions: range, sizes: list[int]) -> Iterator[BPRBatch]:
-        return ops.named(BPRBatch, self._columns(epoch, positions, sizes))
+    @property
+    def num_negatives(self) -> int:
+        return self._epochs.options.num_negatives
+
+    def epoch_order(self, epoch: int = 0) -> Tensor:
+        """int64 [examples]: the example at each position of `epoch`, as `order=` takes it.
+
+        Examples are numbered as `shuffle=False` gives them: by user, item and then negative.
+        """
+        self._ensure_on_device()
+        return self._epochs.order(self._epoch(epoch), self.reuse_order)
+
+    def sample_negatives(self, user: Tensor, pos: Tensor, index: Tensor, epoch: int) -> Tensor:
+        """One negative item for each entry. Override it, or pass a `NegativeSampler`.
+
+        It is called once per chunk, not per batch. What you return is checked for shape and range
+        and then used as it is; `is_training_pair` finds the positives among your candidates.
+
+        Args:
+            user: int64 [n], on the device, or with `storage="host"` on the CPU.
+            pos: int64 [n], the observed item of the pair that the negative goes with.
+            index: int64 [n], `pair number * num_negatives + k`, the same in every epoch and order.
+            epoch: Changes whenever negatives should, so it follows `resample_every`.
+
+        Returns:
+            int64 [n], where `user` is. Derive it from `index` and `epoch` to stay reproducible.
+
+        Example:
+            >>> import numpy as np
+            >>> class NextItem(BPRDataModule):
+            ...     def sample_negatives(self, user, pos, index, epoch):
+            ...         wanted = (pos + 1) % self.num_items
+            ...         uniform = super().sample_negatives(user, pos, index, epoch)
+            ...         return torch.where(self.is_training_pair(user, wanted), uniform, wanted)
+            >>> pairs = np.array([[0, 0], [1, 2]])
+            >>> dm = NextItem(pairs, num_negatives=1, split="none", shuffle=False)
+            >>> next(iter(dm.train_dataloader())).neg
+            tensor([1, 0])
+        """
+        self._ensure_on_device()
+        return self._epochs.sample_negatives(user, pos, index, self._epoch(epoch))
+
+    def load(self) -> None:
+        super().load()
+        self._epochs.load(self._data, self.notes)
+
+    def move_tables(self, device: torch.device) -> None:
+        super().move_tables(device)
+        self._epochs.move_tables(self._evaluation.tables["train"])
+
+    def num_examples(self) -> int:
+        self._ensure_loaded()
+        return self._epochs.num_examples
+
+    def example_width(self) -> int:
+        return self._epochs.example_width
+
+    def make_batches(self, chunk: Chunk) -> Iterator[BPRBatch]:
+        override = overriding(self.sample_negatives, BPRDataModule.sample_negatives)
+        return ops.named(BPRBatch, self._epochs.columns(chunk, self.reuse_order, override))
+
+    def _mine(self, epoch: Epoch, score: ScoreFunction) -> Tensor:
+        return self._epochs.mine(epoch, score)

@@ -1,39 +1,45 @@
-"""How negative items are chosen: the options, the weights, and mining by the model."""
+"""The options that decide the order of training pairs, and how their negatives are chosen."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from .. import ops, options
+from .. import options
 from ..core.ids import Ids
-from ..core.mining import Miners, ScoreFunction
+from ..core.mining import Mining
+from ..core.samplers import NegativeSampler, check_negatives
 from ..errors import DataError
 from .tables import Interactions
 
 NegativesMethod = Literal["uniform", "popularity", "hard"]
 _MAX_CANDIDATES = 2**15  # the winner's number must fit in int16
-# Scoring a candidate gathers its embedding, so mining takes a fraction of a chunk at a time.
-_MINING_SHARE = 16
 
 
 @dataclass(frozen=True)
-class NegativeOptions:
-    negatives: NegativesMethod
+class NegativeOptions(options.Options):
+    """docs/negatives.md describes each of them."""
+
+    num_negatives: int
+    negatives: NegativesMethod | NegativeSampler
     popularity_exponent: float
     item_weights: Any
     num_candidates: int
     distinct: bool
     skip_full_users: bool
+    resample_every: int
 
-    def __post_init__(self) -> None:
-        if not isinstance(self.negatives, str):
-            raise DataError("negatives is the name of a method. Pass weights as item_weights.")
-        options.one_of("negatives", self.negatives, NegativesMethod)
+    def check(self) -> None:
+        options.whole_number("num_negatives", self.num_negatives, 0)
+        if not isinstance(self.negatives, str | type | NegativeSampler):
+            raise DataError(
+                "negatives is the name of a method, or a NegativeSampler. Pass weights as "
+                "item_weights."
+            )
+        check_negatives(self.negatives, NegativesMethod)
         options.number("popularity_exponent", self.popularity_exponent)
         options.flag("skip_full_users", self.skip_full_users)
         if options.whole_number("num_candidates", self.num_candidates, 1) > _MAX_CANDIDATES:
@@ -46,11 +52,36 @@ class NegativeOptions:
                 "distinct=True cannot go with weighted negatives: each draw would no longer "
                 "follow the weights. Leave one out."
             )
+        if isinstance(self.negatives, NegativeSampler) and (by_weights or self.distinct):
+            raise DataError(
+                "A NegativeSampler makes its own choices, so item_weights and distinct=True would "
+                "have no effect. Leave them out."
+            )
+        if self._is_mined and self.resample_every == 0:
+            raise DataError("negatives='hard' needs resample_every from 1: epoch 0 is not mined.")
 
     @property
     def candidates(self) -> int:
-        """The items drawn for each negative."""
+        """How many items are drawn for each negative."""
         return self.num_candidates if self.negatives == "hard" else 1
+
+    @property
+    def draws_per_pair(self) -> int:
+        return self.num_negatives * self.candidates
+
+    @property
+    def items_needed(self) -> int:
+        """How many items a user must lack to be trained on."""
+        return self.draws_per_pair if self.distinct else min(self.num_negatives, 1)
+
+    @property
+    def _is_mined(self) -> bool:
+        return self.negatives == "hard" and self.num_negatives > 0
+
+    def mining(self) -> Mining:
+        signature = "score_items(user [n], items [n, m]) -> scores [n, m]"
+        settings = self.num_negatives, self.candidates, self.distinct, self.skip_full_users
+        return Mining(signature if self._is_mined else None, settings)
 
     def weights(self, train: Interactions, items: Ids) -> NDArray[np.float64] | None:
         """[num_items], or None for uniform draws."""
@@ -60,37 +91,21 @@ class NegativeOptions:
             return None
         counts = np.bincount(train.items, minlength=len(items))
         exponent = self.popularity_exponent
-        # Relative to the heaviest item, so that no exponent overflows.
+        # Counts are taken relative to the heaviest item, so that no exponent overflows.
         heaviest = counts.max() if exponent > 0 else counts[counts > 0].min()
         unseen = np.full(len(items), float(exponent == 0))
         return np.asarray(np.power(counts / heaviest, exponent, out=unseen, where=counts > 0))
 
 
-def mine(
-    backend: ops.Backend,
-    table: ops.Ragged,
-    draws: ops.Draws,
-    candidates: int,
-    score: ScoreFunction,
-    chunk_size: int,
-    miners: Miners,
-) -> Tensor:
-    """For each run of `candidates` draws, the number of the one that scores highest."""
-    pairs = range(len(table.pairs))
-    recipe = ops.Recipe("grouped", ops.Permutation.keyed(len(pairs), None), draws)
-    dtype = torch.uint8 if candidates <= 256 else torch.int16
-    winners = table.pairs.new_zeros((len(pairs), draws.per_pair // candidates), dtype=dtype)
-    step = max(1, chunk_size // _MINING_SHARE // draws.per_pair)
-    for start in miners.own(pairs[::step]):
-        user, _, items = backend.sample(table, recipe, pairs[start : start + step])
-        scores = score(user, items)
-        found = list(scores.shape) if isinstance(scores, Tensor) else type(scores).__name__
-        if found != list(items.shape):
-            raise DataError(
-                f"score_items must return one score per item, {list(items.shape)}, not {found}."
-            )
-        winners[start : start + step] = scores.reshape(len(user), -1, candidates).argmax(2)
-    return miners.merge(winners.view(-1))
+@dataclass(frozen=True)
+class OrderOptions(options.Options):
+    """`order` is as long as the epoch, so it is checked once the data is loaded."""
+
+    reuse_order: bool
+    order: Any
+
+    def check(self) -> None:
+        options.flag("reuse_order", self.reuse_order)
 
 
 def _given_weights(given: Any, items: Ids) -> NDArray[np.float64]:

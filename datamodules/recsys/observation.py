@@ -1,23 +1,39 @@
 """(user, item, label) rows for pointwise losses."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from .. import ops, options
+from ..core.epochs import Chunk, Epoch
+from ..core.mining import ScoreFunction
+from ..core.samplers import NegativeSampler
+from ..core.settings import SourceOptions
 from ..core.storage import Storage
-from ..limits import MAX_BATCH_BYTES, MAX_LINE_BYTES
+from ..limits import MAX_BATCH_BYTES, MAX_LINE_BYTES, Limits
 from ..ops import BackendName
 from .batches import ObservationBatch
-from .negatives import NegativesMethod
-from .prepare import RepeatRule
-from .readers.columns import TextFormat
-from .sampled import SampledDataModule
-from .splits import SplitMethod
+from .loading import UserItemOptions
+from .negatives import NegativeOptions, NegativesMethod, OrderOptions
+from .pair_epochs import PairEpochs, overriding
+from .prepare import PrepareOptions, RepeatRule
+from .readers.columns import ReadOptions, TextFormat
+from .splits import LogSplitOptions, SplitMethod
+from .user_item import UserItemDataModule
 
 
-class ObservationDataModule(SampledDataModule[ObservationBatch]):
+@dataclass(frozen=True)
+class LabelOptions(options.Options):
+    binarize: bool
+
+    def check(self) -> None:
+        options.flag("binarize", self.binarize)
+
+
+class ObservationDataModule(UserItemDataModule[ObservationBatch]):
     """Each observed pair once an epoch, shuffled together with unobserved ones labelled 0.
 
     docs/observation.md describes every option.
@@ -50,7 +66,7 @@ class ObservationDataModule(SampledDataModule[ObservationBatch]):
         storage: Storage = "auto",
         binarize: bool = False,
         num_negatives: int = 4,
-        negatives: NegativesMethod = "uniform",
+        negatives: NegativesMethod | NegativeSampler = "uniform",
         popularity_exponent: float = 0.75,
         item_weights: Any = None,
         num_candidates: int = 8,
@@ -89,10 +105,92 @@ class ObservationDataModule(SampledDataModule[ObservationBatch]):
         chunk_size: int | None = None,
         backend: BackendName = "auto",
     ) -> None:
-        super().__init__(locals(), "labelled", use_values=not binarize)
-        options.flag("binarize", self._arguments["binarize"])
+        form = LabelOptions(binarize)
+        data = UserItemOptions(
+            SourceOptions(
+                source, cache, Limits(max_line_bytes, max_unpacked_bytes, max_batch_bytes)
+            ),
+            ReadOptions(
+                user_column,
+                item_column,
+                value_column,
+                time_column,
+                split_column,
+                format,
+                header,
+                decimal,
+                day_first,
+            ),
+            PrepareOptions(repeats, keep_zeros, min_value, k_core),
+            LogSplitOptions(
+                split, val_size, test_size, split_seed, val_time, test_time, val_from_train
+            ),
+            eval_negatives,
+            mask_seen,
+        )
+        super().__init__(
+            data,
+            batch_size=batch_size,
+            shuffle=shuffle,
+            drop_last=drop_last,
+            seed=seed,
+            device=device,
+            storage=storage,
+            resample_every=resample_every,
+            eval_batch_size=eval_batch_size,
+            chunk_size=chunk_size,
+            backend=backend,
+        )
+        drawing = NegativeOptions(
+            num_negatives,
+            negatives,
+            popularity_exponent,
+            item_weights,
+            num_candidates,
+            distinct,
+            skip_full_users,
+            resample_every,
+        )
+        ordering = OrderOptions(reuse_order, order)
+        self._epochs = PairEpochs(
+            type(self).__name__, "labelled", drawing, ordering, self._placement, not form.binarize
+        )
+        self._save_options(ObservationDataModule, data, drawing, ordering, form)
+        self.hparams.pop("order", None)  # it is as long as the epoch, so it counts as data
+        self.reuse_order, self._mining = ordering.reuse_order, self._epochs.mining
 
-    def _make_chunk(
-        self, epoch: int, positions: range, sizes: list[int]
-    ) -> Iterator[ObservationBatch]:
-        return ops.named(ObservationBatch, self._columns(epoch, positions, sizes))
+    @property
+    def num_negatives(self) -> int:
+        return self._epochs.options.num_negatives
+
+    def epoch_order(self, epoch: int = 0) -> Tensor:
+        """int64 [examples]: the example at each position of `epoch`, as `order=` takes it.
+
+        Examples are numbered as `shuffle=False` gives them: by user, item and then negative.
+        """
+        self._ensure_on_device()
+        return self._epochs.order(self._epoch(epoch), self.reuse_order)
+
+    def sample_negatives(self, user: Tensor, pos: Tensor, index: Tensor, epoch: int) -> Tensor:
+        """One negative item for each entry, as `BPRDataModule.sample_negatives` describes."""
+        self._ensure_on_device()
+        return self._epochs.sample_negatives(user, pos, index, self._epoch(epoch))
+
+    def load(self) -> None:
+        super().load()
+        self._epochs.load(self._data, self.notes)
+
+    def move_tables(self, device: torch.device) -> None:
+        super().move_tables(device)
+        self._epochs.move_tables(self._evaluation.tables["train"])
+
+    def num_examples(self) -> int:
+        self._ensure_loaded()
+        return self._epochs.num_examples
+
+    def make_batches(self, chunk: Chunk) -> Iterator[ObservationBatch]:
+        override = overriding(self.sample_negatives, ObservationDataModule.sample_negatives)
+        return ops.named(ObservationBatch, self._epochs.columns(chunk, self.reuse_order, override))
+
+    def _mine(self, epoch: Epoch, score: ScoreFunction) -> Tensor:
+        return self._epochs.mine(epoch, score)

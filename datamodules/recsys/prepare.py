@@ -15,13 +15,13 @@ RepeatRule = Literal["max", "sum", "last"]
 
 
 @dataclass(frozen=True)
-class PrepareOptions:
+class PrepareOptions(options.Options):
     repeats: RepeatRule
     keep_zeros: bool
     min_value: float | None
     k_core: int | Sequence[int]
 
-    def __post_init__(self) -> None:
+    def check(self) -> None:
         options.one_of("repeats", self.repeats, RepeatRule)
         options.flag("keep_zeros", self.keep_zeros)
         if self.min_value is not None:

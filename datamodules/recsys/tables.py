@@ -103,3 +103,20 @@ class Interactions:
     def to_scipy(self) -> "scipy.sparse.csr_array[np.float32]":
         values = np.ones(len(self), np.float32) if self.values is None else self.values
         return scipy.sparse.csr_array((values, (self.users, self.items)), self.shape, copy=True)
+
+
+@dataclass(frozen=True)
+class SplitLog:
+    """A source once it has been read, cleaned and split.
+
+    Attributes:
+        origin: The source in words.
+        splits: The pairs of "train", "val" and "test".
+        negatives: For a split with sampled evaluation, int32 [held-out pairs, N].
+    """
+
+    origin: str
+    user_ids: Ids
+    item_ids: Ids
+    splits: dict[str, Interactions]
+    negatives: dict[str, NDArray[np.int32]]

@@ -1,6 +1,7 @@
 """Batches of users with all their items, for auto-encoders."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
@@ -8,22 +9,45 @@ import torch
 from torch import Tensor
 
 from .. import ops, options
+from ..core.epochs import Chunk
 from ..core.loader import RankShard
+from ..core.settings import SourceOptions
 from ..core.storage import Storage
 from ..errors import DataError
-from ..limits import MAX_BATCH_BYTES, MAX_LINE_BYTES
+from ..limits import MAX_BATCH_BYTES, MAX_LINE_BYTES, Limits
 from ..ops import BackendName
 from ..ops.runs import upload
 from .batches import ObservationBatch, UserBatch
-from .prepare import RepeatRule
-from .readers.columns import TextFormat
-from .splits import SplitMethod
-from .user_item import RecommenderDataModule
+from .loading import UserItemOptions
+from .prepare import PrepareOptions, RepeatRule
+from .readers.columns import ReadOptions, TextFormat
+from .splits import LogSplitOptions, SplitMethod
+from .user_item import UserItemDataModule
 
 UserLayout = Literal["dense", "coo", "csr", "flat"]
 
 
-class UserBatchDataModule(RecommenderDataModule[UserBatch]):
+@dataclass(frozen=True)
+class RowOptions(options.Options):
+    """The last two are there to explain why a config of another DataModule does not fit."""
+
+    layout: UserLayout
+    binarize: bool
+    num_negatives: int
+    negatives: str | None
+
+    def check(self) -> None:
+        if self.num_negatives or self.negatives is not None:
+            raise DataError(
+                "UserBatchDataModule draws no negatives: a batch holds each user's whole row, so "
+                "every item that is missing from it already is one. For sampled negatives use "
+                "BPRDataModule or ObservationDataModule."
+            )
+        options.one_of("layout", self.layout, UserLayout)
+        options.flag("binarize", self.binarize)
+
+
+class UserBatchDataModule(UserItemDataModule[UserBatch]):
     """Each user once an epoch, with all their training items and values. No items is an empty row.
 
     docs/user-batch.md describes every option.
@@ -89,52 +113,81 @@ class UserBatchDataModule(RecommenderDataModule[UserBatch]):
         chunk_size: int | None = None,
         backend: BackendName = "auto",
     ) -> None:
-        if num_negatives or negatives is not None:
-            raise DataError(
-                "UserBatchDataModule draws no negatives: a batch holds each user's whole row, so "
-                "every item that is missing from it already is one. For sampled negatives use "
-                "BPRDataModule or ObservationDataModule."
-            )
-        super().__init__(locals())
-        self._layout = options.one_of("layout", layout, UserLayout)
-        self._binarize = options.flag("binarize", self._arguments["binarize"])
+        self._form = RowOptions(layout, binarize, num_negatives, negatives)
+        data = UserItemOptions(
+            SourceOptions(
+                source, cache, Limits(max_line_bytes, max_unpacked_bytes, max_batch_bytes)
+            ),
+            ReadOptions(
+                user_column,
+                item_column,
+                value_column,
+                time_column,
+                split_column,
+                format,
+                header,
+                decimal,
+                day_first,
+            ),
+            PrepareOptions(repeats, keep_zeros, min_value, k_core),
+            LogSplitOptions(
+                split, val_size, test_size, split_seed, val_time, test_time, val_from_train
+            ),
+            eval_negatives,
+            mask_seen,
+        )
+        super().__init__(
+            data,
+            batch_size=batch_size,
+            shuffle=shuffle,
+            drop_last=drop_last,
+            seed=seed,
+            device=device,
+            storage=storage,
+            eval_batch_size=eval_batch_size,
+            chunk_size=chunk_size,
+            backend=backend,
+        )
+        self._save_options(UserBatchDataModule, data, self._form)
 
-    def _move_to(self, device: torch.device) -> None:
-        super()._move_to(device)
-        train = self._splits["train"]
+    def move_tables(self, device: torch.device) -> None:
+        super().move_tables(device)
+        train = self._data.splits["train"]
         self._degrees = train.degrees()
-        values = None if self._binarize else train.values
+        values = None if self._form.binarize else train.values
         self._values = None if values is None else torch.from_numpy(values).to(device)
 
-    def _num_examples(self) -> int:
+    def num_examples(self) -> int:
         return self.num_users
 
     def _shard(self) -> RankShard:
         share = super()._shard()
-        if self._layout == "dense":
+        if self._form.layout == "dense":
             users = min(share.batch_size, len(share.positions))
-            self._limits.check_batch(
+            self._data_options.given.limits.check_batch(
                 4 * users * self.num_items,
                 f"A dense batch of {users:,} users by {self.num_items:,} items",
                 "Lower batch_size, set layout='csr'",
             )
         return share
 
-    def _examples_per_chunk(self) -> int:
-        return super()._examples_per_chunk() // (1 + len(self._splits["train"]) // self.num_users)
+    def example_width(self) -> int:
+        return 1 + len(self._data.splits["train"]) // self.num_users
 
-    def _make_chunk(self, epoch: int, positions: range, sizes: list[int]) -> Iterator[UserBatch]:
+    def make_batches(self, chunk: Chunk) -> Iterator[UserBatch]:
         table, cpu = self._evaluation.tables["train"], torch.device("cpu")
-        permutation = self._permutation(epoch, self.num_users)
-        users = on_host = self._backend.permute(permutation, positions, table.device)
-        if self._layout == "dense" and self._pads_with_numba:
+        users = on_host = chunk.index
+        sizes = chunk.sizes
+        if self._form.layout == "dense" and self._placement.pads_with_numba:
             from ..ops.pad_kernels import dense_rows  # imports Numba
 
             for (user,) in ops.cut([users], sizes):
                 yield UserBatch(user, dense_rows(table, self._values, user.numpy()))
             return
         if table.device != cpu:  # the same bits, so the host knows the sizes without waiting
-            on_host = ops.get_backend("auto", cpu).permute(permutation, positions, cpu)
+            on_host = ops.get_backend("auto", cpu).permute(
+                chunk.epoch.order(self.num_users), chunk.positions, cpu
+            )
         starts = np.cumsum([0, *sizes[:-1]])
         totals = np.add.reduceat(self._degrees[on_host.numpy()], starts).tolist()
         row, entry = ops.flatten_rows(table.offsets, users, sum(totals))
@@ -145,11 +198,11 @@ class UserBatchDataModule(RecommenderDataModule[UserBatch]):
             else self._values[entry]
         )
         # All that can be is done once a chunk, which leaves a dense batch two launches.
-        if self._layout == "flat":
+        if self._form.layout == "flat":
             row = users[row]
         else:
             row -= upload(starts.repeat(sizes), table.device)[row]
-        if self._layout == "dense":
+        if self._form.layout == "dense":
             item.add_(row, alpha=self.num_items)
         batches = zip(ops.cut([users], sizes), ops.cut([row, item, value], totals), strict=True)
         for (user,), columns in batches:
@@ -160,14 +213,14 @@ class UserBatchDataModule(RecommenderDataModule[UserBatch]):
     ) -> Tensor | ObservationBatch:
         """In the dense layout `item` numbers the cells, and in the flat one `row` is the user."""
         shape = users, self.num_items
-        if self._layout == "dense":
+        if self._form.layout == "dense":
             return value.new_zeros(shape[0] * shape[1]).scatter_(0, item, value).view(shape)
-        if self._layout == "coo":
+        if self._form.layout == "coo":
             indices = torch.stack([row, item])
             return torch.sparse_coo_tensor(
                 indices, value, shape, is_coalesced=True, check_invariants=False
             )
-        if self._layout == "csr":
+        if self._form.layout == "csr":
             offsets = torch.searchsorted(row, torch.arange(users + 1, device=row.device))
             return torch.sparse_csr_tensor(offsets, item, value, shape, check_invariants=False)
         return ObservationBatch(row, item, value)

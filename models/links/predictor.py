@@ -76,7 +76,11 @@ class LinkPredictor(BaseModel, ABC):
                     f"The model has {name}={own}, but the data has {needed}. Build it with "
                     f"datamodule.{name}, or use the source and `reciprocal` that it was made for."
                 )
-        if stage == "fit" and datamodule._layout == "flat" and datamodule.num_negatives == 0:
+        if (
+            stage == "fit"
+            and datamodule._options.layout == "flat"
+            and datamodule.num_negatives == 0
+        ):
             raise DataError(
                 f"With layout='flat' and no negatives, {type(self).__name__} has nothing to learn "
                 "from. Raise num_negatives, or set layout='grouped' to score all entities."

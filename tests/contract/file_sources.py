@@ -89,7 +89,7 @@ def everything(datamodule):
 
 def resume_identity(datamodule):
     datamodule.setup()
-    return [p if isinstance(p, bytes) else p.tobytes() for p in datamodule._resume_identity()]
+    return [p if isinstance(p, bytes) else p.tobytes() for p in datamodule.resume_identity()]
 
 
 def stored(pattern="*.entry"):

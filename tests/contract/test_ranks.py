@@ -82,7 +82,7 @@ def test_ranks_share_the_epoch_and_agree_with_one_process(launched, how, name):
 
     if ranks[0]["mined"] is not None:
         datamodule.resample(2, scorer=model)
-        assert equal([rank["mined"] for rank in ranks], [datamodule._mined] * 2)
+        assert equal([rank["mined"] for rank in ranks], [datamodule._mining.result] * 2)
         for (first, total), (second, _) in zip(*(r["mined_parts"] for r in ranks), strict=True):
             assert first + second == total
 

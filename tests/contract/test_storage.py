@@ -57,14 +57,14 @@ def test_auto_chooses_by_free_memory_and_says_so(case, free, place, monkeypatch,
 
 @every_case
 def test_a_device_that_runs_out_of_memory(case, monkeypatch):
-    move = case.module._move_to
+    move = case.module.move_tables
 
     def move_or_fail(datamodule, device):
         move(datamodule, device)
         if device != storage.HOST:
             raise torch.OutOfMemoryError
 
-    monkeypatch.setattr(case.module, "_move_to", move_or_fail)
+    monkeypatch.setattr(case.module, "move_tables", move_or_fail)
     fallen_back = case.datamodule(device=ELSEWHERE)
     wanted = one_pass(case.datamodule().train_dataloader())
     assert equal(one_pass(fallen_back.train_dataloader()), wanted)
@@ -110,7 +110,7 @@ def test_a_subclass_may_hold_sparse_tensors():
 def test_plain_cuda_follows_the_gpu_that_a_rank_is_given(monkeypatch):
     datamodule, placed = CASES["itemset"].datamodule(device="cuda", storage="device"), []
     assert datamodule.num_features == 3
-    monkeypatch.setattr(datamodule, "_place_tables", placed.append)
+    monkeypatch.setattr(datamodule, "move_tables", placed.append)
     monkeypatch.setattr(torch, "empty", lambda *_, **__: None)
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     for gpu in (0, 0, 1):

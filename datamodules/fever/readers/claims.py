@@ -5,40 +5,22 @@ import re
 import unicodedata
 from collections.abc import Container, Iterator
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
-import torch
 
-from ... import ops, options
+from ...core.splits import GroupSplitter, SplitOptions
 from ...errors import DataError
 from ...io import jsonl
 from ...io.archives import File
+from ...io.parts import SPLIT_NAMES
 from ..tables import NO_VERDICT, NOT_ENOUGH_INFO, VERDICTS, Claims, Corpus, offsets_of
 from .layout import UNSPLIT, Layout
 from .pages import composed, find_pages, strings
 
-ClaimSplit = Literal["random", "none"]
 Reference = tuple[str, int | None]
 
 _QUOTED = re.compile(r'"((?:[^"]|"")*)"')
-
-
-@dataclass(frozen=True)
-class ClaimSplitOptions:
-    """How claims that come unsplit are split."""
-
-    split: ClaimSplit
-    val_size: float
-    test_size: float
-    split_seed: int
-
-    def __post_init__(self) -> None:
-        options.one_of("split", self.split, ClaimSplit)
-        options.whole_number("split_seed", self.split_seed)
-        held_out = options.fraction("val_size", self.val_size)
-        if held_out + options.fraction("test_size", self.test_size) >= 1:
-            raise DataError("val_size and test_size leave nothing to train on. Lower them.")
 
 
 @dataclass
@@ -50,7 +32,7 @@ class _Claim:
     sets: list[list[Reference]] = field(default_factory=list)
 
 
-def read_claims(layout: Layout, corpus: Corpus, split_options: ClaimSplitOptions) -> Claims:
+def read_claims(layout: Layout, corpus: Corpus, split_options: SplitOptions) -> Claims:
     notes: list[str] = []
     if layout.queries is None:
         splits = {name: list(_fever_claims(file)) for name, file in layout.claims.items()}
@@ -190,19 +172,15 @@ def _by_id(claims: list[_Claim]) -> dict[str, _Claim]:
     return found
 
 
-def _split(claims: list[_Claim], chosen: ClaimSplitOptions) -> dict[str, list[_Claim]]:
+def _split(claims: list[_Claim], chosen: SplitOptions) -> dict[str, list[_Claim]]:
     """Claims with the same text stay together, or the test would be on training texts."""
     if chosen.split == "none":
         return {"train": claims}
-    texts = sorted({claim.text for claim in claims})
-    order = ops.Permutation.keyed(len(texts), ops.derive_key(chosen.split_seed, "split"))
-    cpu = torch.device("cpu")
-    places = ops.get_backend("torch", cpu).permute(order, range(len(texts)), cpu).tolist()
-    names = ["test"] * int(len(texts) * chosen.test_size)
-    names += ["val"] * int(len(texts) * chosen.val_size)
-    names += ["train"] * (len(texts) - len(names))
-    name_of = {text: names[place] for text, place in zip(texts, places, strict=True)}
-    return {name: [c for c in claims if name_of[c.text] == name] for name in set(names)}
+    parts = GroupSplitter(chosen, [claim.text for claim in claims]).assign([])
+    splits: dict[str, list[_Claim]] = {}
+    for claim, part in zip(claims, parts.tolist(), strict=True):
+        splits.setdefault(SPLIT_NAMES[part], []).append(claim)
+    return splits
 
 
 def _resolve(

@@ -32,24 +32,27 @@ _NO_NODES = (*LABEL_NAMES, *USUAL_NAMES["value"], *USUAL_NAMES["time"])
 
 
 @dataclass(frozen=True)
-class EdgeColumns:
+class EdgeColumns(options.Options):
     head_column: str | int | None
     relation_column: str | int | None
     tail_column: str | int | None
     header: bool | None
     bipartite: bool | None
 
-    def __post_init__(self) -> None:
+    def check(self) -> None:
         for role in _NAMES:
             if not isinstance(self.choice(role), str):
                 options.optional_whole_number(f"{role}_column, if no name,", self.choice(role), 0)
-        for name in ("header", "bipartite"):
-            if getattr(self, name) is not None:
-                options.flag(name, getattr(self, name))
+        options.optional_flag("header", self.header)
+        options.optional_flag("bipartite", self.bipartite)
 
     def choice(self, role: str) -> str | int | None:
-        choice: str | int | None = getattr(self, f"{role}_column")
-        return choice
+        columns = {
+            "head": self.head_column,
+            "relation": self.relation_column,
+            "tail": self.tail_column,
+        }
+        return columns[role]
 
     def named(self, role: str, cells: Sequence[str]) -> int | None:
         """Where `cells`, taken as a header, have the role's column."""

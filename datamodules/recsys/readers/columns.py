@@ -17,7 +17,7 @@ _TIMESTAMP = re.compile(r"\d{8}|\d+\.\d\d?\.\d")  # too long for a rating or cou
 
 
 @dataclass(frozen=True)
-class ReadOptions:
+class ReadOptions(options.Options):
     user_column: str | int | None
     item_column: str | int | None
     value_column: str | int | None
@@ -28,19 +28,24 @@ class ReadOptions:
     decimal: str | None
     day_first: bool | None
 
-    def __post_init__(self) -> None:
+    def check(self) -> None:
         for role, choice in self.choices.items():
             if not isinstance(choice, str):
                 options.optional_whole_number(f"{role}_column, if not a name,", choice, 0)
-        for name in ("header", "day_first"):
-            if getattr(self, name) is not None:
-                options.flag(name, getattr(self, name))
+        options.optional_flag("header", self.header)
+        options.optional_flag("day_first", self.day_first)
         options.one_of("format", self.format, TextFormat)
         options.one_of("decimal", self.decimal, Literal[".", ",", None])
 
     @property
     def choices(self) -> dict[str, str | int | None]:
-        return {role: getattr(self, f"{role}_column") for role in USUAL_NAMES}
+        return {
+            "user": self.user_column,
+            "item": self.item_column,
+            "value": self.value_column,
+            "time": self.time_column,
+            "split": self.split_column,
+        }
 
     def is_header(self, cells: Sequence[str]) -> bool:
         """Whether `cells` name both a user and an item column."""

@@ -33,15 +33,15 @@ class Report(Recorder):
             self.parts.append((len(mine := self.own(miners, parts)), len(parts)))
             return mine
 
-        self.own, mining.Miners.own = mining.Miners.own, own
+        self.own, mining.Mining.own_parts = mining.Mining.own_parts, own
 
     def on_train_end(self, trainer, pl_module):
-        mining.Miners.own = self.own
+        mining.Mining.own_parts = self.own
         found = {
             "seen": self.seen,
             "weights": dict(pl_module.state_dict()),
             "metrics": dict(trainer.callback_metrics),
-            "mined": trainer.datamodule._mined,
+            "mined": trainer.datamodule._mining.result,
             "mined_parts": self.parts,
         }
         torch.save(found, f"{self.path}-{trainer.global_rank}.pt")

@@ -1,0 +1,110 @@
+"""The options of `FeverDataModule`. docs/fever.md describes each of them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from .. import options
+from ..core.samplers import NegativeSampler, check_negatives
+from ..errors import DataError
+from .lexical import LexicalMethod
+from .tables import EvidenceUnit
+
+Task = Literal["retrieve", "verify"]
+FeatureName = Literal["trigrams", "hashed", "hf"]
+Negatives = Literal["uniform", "candidates", "top", "mixed", "mined"]
+MineFrom = Literal["corpus", "candidates"]
+FeverLayout = Literal["grouped", "pairs"]
+
+
+@dataclass(frozen=True)
+class CorpusOptions(options.Options):
+    """What a piece of evidence is, how texts become ids, and how candidate lists are made."""
+
+    task: Task
+    evidence: EvidenceUnit | None
+    features: FeatureName | Mapping[str, Any]
+    tokenizer: Any
+    max_vocab: int
+    max_length: int
+    lexical: LexicalMethod
+    candidate_depth: int
+    eval_candidates: int | None
+    strict: bool
+
+    def check(self) -> None:
+        options.one_of("task", self.task, Task)
+        options.one_of("evidence", self.unit, EvidenceUnit)
+        options.optional_whole_number("eval_candidates", self.eval_candidates, 1)
+        if self.verifies and (self.unit != "sentence" or self.eval_candidates is None):
+            raise DataError(
+                "task='verify' needs evidence='sentence' and a number for eval_candidates, such "
+                "as 20. On the command line, model=verdict sets all three."
+            )
+        if not isinstance(self.features, Mapping):
+            options.one_of("features", self.features, FeatureName)
+        if (self.features == "hf") != (self.tokenizer is not None):
+            raise DataError("features='hf' and tokenizer= go together. Give both, or neither.")
+        options.whole_number("max_vocab", self.max_vocab, 2)
+        options.whole_number("max_length", self.max_length, 1)
+        options.one_of("lexical", self.lexical, LexicalMethod)
+        options.whole_number("candidate_depth", self.candidate_depth, 1)
+        options.flag("strict", self.strict)
+
+    @property
+    def verifies(self) -> bool:
+        return self.task == "verify"
+
+    @property
+    def unit(self) -> EvidenceUnit:
+        return self.evidence or ("sentence" if self.verifies else "title")
+
+    @property
+    def depth(self) -> int:
+        """The length of each claim's candidate list."""
+        return max(self.candidate_depth, self.eval_candidates or 0)
+
+
+@dataclass(frozen=True)
+class SlotOptions(options.Options):
+    """What fills the `num_candidates` slots of a training claim, and how batches show them."""
+
+    num_candidates: int
+    max_positives: int
+    layout: FeverLayout
+    one_hot: bool
+    negatives: Negatives | NegativeSampler
+    hard_fraction: float | None
+    mine_from: MineFrom
+    pool_size: int
+
+    def check(self) -> None:
+        options.whole_number("num_candidates", self.num_candidates, 2)
+        options.whole_number("max_positives", self.max_positives, 1)
+        options.one_of("layout", self.layout, FeverLayout)
+        options.flag("one_hot", self.one_hot)
+        check_negatives(self.negatives, Negatives)
+        if self.hard_fraction is not None:
+            fraction = options.number("hard_fraction", self.hard_fraction, 0)
+            if fraction > 1 or not self.uses_lists:
+                raise DataError(
+                    "hard_fraction must be from 0 to 1, and negatives not 'uniform' or a sampler."
+                )
+        options.whole_number("pool_size", self.pool_size, 1)
+        options.one_of("mine_from", self.mine_from, MineFrom)
+
+    @property
+    def most_gold(self) -> int:
+        """At least one slot is left for a negative."""
+        return min(self.max_positives, self.num_candidates - 1)
+
+    @property
+    def uses_lists(self) -> bool:
+        """Whether any negatives come from a claim's list of candidates."""
+        return isinstance(self.negatives, str) and self.negatives != "uniform"
+
+    @property
+    def share_from_lists(self) -> float:
+        if self.hard_fraction is not None:
+            return float(self.hard_fraction)
+        return 0.5 if self.negatives == "mixed" else float(self.uses_lists)

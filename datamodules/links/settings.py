@@ -1,0 +1,45 @@
+"""The options that decide what the batches of link prediction hold."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from .. import options
+from ..core.samplers import NegativeSampler, check_negatives
+from ..errors import DataError
+from .batches import Corrupt
+from .readers.blocks import checked_sizes
+
+LinkLayout = Literal["grouped", "flat"]
+LinkNegatives = Literal["uniform"]
+
+
+@dataclass(frozen=True)
+class LinkOptions(options.Options):
+    """docs/links.md describes each of them."""
+
+    num_negatives: int
+    negatives: LinkNegatives | NegativeSampler
+    corrupt: Corrupt
+    layout: LinkLayout
+    exclude_known: bool | None
+    skip_full_nodes: bool
+    num_nodes: int | dict[str, int] | None
+    full_ranking: bool
+
+    def check(self) -> None:
+        options.whole_number("num_negatives", self.num_negatives, 0)
+        check_negatives(self.negatives, LinkNegatives)
+        if options.one_of("corrupt", self.corrupt, Corrupt) == "both" and self.num_negatives == 1:
+            raise DataError(
+                "corrupt='both' needs a negative for each end. Raise num_negatives to 2, or set "
+                "corrupt='tail' and reciprocal=True."
+            )
+        options.one_of("layout", self.layout, LinkLayout)
+        options.optional_flag("exclude_known", self.exclude_known)
+        options.flag("skip_full_nodes", self.skip_full_nodes)
+        options.flag("full_ranking", self.full_ranking)
+        checked_sizes(self.num_nodes)
+
+    @property
+    def sampler(self) -> NegativeSampler | None:
+        return self.negatives if isinstance(self.negatives, NegativeSampler) else None

@@ -16,6 +16,7 @@ from lightning.pytorch.demos import BoringModel
 
 from tests.conftest import ROOT
 from tests.contract.cases import CASES, equal, one_pass
+from tests.contract.file_sources import WRITERS
 from tests.test_package import FOLDERS, installed_files
 
 EXAMPLES = ROOT / "examples"
@@ -123,7 +124,7 @@ def test_types_are_visible_to_mypy(installed, project):
     assert "freshbatch.recsys.batches.BPRBatch" in output
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", WRITERS)
 def test_another_hydra_app_composes_each_datamodule(name):
     with hydra.initialize_config_dir(str(EXAMPLES / "conf"), version_base="1.3"):
         config = hydra.compose("config", [f"datamodule={name}", "datamodule.batch_size=7"])
@@ -132,8 +133,9 @@ def test_another_hydra_app_composes_each_datamodule(name):
     assert (datamodule.batch_size, datamodule.seed) == (7, 0)
 
 
-@pytest.mark.parametrize("case", CASES.values(), ids=CASES)
-def test_lightning_cli_builds_each_datamodule(case):
+@pytest.mark.parametrize("name", WRITERS)
+def test_lightning_cli_builds_each_datamodule(name):
+    case = CASES[name]
     arguments = [f"--data=freshbatch.{case.module.__name__}", "--data.batch_size=7"]
     with mock.patch.object(sys, "argv", ["cli", *arguments, "--data.device=cpu"]):
         cli = LightningCLI(BoringModel, run=False, seed_everything_default=False)

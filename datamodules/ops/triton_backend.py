@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from . import torch_backend
 from . import triton_kernels as kernels
 from .row_sets import RowSets
 from .spec import Divisor, Draws, Permutation, Recipe
@@ -13,6 +14,8 @@ from .spec import Divisor, Draws, Permutation, Recipe
 # 3.9 warns unless it is told.
 _BLOCK = 64
 _OPTIONS = {"num_warps": 1, "enable_fp_fusion": False}
+
+pad = torch_backend.pad  # it is a single gather, which a kernel would not improve
 
 
 def permute(permutation: Permutation, positions: range, device: torch.device) -> Tensor:

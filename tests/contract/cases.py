@@ -1,4 +1,4 @@
-"""The DataModules that the test_contract_* files hold to one contract. A new one adds a line."""
+"""The DataModules that the tests in this folder hold to one contract. A new one adds a line."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -12,6 +12,7 @@ from freshbatch import models
 from freshbatch.core.transfer import map_tensors
 from freshbatch.graphs.synthetic import synthetic_graphs
 from freshbatch.models.itemsets.classifier import ItemClassifier
+from tests.contract.baskets import BasketModel, EvaluatedBaskets, synthetic_baskets
 from tests.fever.helpers import claim, numbered_pages
 from tests.helpers import quiet_trainer, random_matrix
 
@@ -107,6 +108,9 @@ CASES = {
     "graph": Case(fb.DenseGraphDataModule, graphs, gin, {"batch_size": 6, "split": "random"}),
     "link": Case(fb.LinkDataModule, triples, complex_, {"batch_size": 16}),
     "itemset": Case(fb.ItemSetDataModule, items, classifier, {"batch_size": 7, "split": "random"}),
+    "baskets": Case(
+        EvaluatedBaskets, synthetic_baskets, lambda _: BasketModel(), {"batch_size": 7}
+    ),
 }
 
 

@@ -70,7 +70,8 @@ def assert_resumes(case, checkpoint, unbroken, **flags):
 
 def test_every_datamodule_has_a_case():
     exported = {getattr(freshbatch, n) for n in freshbatch.__all__ if n.endswith("DataModule")}
-    assert exported == {case.module for case in CASES.values()}
+    tested = {case.module for case in CASES.values()}
+    assert exported - tested == {freshbatch.BaseDataModule}  # which the case "baskets" extends
 
 
 @pytest.mark.parametrize("flags", FLAGS.values(), ids=FLAGS)

@@ -1,26 +1,28 @@
 defaults:
   - _self_
   - datamodule: bpr
-  # Each DataModule has a namesake in model/ that picks its default model; model=x overrides it.
+  # A file in model/ with the DataModule's name picks its default model; model=x overrides it.
   - optional model: ${datamodule}
   - search: null # search=bpr and so on tune a task with Optuna; see docs/sweeps.md
 
-seed: 0 # the model's initial weights, the order of examples and the negatives
+seed: 0 # seeds the model's initial weights, the shuffle and the negatives
 
-# The validation metric that picks the checkpoint and stops training. Each DataModule's file sets it.
+# The validation metric that picks the best checkpoint and stops training early.
+# Each DataModule's file sets it.
 monitor: val/loss
 mode: min
 patience: 5 # validations without improvement; null never stops early
 min_delta: 0.0 # the least change that counts as an improvement
 
-ckpt_path: null # a checkpoint to resume from, or with fit=false to test with; it brings its config
+# A checkpoint to resume from, or with fit=false to test. Its run's config is restored too.
+ckpt_path: null
 fit: true
-test: true # false leaves the test set unseen; with fit=false too, the run only predicts
+test: true # false skips the test set; with fit=false too, the run only predicts
 predictions: null # a file to write the tested model's predictions to
 
 baseline: null # a model that needs no training, tested beside yours
 
-plots: auto # true, false, or auto: where the plot extra is installed
+plots: auto # true, false, or auto, which draws them if the plot extra is installed
 tensorboard: false # true logs for TensorBoard beside the CSV log
 
 trainer: # any other Trainer argument can be set too: trainer.precision=bf16-mixed
@@ -43,11 +45,11 @@ hydra:
   job:
     name: train
   run:
-    # With microseconds, so that runs started together do not share a folder.
+    # The name includes microseconds, so that runs started together do not share a folder.
     dir: outputs/${now:%Y-%m-%d}/${now:%H-%M-%S-%f}
   sweep:
     dir: multirun/${now:%Y-%m-%d}/${now:%H-%M-%S-%f}
-  hydra_logging: # a sweep reports its own trials
+  hydra_logging: # Hydra's own log is silenced, because a sweep reports its trials itself
     root:
       level: ERROR
   job_logging:

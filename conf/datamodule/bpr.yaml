@@ -7,4 +7,4 @@ defaults:
 _target_: freshbatch.BPRDataModule
 batch_size: 8192
 num_negatives: 4
-layout: flat # or grouped: each pair once, with neg [B, num_negatives]
+layout: flat # or grouped, which has each pair once, with neg [B, num_negatives]

@@ -20,11 +20,11 @@ datamodule:
   shuffle: true
   drop_last: false
   seed: ${oc.select:seed,0}
-  device: null # the Trainer's
-  storage: auto # or device; host for data that is larger than the device
+  device: null # null uses the Trainer's device
+  storage: auto # where the data is kept: auto, device, or host if it is too large for the device
 
   task: retrieve # model=verdict sets verify
-  evidence: null # title, text or sentence; null is title, and sentence for verify
+  evidence: null # title, text or sentence; null means title, or sentence if the task is verify
   features: trigrams # or hashed, or hf with a tokenizer
   tokenizer: null
   max_vocab: 30000
@@ -36,14 +36,15 @@ datamodule:
   one_hot: false
 
   negatives: mined # or uniform, candidates, top, mixed
-  hard_fraction: null # the share of negatives from the list or pool; null is 0.5 for mixed, else 1
-  mine_from: corpus # or candidates, which costs the same for any size of corpus
+  # The share of negatives from the candidate list or the mined pool; null is 0.5 for mixed, else 1.
+  hard_fraction: null
+  mine_from: corpus # or candidates, whose cost does not grow with the corpus
   pool_size: 30
   resample_every: 1
 
-  lexical: auto # tfidf, or bm25 for a large corpus
+  lexical: auto # what makes candidate lists: tfidf or bm25; auto takes bm25 for a large corpus
   candidate_depth: 50
-  eval_candidates: null # the whole corpus; 20 ranks the top of each list
+  eval_candidates: null # null ranks the whole corpus; 20 ranks the top 20 of each candidate list
   eval_batch_size: null
 
   split: random # for claims that come unsplit
@@ -51,8 +52,8 @@ datamodule:
   test_size: 0.1
   split_seed: 0
 
-  strict: false # true makes gold or a candidate that the corpus lacks an error
-  cache: true # docs/cache-and-limits.md describes this and the limits
+  strict: false # true makes it an error if gold evidence or a candidate is not in the corpus
+  cache: true # docs/cache-and-limits.md describes the cache and the size limits below
   max_line_bytes: 16777216
   max_unpacked_bytes: null # of a compressed file; null is 100 times its size, and at least 256 MiB
   max_batch_bytes: 8589934592

@@ -11,8 +11,8 @@ datamodule:
   shuffle: true
   drop_last: false
   seed: ${oc.select:seed,0}
-  device: null # the Trainer's
-  storage: auto # or device; host for data that is larger than the device
+  device: null # null uses the Trainer's device
+  storage: auto # where the data is kept: auto, device, or host if it is too large for the device
 
   max_nodes: null # a fixed size; null pads to the batch's largest graph
   max_edges: null
@@ -20,16 +20,16 @@ datamodule:
   pad_multiple: 1
   float_pad: 0.0
   int_pad: 0
-  bucket: false # batch graphs of like size
-  max_batch_nodes: null # the most that graphs times padded nodes may be; implies bucket
+  bucket: false # true batches graphs of similar size together
+  max_batch_nodes: null # the limit on a batch's graphs times its padded nodes; implies bucket
 
   adj: true # or false, or edge_attr for [B, N, N, features]
   axes: null
   follow_batch: null
   exclude_keys: null
   missing_features: constant # or degree, or none
-  use_attributes: true # TU's node and edge attributes, beside the one-hot labels
-  num_negatives: 0 # negative edges per graph, or edges for one per edge
+  use_attributes: true # use the node and edge attributes of TU files as well as their labels
+  num_negatives: 0 # negative edges per graph; the word edges gives one per edge
   resample_every: 1
 
   split: random # or none, or {train:[0,1],val:[2],test:[3]}
@@ -37,10 +37,10 @@ datamodule:
   test_size: 0.1
   fold: null # 0 to num_folds - 1 for k-fold; sweep it with -m 'datamodule.fold=range(10)'
   num_folds: 10
-  split_seed: 0 # apart from seed, so that a sweep over seeds keeps its test set
+  split_seed: 0 # separate from seed, so that a sweep over seeds keeps its test set
 
   eval_batch_size: null
-  cache: true # docs/cache-and-limits.md describes this and the limits
+  cache: true # docs/cache-and-limits.md describes the cache and the size limits below
   max_line_bytes: 16777216
   max_unpacked_bytes: null # of a compressed file; null is 100 times its size, and at least 256 MiB
   max_batch_bytes: 8589934592

@@ -10,16 +10,16 @@ datamodule:
   shuffle: true
   drop_last: false
   seed: ${oc.select:seed,0}
-  device: null # the Trainer's
-  storage: auto # or device; host for data that is larger than the device
+  device: null # null uses the Trainer's device
+  storage: auto # where the data is kept: auto, device, or host if it is too large for the device
 
-  split: random # or none; a source that comes split stays so
+  split: random # or none; a source that is already split keeps its split
   val_size: 0.1
   test_size: 0.1
   split_seed: 0
 
   eval_batch_size: null
-  cache: true # docs/cache-and-limits.md describes this and the limits
+  cache: true # docs/cache-and-limits.md describes the cache and the size limits below
   max_unpacked_bytes: null # of a compressed file; null is 100 times its size, and at least 256 MiB
   chunk_size: null
   backend: auto

@@ -7,5 +7,6 @@ _target_: freshbatch.UserBatchDataModule
 batch_size: 256
 layout: dense # or coo, csr, flat
 binarize: true
-num_negatives: 0 # whole rows need none; these two are here to say so
+# Every item that is missing from a row is already a negative, so other values are an error.
+num_negatives: 0
 negatives: null

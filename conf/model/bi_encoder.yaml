@@ -20,6 +20,6 @@ trainer:
 
 hydra:
   job_logging:
-    loggers: # the hub's client logs each request
+    loggers: # the Hugging Face Hub's client would otherwise log each request
       httpx: { level: WARNING }
       httpx2: { level: WARNING }

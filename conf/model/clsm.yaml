@@ -2,7 +2,7 @@
 _target_: freshbatch.models.CLSM
 channels: 300
 dim: 128
-loss: softmax # or pair, which layout=pairs needs
+loss: softmax # or pair; datamodule.layout=pairs needs pair
 scale: 10.0
 lr: 0.001
 lr_decay: 0.9 # per epoch

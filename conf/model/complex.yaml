@@ -6,5 +6,5 @@ lr_decay: 0.75 # per epoch
 n3: 0.005
 k: [1, 3, 10]
 top_k: 10 # tails in each prediction
-sparse: false # update only the rows that a batch uses; pays in large catalogues
-fast_step: false # on CUDA, replay each step from a captured graph
+sparse: false # true updates only the embedding rows that a batch uses; faster for large catalogues
+fast_step: false # on CUDA, true replays each step from a captured CUDA graph

@@ -6,5 +6,5 @@ lr_decay: 0.8 # per epoch
 l2: 0.009
 k: [10, 20]
 top_k: 10
-sparse: false # update only the rows that a batch uses; pays in large catalogues
-fast_step: false # on CUDA, replay each step from a captured graph
+sparse: false # true updates only the embedding rows that a batch uses; faster for large catalogues
+fast_step: false # on CUDA, true replays each step from a captured CUDA graph

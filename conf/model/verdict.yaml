@@ -1,5 +1,5 @@
 # @package _global_
-# Verdicts with their evidence sentences, for datamodule=fever.
+# A classifier that gives each claim a verdict and its evidence sentences, for datamodule=fever.
 model:
   _target_: freshbatch.models.VerdictClassifier
   dim: 64
@@ -8,7 +8,7 @@ model:
 
 datamodule:
   task: verify
-  negatives: top # as retrieved, which is what evaluation shows
+  negatives: top # train on the top retrieved sentences, because evaluation uses those too
   mine_from: candidates
   eval_candidates: 20
 

@@ -1,4 +1,4 @@
-# What all user-item DataModules share.
+# The options that all user-item DataModules share.
 monitor: val/ndcg@10
 mode: max
 patience: 4
@@ -15,17 +15,18 @@ datamodule:
   shuffle: true
   drop_last: false
   seed: ${oc.select:seed,0}
-  device: null # the Trainer's
-  storage: auto # or device; host for data that is larger than the device
+  device: null # null uses the Trainer's device
+  storage: auto # where the data is kept: auto, device, or host if it is too large for the device
 
-  # random, time, leave_last_out, global_time, column or none. A source that comes split stays so.
+  # One of random, time, leave_last_out, global_time, column or none.
+  # A source that is already split keeps its split.
   split: random
   val_size: 0.1
   test_size: 0.1
-  val_time: null # with global_time, dates in place of the sizes
+  val_time: null # with global_time, these two are cut-off dates that replace the sizes
   test_time: null
-  val_from_train: false # for a source with train and test only
-  split_seed: 0 # apart from seed, so that a sweep over seeds keeps its test set
+  val_from_train: false # true takes a validation set from train, for a source that has none
+  split_seed: 0 # separate from seed, so that a sweep over seeds keeps its test set
 
   repeats: max # or sum, last
   keep_zeros: false
@@ -42,11 +43,11 @@ datamodule:
   decimal: null
   day_first: null
 
-  eval_negatives: null # a number or a file, to rank among those rather than all items
+  eval_negatives: null # a number or a file of negatives to rank among; null ranks all items
   mask_seen: true
   eval_batch_size: null
 
-  cache: true # docs/cache-and-limits.md describes this and the limits
+  cache: true # docs/cache-and-limits.md describes the cache and the size limits below
   max_line_bytes: 16777216
   max_unpacked_bytes: null # of a compressed file; null is 100 times its size, and at least 256 MiB
   max_batch_bytes: 8589934592

@@ -1,11 +1,11 @@
 # @package _global_
-# What the searches share. The command sets the direction from `mode`, and leaves out of a space
-# the options that the chosen model lacks.
+# The settings that all searches share. The command sets Optuna's direction from `mode`, and removes
+# from the search space the options that the chosen model lacks.
 hydra:
   mode: MULTIRUN
   sweeper:
     n_trials: 20
-    n_jobs: 4 # trials drawn at a time, and so the most that a launcher can run side by side
+    n_jobs: 4 # trials proposed at a time, which is also the most that can run in parallel
     sampler:
       seed: 0
       n_startup_trials: 8 # drawn at random, before TPE takes over

@@ -1,4 +1,4 @@
-"""Folders, zips and tars alike, as named files. Nothing is unpacked to disk."""
+"""Lists and opens the files of folders, zips and tars alike. Nothing is unpacked to disk."""
 
 import io
 import lzma
@@ -23,9 +23,10 @@ _DAMAGE = (OSError, EOFError, lzma.LZMAError, zlib.error, zipfile.BadZipFile, ta
 
 @dataclass(eq=False)
 class Holder:
-    """The bytes that really exist, on disk or in memory: a lone file, or a whole archive.
+    """The stored bytes that a `File` is read from: a single file, or a whole archive.
 
-    All that is unpacked from them counts against one limit, at whatever depth.
+    They are on disk or in memory. Everything that is unpacked from them counts against one limit,
+    however deeply it is nested.
     """
 
     place: Path | bytes
@@ -45,7 +46,10 @@ class Holder:
         return io.BufferedReader(io.BytesIO(self.place))
 
     def count(self, part: str, size: int, origin: str) -> None:
-        """Note that `part` unpacks to `size` bytes or more. Reading it twice counts once."""
+        """Record that `part` unpacks to at least `size` bytes, and check the total's limit.
+
+        A part that is read twice counts once.
+        """
         if size > self._unpacked.get(part, 0):
             total = sum((self._unpacked | {part: size}).values())
             limits.active().check_unpacked(origin, total, self.size())
@@ -57,9 +61,9 @@ class File:
     """A file on disk, in an archive or in memory.
 
     Attributes:
-        name: Its path inside the folder or archive, or a lone file's name.
-        origin: What to call it in messages.
-        member: Its entry, if `holder` is an archive.
+        name: Its path inside the folder or archive, or a single file's name.
+        origin: What messages call the file.
+        member: Its entry in the archive, if `holder` is one.
     """
 
     name: PurePosixPath
@@ -75,14 +79,15 @@ class File:
 
     @contextmanager
     def open(self) -> Iterator[Any]:
-        """A binary stream with `peek`. Errors in reading it become DataErrors."""
+        """Open a binary stream that has `peek`. Errors in reading it become DataErrors."""
         with reporting_damage(self.origin), self.holder.open() as stream:
             if isinstance(self.member, zipfile.ZipInfo):
                 self.count_unpacked(self.member.file_size)
                 with zipfile.ZipFile(stream) as archive:
                     yield open_zip_member(archive, self.member)
             elif isinstance(self.member, tarfile.TarInfo):
-                if self.member.issparse():  # its holes are not in the stream, which is counted
+                # The tar's stream is counted, but it does not contain a sparse file's holes.
+                if self.member.issparse():
                     self.count_unpacked(self.member.size)
                 with _open_tar(stream, self.holder, self.origin) as tar:
                     yield tar.extractfile(self.member)
@@ -95,7 +100,7 @@ class File:
             return data
 
     def count_unpacked(self, size: int) -> None:
-        """Refuse the file, if unpacking it to `size` bytes would pass the limit."""
+        """Refuse the file if unpacking it to `size` bytes would exceed the limit."""
         self.holder.count(str(self.name), size, self.origin)
 
 
@@ -103,7 +108,8 @@ class File:
 def reporting_damage(origin: str) -> Iterator[None]:
     try:
         yield
-    except (*_DAMAGE, RuntimeError) as error:  # zipfile's word for encrypted or exotic members
+    # zipfile raises RuntimeError for members that are encrypted or use an unsupported method.
+    except (*_DAMAGE, RuntimeError) as error:
         raise DataError(f"{origin} cannot be read, or is damaged: {error}.") from error
 
 
@@ -112,7 +118,7 @@ def is_container(path: Path) -> bool:
 
 
 def list_files(path: Path) -> list[File]:
-    """Every file in a folder or archive, by name, less hidden ones and macOS's resource forks."""
+    """List a folder's or archive's files by name, without hidden files and macOS resource forks."""
     with reporting_damage(str(path)):
         if path.is_dir():
             files = [File.at(member, path) for member in _walk(path, frozenset())]
@@ -127,7 +133,10 @@ def list_files(path: Path) -> list[File]:
 
 
 def _walk(folder: Path, above: frozenset[Path]) -> Iterator[Path]:
-    """Unlike rglob it follows linked folders, as large data often is. Loops are left out."""
+    """Yield the files below `folder`, skipping links that loop back to a folder `above` it.
+
+    Unlike rglob it follows symlinked folders, because large data is often linked into place.
+    """
     if (real := folder.resolve()) not in above:
         for member in folder.iterdir():
             if member.is_file():
@@ -137,7 +146,10 @@ def _walk(folder: Path, above: frozenset[Path]) -> Iterator[Path]:
 
 
 def _members(path: Path, holder: Holder) -> dict[str, Any]:
-    """As in unpacking, the last of a name wins. Links are no files, so none leads outside."""
+    """Return the archive's regular files by name. Of equal names the last wins, as in unpacking.
+
+    Links are left out, so no member can lead outside the archive.
+    """
     with holder.open() as stream:
         if path.name.lower().endswith(".zip"):
             with zipfile.ZipFile(stream) as archive:
@@ -152,7 +164,10 @@ def _open_tar(stream: Any, holder: Holder, origin: str) -> tarfile.TarFile:
 
 
 class _CountedStream:
-    """A tar is unpacked even to skip a member, so each step is counted before it is taken."""
+    """Checks each read and seek of a tar against the limit on unpacking, before it happens.
+
+    Seeks count too, because a compressed tar must be decompressed even to skip a member.
+    """
 
     def __init__(self, stream: Any, holder: Holder, origin: str) -> None:
         self._stream, self._holder, self._origin = stream, holder, origin

@@ -1,7 +1,7 @@
-"""Prepared data, kept on disk under a key made of the files' content, the settings and the code.
+"""Caches prepared data on disk, under a key made of the files' content, the settings and the code.
 
-A DataModule finds its files anew in every run, and hands them to `Cache.fetch` with the function
-that reads them. So a file that appears in a folder, or goes, changes the key by itself.
+A DataModule lists its files again in every run, and passes them to `Cache.fetch` with the function
+that reads them. So adding a file to a source folder, or removing one, changes the key by itself.
 """
 
 import hashlib
@@ -28,17 +28,18 @@ from .cache_store import Slot, most_bytes
 log = logging.getLogger("freshbatch")
 
 _Value = TypeVar("_Value")
-# A source below this size is read about as fast as an entry is.
+# A source below this size is read about as fast as a cache entry, so it is not cached.
 _SMALLEST_BYTES = 1 << 16
 _ALIAS = re.compile("\0name ([0-9]+)\0")
 
 
 def key_of(*parts: Any) -> str:
-    """A digest of JSON values."""
+    """Hash values that JSON can represent."""
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
 
 
-# No version number to forget. Taken on import, as an upgrade may replace the files during a run.
+# Keying by the code itself means that nobody has to remember to raise a version number. The digest
+# is taken on import, because an upgrade may replace the files during a run.
 _CODE = key_of(
     code_digest(Path(__file__).parents[1]), np.__version__, pa.__version__, scipy.__version__
 )
@@ -46,12 +47,12 @@ _CODE = key_of(
 
 @dataclass(frozen=True)
 class Inputs:
-    """What one step of preparation works on.
+    """The inputs of one step of preparation.
 
     Attributes:
-        parts: By role, each `File` that the step reads. Any other object turns the cache off.
-        origin: The source in words.
-        notes: Where the step reports. A hit adds the same lines.
+        parts: Each `File` that the step reads, by its role. Any other object turns the cache off.
+        origin: What messages call the source.
+        notes: The list that the step adds its notes to. A cache hit adds the same lines.
     """
 
     parts: dict[str, Any] = field(default_factory=dict)
@@ -60,9 +61,9 @@ class Inputs:
 
 
 class Cache:
-    """The steps that prepare one source. With `enabled` false it touches no file.
+    """Runs and caches the steps that prepare one source. If not `enabled`, it only runs them.
 
-    A step may use the results of the earlier steps that read files: its key covers theirs.
+    A step may use the results of earlier steps that read files, because its key includes theirs.
     """
 
     def __init__(self, enabled: bool) -> None:
@@ -72,11 +73,12 @@ class Cache:
     def fetch(
         self, step: str, settings: Any, build: Callable[[Inputs], _Value], inputs: Inputs
     ) -> _Value:
-        """What `build(inputs)` returns, from the cache if it can be. Its arrays are then mapped.
+        """Return `build(inputs)`, from the cache if possible. Cached arrays are memory-mapped.
 
         Args:
-            settings: All else that the result depends on, as values with a faithful `repr`.
-            build: Returns what an `Entry` can hold.
+            settings: Everything else that the result depends on. Its `repr` goes into the key, so
+                that must show every value in full.
+            build: Prepares the data. It must return a value that an `Entry` can hold.
         """
         self._enabled &= all(isinstance(part, File) for part in inputs.parts.values())
         if not self._enabled:
@@ -90,7 +92,8 @@ class Cache:
             self._check_unchanged(before)
             return value
 
-        # Entries hold no paths, so that a copy of the files shares them, and still names itself.
+        # Entries hold placeholders instead of paths. A copy of the files can then share an entry,
+        # and still show its own paths in notes and errors.
         names = [inputs.origin, *(file.origin for file in inputs.parts.values())]
 
         def named(text: str) -> str:
@@ -113,13 +116,14 @@ class Cache:
 
         if (entry := slot.read()) and is_within_limits(entry):
             return entry
-        most_bytes()  # refuses a wrong setting before the work, not after
+        most_bytes()  # raises for an invalid FRESHBATCH_CACHE_GB before the work, not after it
         with slot.locked() as is_held:
             if (entry := slot.read()) and is_within_limits(entry):
                 return entry
             if entry is None and is_held and slot.path.exists():
                 log.warning("%s is damaged, and is being rebuilt.", slot.path)
-            # Under a limit lower than any that the files have passed, only reading them tells.
+            # An entry records the lowest limits that its files are known to satisfy. Only reading
+            # the files again shows whether they satisfy a lower one.
             passed = list(map(min, allowed, entry.facts["passed"])) if entry else allowed
             entry = Entry.of(build(), {"key": key, "passed": passed})
             self._check_unchanged(before)
@@ -129,14 +133,17 @@ class Cache:
         return slot.read() or entry
 
     def _check_unchanged(self, before: "_Snapshot") -> None:
-        """Otherwise neither this step's result nor any that rests on it is what its key says."""
+        """Stop caching if a file changed while it was being read.
+
+        The key then describes neither this step's result nor any later one that depends on it.
+        """
         if changed := before.changed():
             log.warning("%s changed while it was being read, and is not cached.", changed)
             self._enabled = False
 
 
 def _with_aliases(build: Callable[[Inputs], Any], inputs: Inputs) -> tuple[Any, list[str]]:
-    """The result and the new notes, with a number in place of each path."""
+    """Run `build` with a numbered placeholder for each path. Return its result and new notes."""
     numbered = enumerate(inputs.parts.items(), 1)
     parts = {role: replace(file, origin=f"\0name {at}\0") for at, (role, file) in numbered}
     aliased = Inputs(parts, "\0name 0\0", [*inputs.notes])
@@ -144,14 +151,14 @@ def _with_aliases(build: Callable[[Inputs], Any], inputs: Inputs) -> tuple[Any, 
 
 
 def _place(file: File) -> Any:
-    """What, beside the bytes on disk, decides how a file is read."""
+    """Return what decides how a file is read, apart from its bytes: its member name or suffix."""
     if isinstance(file.member, tarfile.TarInfo):  # the archive may have changed since its listing
         return str(file.name), file.member.offset_data, file.member.size
     return str(file.name) if file.member else file.name.suffix.lower()
 
 
 class _Snapshot:
-    """The content of some files. All of it is hashed: no size or time can vouch for it."""
+    """Hashes of some files' whole content. Sizes and dates cannot prove a file unchanged."""
 
     def __init__(self, files: dict[str, File]) -> None:
         self._files = files
@@ -165,7 +172,7 @@ class _Snapshot:
         ]
 
     def allowances(self) -> list[int]:
-        """The limits on reading each file."""
+        """Return the limits on line length and unpacked size for each file, in one flat list."""
         active = limits.active()
         sizes = (self._states[file.holder][1] for file in self._files.values())
         return [n for size in sizes for n in (active.max_line_bytes, active.most_unpacked(size))]
@@ -180,7 +187,10 @@ class _Snapshot:
         return None
 
     def _state(self, holder: Holder) -> tuple[str, int, Any]:
-        """The times show a change that was undone before the second look."""
+        """Return the hash, the size, and the inode with its timestamps.
+
+        The timestamps reveal a change that was undone before the file was hashed again.
+        """
         with reporting_damage(self._origins[holder]), holder.open() as stream:
             stat = holder.place.stat() if isinstance(holder.place, Path) else None
             stamp = stat and (stat.st_ino, stat.st_mtime_ns, stat.st_ctime_ns)

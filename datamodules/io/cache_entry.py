@@ -1,7 +1,7 @@
-"""One entry of the cache: tables as JSON and raw arrays, in a file that can be mapped.
+"""The file format of a cache entry: tables as JSON and raw arrays that can be memory-mapped.
 
-The file holds the arrays, each aligned; a JSON header; the header's length; and a CRC of all that.
-Reading one runs no code but the constructors of freshbatch's own tables.
+The file holds, in order: the arrays, each aligned; a JSON header; the header's length; and a CRC of
+all that. Reading it runs no code but the constructors of freshbatch's own tables.
 """
 
 import dataclasses
@@ -28,10 +28,11 @@ _OWN_MODULES = "freshbatch."
 
 @dataclasses.dataclass
 class Entry:
-    """`tree` is JSON that describes a value, and refers to `arrays` by position.
+    """A cached value, separated into JSON and arrays.
 
     Attributes:
-        facts: JSON on the entry itself, such as its key.
+        facts: JSON metadata about the entry itself, such as its key.
+        tree: JSON that describes the value, and refers to `arrays` by position.
     """
 
     facts: dict[str, Any]
@@ -40,18 +41,19 @@ class Entry:
 
     @classmethod
     def of(cls, value: Any, facts: dict[str, Any]) -> Self:
-        """From arrays, tensors, Arrow text and plain values, in containers and our dataclasses."""
+        """Encode arrays, tensors, Arrow text and plain values, in containers or our dataclasses."""
         entry = cls(facts)
         entry.tree = entry._encode(value)
         return entry
 
     @classmethod
     def read(cls, path: Path) -> Self:
-        """With the arrays mapped. Damage is a ValueError."""
+        """Read an entry and memory-map its arrays. A damaged file raises ValueError."""
         with path.open("rb") as stream:
             data, crc = mapped(stream), 0
             end = len(data) - _CRC.size
-            # Not through the mapping, which would make every page count as this process's own.
+            # Compute the CRC from the stream. Reading through the mapping would add every page to
+            # this process's resident memory.
             for start in range(0, end, BLOCK_BYTES):
                 crc = zlib.crc32(stream.read(min(BLOCK_BYTES, end - start)), crc)
         if end < _LENGTH.size or data[end:].tobytes() != _CRC.pack(crc):
@@ -73,7 +75,7 @@ class Entry:
             stream.write(_CRC.pack(crc))
 
     def value(self, reword: Callable[[str], str]) -> Any:
-        """What went in, with each text outside of arrays passed through `reword`."""
+        """Decode the stored value. Each string outside the arrays is passed through `reword`."""
 
         def decode(node: Any) -> Any:
             match node:
@@ -110,7 +112,7 @@ class Entry:
         return [*head, *map(self._encode, parts)]
 
     def _position(self, array: NDArray[Any]) -> int:
-        """An array that two tables share is stored once."""
+        """Return the array's position in `arrays`, adding it if new. Shared ones are kept once."""
         for at, other in enumerate(self.arrays):
             if other.__array_interface__ == array.__array_interface__:
                 return at
@@ -119,7 +121,7 @@ class Entry:
 
 
 def string_buffers(strings: pa.LargeStringArray) -> tuple[Any, Any]:
-    """int64 [n + 1] offsets from 0, and the uint8 text that they cut."""
+    """Return the strings' int64 [n + 1] offsets, starting at 0, and the uint8 text they index."""
     if len(strings) == 0:
         return np.zeros(1, np.int64), np.zeros(0, np.uint8)
     _, offset_buffer, data = strings.buffers()

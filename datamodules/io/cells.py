@@ -1,4 +1,4 @@
-"""Columns of text as numbers. Where a spelling is ambiguous, the error asks rather than guesses."""
+"""Parses columns of text as numbers. An ambiguous spelling is an error that asks the user."""
 
 from collections.abc import Callable
 
@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from ..errors import DataError
 
-Locate = Callable[[int], str]  # a row's place, such as "a.csv, line 7"
+Locate = Callable[[int], str]  # describes where a row is, such as "a.csv, line 7"
 
 _NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
 _SPACES = "[ '\u00a0\u202f]"
@@ -33,7 +33,7 @@ def parse_numbers(
     group = f"({_SPACES}|[{',' if decimal == '.' else '.'}])"
     is_grouped = pc.match_substring_regex(column, _grouped(group, decimal))
     plain = pc.if_else(is_grouped, pc.replace_substring_regex(column, group, ""), column)
-    if decimal == ",":  # a dot that is left is no decimal mark, so spoil it
+    if decimal == ",":  # a remaining dot is not a decimal mark, so make it fail the check below
         plain = pc.replace_substring(pc.replace_substring(plain, ".", "?"), ",", ".")
     plain = pc.replace_substring(plain, "\u2212", "-")
     if (row := first_row(pc.invert(pc.match_substring_regex(plain, _NUMBER)))) is not None:

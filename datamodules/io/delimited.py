@@ -1,4 +1,4 @@
-"""Delimited text as people save it, read into columns of strings. Errors name the line."""
+"""Reads CSV and similar text, even if untidy, into columns of strings. Errors name the line."""
 
 import csv
 import io
@@ -17,21 +17,21 @@ from ..errors import DataError
 from .text import long_line_at
 
 _DELIMITERS = ("\t", ";", ",", "::", "|", " ")
-_UNIT_SEPARATOR = "\x1f"  # stands in for "::", as parsers take one character
+_UNIT_SEPARATOR = "\x1f"  # replaces "::", because the parsers need a one-character delimiter
 _SAMPLE_LINES = 200
 _TITLE_LINES = 30
 _SMALLEST_BLOCK, _LARGEST_BLOCK = 1 << 20, 1 << 30
 
 
 class DelimitedText:
-    """A table in UTF-8 `data`, whose delimiter and first row are found on construction.
+    """A table in the UTF-8 text `data`. The constructor detects its delimiter and its first row.
 
-    Lines above the first row that `is_header` accepts are a title. If it accepts none, the table
-    starts at the first line that is neither blank nor a `#` comment.
+    Lines above the first row that `is_header` accepts are skipped as a title. If it accepts none,
+    the table starts at the first line that is neither blank nor a `#` comment.
 
     Attributes:
-        sample: The table's first rows as stripped cells, the header, if any, included.
-        title_lines: How many lines with text stand above the table.
+        sample: The table's first rows as stripped cells, including the header if there is one.
+        title_lines: The number of non-blank lines above the table.
     """
 
     def __init__(
@@ -49,14 +49,15 @@ class DelimitedText:
             self._separator = _UNIT_SEPARATOR
         elif self.delimiter == " " and _has_loose_spaces(self._data):
             self._data = re.sub(rb"(?m)^ +| +$|(?<= ) +", b"", self._data)
-        if b' "' in self._data and self.delimiter != " ":  # padding would make the quotes literal
+        # The parsers would take a quote that follows spaces as a literal character.
+        if b' "' in self._data and self.delimiter != " ":
             padded_quote = rb"(?m)(^|%b) +\"" % re.escape(self._separator.encode())
             self._data = re.sub(padded_quote, rb'\1"', self._data)
         self.sample = [cells for _, cells in islice(self._rows(), _SAMPLE_LINES)]
         self._has_header = False
 
     def read(self, positions: Sequence[int], has_header: bool) -> list[pa.ChunkedArray]:
-        """The columns at `positions` as stripped strings, without the header and empty rows."""
+        """Read the columns at `positions` as stripped strings, without header and empty rows."""
         self._has_header = has_header
         columns = self._parse(positions)
         if may_hide_rows := self._may_hide_rows(len(columns[0])):
@@ -74,7 +75,7 @@ class DelimitedText:
         return columns
 
     def locate(self, row: int) -> str:
-        """The file and line of a row that `read` returned."""
+        """Name the file and line of a row that `read` returned."""
         line, _ = next(islice(self._rows(), row + self._has_header, None))
         return f"{self.name}, line {line}"
 
@@ -100,7 +101,10 @@ class DelimitedText:
         return [_stripped(column) for column in table.columns]
 
     def _may_hide_rows(self, rows: int) -> bool:
-        """An unclosed quote makes one cell of the lines after it, and Arrow does not complain."""
+        """Whether a quote may have swallowed lines, so that Arrow found fewer `rows` than lines.
+
+        An unclosed quote makes one cell of the lines after it, and Arrow does not complain.
+        """
         if b'"' not in self._data:
             return False
         is_break = np.frombuffer(self._data, np.uint8) == ord("\n")
@@ -117,11 +121,11 @@ class DelimitedText:
                 )
 
     def _rows(self, strict: bool = False) -> Iterator[tuple[int, list[str]]]:
-        """The slow way through the file, which knows the line that each row starts on."""
+        """Yield each row with the line that it starts on. This is far slower than Arrow."""
         lines = (line.decode() for line in io.BytesIO(self._data))
         reader = csv.reader(lines, delimiter=self._separator, strict=strict)
         line = self._first_line
-        limit = csv.field_size_limit(2**31 - 1)  # reviews can be long; restored below
+        limit = csv.field_size_limit(2**31 - 1)  # a cell may hold a long review; restored below
         try:
             for cells in reader:
                 if any(stripped := [cell.strip(_PADDING) for cell in cells]):
@@ -140,7 +144,7 @@ _PADDING = " \t\n\u00a0\u202f\u3000\u200b\ufeff"
 
 
 def _block_size(data: bytes) -> int:
-    """Arrow fails on a line that is longer than its blocks."""
+    """Choose a block size that holds the longest line, because Arrow fails on a longer one."""
     size = _SMALLEST_BLOCK
     while size < _LARGEST_BLOCK and long_line_at(data, size - 1) is not None:
         size *= 2
@@ -152,7 +156,7 @@ def _text_of(line: str) -> str:
 
 
 def _stripped(column: pa.ChunkedArray) -> pa.ChunkedArray:
-    """Chunks with no padding are kept as they are, so that the text is not held twice."""
+    """Strip each cell. Unchanged chunks are reused, so that their text is not in memory twice."""
     pairs = ((chunk, pc.utf8_trim(chunk, _PADDING)) for chunk in column.chunks)
     return pa.chunked_array([old if old.equals(new) else new for old, new in pairs], column.type)
 
@@ -182,7 +186,7 @@ def _cells(line: str, delimiter: str) -> list[str]:
 def _find_header(
     lines: list[str], is_header: Callable[[list[str]], bool]
 ) -> tuple[int, str] | None:
-    # Spaces come last of all, or the title "User item export" would pass for a header.
+    # Try spaces last of all, or a title such as "User item export" would pass for a header.
     for delimiters in (_DELIMITERS[:-1], _DELIMITERS[-1:]):
         for number, line in enumerate(lines[:_TITLE_LINES]):
             for delimiter in delimiters:
@@ -206,8 +210,8 @@ def _guess_start(lines: list[str]) -> tuple[int, str]:
         widths = Counter(len(_cells(line, delimiter)) for _, line in rows)
         return any(width > 1 and 2 * count >= len(rows) for width, count in widths.items())
 
-    # Several fit where cells hold decimal commas or lists. The real one ends the first cell, but
-    # ids may hold spaces.
+    # Several delimiters fit if cells hold decimal commas or lists. The real one is the one that
+    # ends the first cell, except that a space may be part of an id.
     start, line = rows[0]
     fitting = list(filter(fits, _DELIMITERS))
     if len(fitting) > 1 and not re.match(r"\d+ +\d+ ", line):

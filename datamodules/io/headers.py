@@ -1,4 +1,4 @@
-"""The usual names of columns, and how to tell a header from data where its names are others."""
+"""Lists the usual column names, and tells a header from data when it uses other names."""
 
 import re
 from collections.abc import Sequence
@@ -9,7 +9,8 @@ import pyarrow.compute as pc
 from ..errors import DataError
 from .delimited import DelimitedText
 
-# Most telling first. A trailing "id" is ignored, so "user" stands for user_id and userId too.
+# Each role's names are in order of preference. A trailing "id" is ignored, so "user" also matches
+# user_id and userId.
 USUAL_NAMES = {
     "user": ("user", "u", "customer", "visitor", "member", "client", "reviewer", "session"),
     "item": (
@@ -26,7 +27,7 @@ USUAL_NAMES = {
 
 
 def fold_name(name: str) -> str:
-    """User ID, userId and RecBole's user_id:token all become userid."""
+    """Normalise a column name: User ID, userId and RecBole's user_id:token all become userid."""
     return re.sub(r":(token|float)$|[\W_]", "", name.casefold())
 
 
@@ -35,13 +36,13 @@ def is_number(cell: str) -> bool:
 
 
 def starts_with_header(text: DelimitedText, id_columns: Sequence[int]) -> bool:
-    """Judge the first row by the rows below it. Where they do not tell, ask rather than guess."""
+    """Whether the first row is a header, judged by the rows below it. Raises if it is unclear."""
     first, *rows = text.sample
     if any(map(is_number, first)):
         return False
     columns = [column for column in zip(first, *rows, strict=False) if any(column)]
     if len(columns) < 2:
-        return False  # no table either way, which the caller reports
+        return False  # one column is not a table, with or without a header; the caller reports it
     if rows and any(all(map(is_number, below)) for _, *below in columns):
         return True
     if _are_numbered_names(columns):
@@ -60,7 +61,7 @@ def starts_with_header(text: DelimitedText, id_columns: Sequence[int]) -> bool:
 
 
 def _are_numbered_names(columns: list[tuple[str, ...]]) -> bool:
-    """As col1, col2 or V1, V2 are, unless the ids below are numbered in the same way."""
+    """Whether the first row is like col1, col2 or V1, V2, and no cell below shares that prefix."""
     prefix = columns[0][0][:-1]
     names = [column[0] for column in columns]
     is_run = any(names == [f"{prefix}{at + i}" for i in range(len(names))] for at in (0, 1))

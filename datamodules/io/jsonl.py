@@ -1,4 +1,4 @@
-"""JSON Lines, with errors that name the file and the line."""
+"""Reads JSON Lines, with errors that name the file and the line."""
 
 import io
 import json
@@ -16,15 +16,15 @@ Record = dict[str, Any]
 
 
 def numbered_lines(file: File) -> Iterator[tuple[str, str]]:
-    """Each line that is not blank, after its place: "train.jsonl, line 7"."""
+    """Yield (location, text) for each non-blank line. A location is like "train.jsonl, line 7"."""
     for number, line in enumerate(io.BytesIO(read_text(file)), 1):
-        # Files joined with cat keep their byte order marks.
+        # Files that were concatenated can have a byte order mark at the start of any line.
         if text := line.decode().lstrip("\ufeff").strip():
             yield f"{file.origin}, line {number}", text
 
 
 def read_records(file: File) -> Iterator[tuple[str, Record]]:
-    """Each line's object, after its place."""
+    """Yield (location, object) for each non-blank line."""
     for place, line in numbered_lines(file):
         yield place, parse_record(place, line)
 
@@ -63,7 +63,8 @@ def checked_text(text: str, place: str) -> str:
 
 def id_field(record: Record, name: str, place: str) -> int | str:
     value = record.get(name)
-    if type(value) is float and value.is_integer() and abs(value) < 2**53:  # as pandas writes
+    # pandas can write whole-number ids as floats.
+    if type(value) is float and value.is_integer() and abs(value) < 2**53:
         return int(value)
     if type(value) is int:
         return value
@@ -73,7 +74,7 @@ def id_field(record: Record, name: str, place: str) -> int | str:
 
 
 def records_as_file(records: Iterable[Any], name: str) -> File:
-    """Records in memory, so that they are checked and cached as a file's are."""
+    """Serialise records in memory as a `File`, so that they are checked and cached like one."""
     try:
         data = "\n".join(json.dumps(record, default=_plain) for record in records).encode()
     except (TypeError, ValueError) as error:

@@ -1,4 +1,4 @@
-""".npy and .npz files, whose declared sizes are checked before any array is allocated."""
+"""Reads .npy and .npz files, and checks their declared sizes before allocating any array."""
 
 import io
 import math
@@ -13,14 +13,14 @@ from .archives import File, reporting_damage
 from .compression import open_zip_member
 from .mapping import mapped
 
-# Smaller files are copied, so that overwriting one cannot disturb a run.
+# Smaller files are read into memory, not mapped, so that overwriting one cannot disturb a run.
 _MAPPED_BYTES = 1 << 22
 
 
 def read_arrays(file: File) -> NDArray[Any] | dict[str, NDArray[Any]]:
-    """A .npy file's array, or a .npz file's by name. Anything else is a ValueError."""
+    """Read a .npy file's array, or a .npz file's arrays by name. Other content is a ValueError."""
     with file.open() as stream:
-        if file.member is not None:  # seeking in a packed stream would unpack it again
+        if file.member is not None:  # seeking in an archive's member would decompress it again
             stream = io.BufferedReader(io.BytesIO(stream.read()))
         if not stream.peek(2).startswith(b"PK"):
             size = stream.seek(0, io.SEEK_END)
@@ -38,7 +38,7 @@ def read_arrays(file: File) -> NDArray[Any] | dict[str, NDArray[Any]]:
 
 
 def is_mapped(file: File) -> bool:
-    """Whether it is a .npy file that `read_arrays` leaves on disk."""
+    """Whether `file` is a .npy file that `read_arrays` memory-maps instead of reading."""
     if file.member is not None or not isinstance(file.holder.place, Path):
         return False
     magic = np.lib.format.MAGIC_PREFIX
@@ -52,7 +52,7 @@ def _read_array(stream: Any, size: int, may_map: bool) -> NDArray[Any]:
     read_header = npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0
     try:
         shape, is_fortran, dtype = read_header(stream)
-    except Exception as error:  # NumPy parses the header as Python source
+    except Exception as error:  # NumPy parses the header as Python source, so any error can occur
         raise ValueError("the header is damaged") from error
     if dtype.hasobject or math.prod(shape) * dtype.itemsize > size - stream.tell():
         raise ValueError("it holds objects, or less than it declares")

@@ -1,4 +1,4 @@
-"""Columns of a Parquet file, each counted against the limit on unpacking before it is spelt out."""
+"""Reads Parquet columns, and checks each against the limit on unpacking before expanding it."""
 
 from typing import Any
 
@@ -21,7 +21,8 @@ class ParquetColumns:
 
     def read(self, position: int) -> pa.ChunkedArray:
         name, chunks = self.names[position], self._chunks(self.names[position])
-        # A run of equal values takes no room, packed or not, so the cells count too.
+        # Run-length encoding stores equal values in almost no bytes, even before compression, so
+        # the number of cells counts too.
         cells = sum(max(chunk.num_values, 0) for chunk in chunks)
         stored = sum(max(chunk.total_uncompressed_size, 0) for chunk in chunks)
         self._count(name, max(stored, _CELL_BYTES * cells))
@@ -37,7 +38,10 @@ class ParquetColumns:
         return pa.chunked_array(pieces, None if pieces else kind)
 
     def _read_dictionary(self, name: str) -> pa.ChunkedArray:
-        """One long text may stand in every row, so measure the rows while each is a number."""
+        """Read a text column as dictionary indices, and count the size that it will expand to.
+
+        Every row may refer to the same long text, so that size must be known before expanding.
+        """
         reader = pyarrow.parquet.ParquetFile(pa.BufferReader(self._data), read_dictionary=[name])
         column = reader.read([name])[0]
         if pa.types.is_dictionary(column.type):

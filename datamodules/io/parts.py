@@ -1,4 +1,4 @@
-"""Sources that come split: a mapping or a folder with train, and perhaps val and test."""
+"""Finds the parts of a source that is already split: train, and optionally val and test."""
 
 import os
 import re
@@ -25,7 +25,7 @@ _QUOTING = "'datamodule.source={train:a.csv,val:b.csv}'"
 
 
 def existing_path(source: str | os.PathLike[str], names: Sequence[str] = ()) -> Path:
-    """`names` are the data sets that `source` might have been meant to name."""
+    """Return `source` as a path that exists. The error lists `names`, the known data sets."""
     path = Path(os.path.expanduser(source))  # noqa: PTH111 - Path's own raises for unknown users
     if str(source) and os.path.exists(path):  # noqa: PTH110 - Path's own raises for long names
         return path
@@ -38,7 +38,7 @@ def existing_path(source: str | os.PathLike[str], names: Sequence[str] = ()) -> 
 
 
 def parts_of_mapping(source: Mapping[Any, Any]) -> dict[str, Any]:
-    """The mapping's sources under the keys train, val and test, in that order."""
+    """Return the mapping's sources under the keys train, val and test, in that order."""
     if unknown := [key for key in source if key not in SPLIT_SPELLINGS]:
         raise DataError(f"A source mapping takes the keys train, val and test, not {unknown}.")
     given = [(key, key, part) for key, part in source.items() if part is not None]
@@ -46,15 +46,15 @@ def parts_of_mapping(source: Mapping[Any, Any]) -> dict[str, Any]:
 
 
 def split_words(file: File) -> list[str]:
-    """The words of the file's name that name a split."""
+    """Return the words in the file's name that name a split, such as "valid"."""
     return [word for word in re.split(r"[._ -]", file.name.name.lower()) if word in SPLIT_SPELLINGS]
 
 
 def parts_of_files(files: list[File], origin: str) -> dict[str, File]:
-    """Among the files of a folder or archive, those named like train.csv or shop_test.tsv.gz."""
+    """Pick each split's file by its name, such as train.csv or shop_test.tsv.gz."""
     found = [(word, file) for file in files for word in split_words(file)]
-    # The topmost files count, and among them test.txt wins over test_negatives.txt,
-    # but not over test_2.txt.
+    # Only the least deeply nested files count. Among them test.txt wins over test_negatives.txt,
+    # but not over a numbered file such as test_2.txt.
     top = min((len(file.name.parts) for _, file in found), default=0)
     found = [(word, file) for word, file in found if len(file.name.parts) == top]
     plain = [(word, file) for word, file in found if file.name.name.lower().startswith(word + ".")]

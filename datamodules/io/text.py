@@ -1,4 +1,4 @@
-"""Any text file as UTF-8 bytes, whatever its compression and encoding."""
+"""Reads any text file as UTF-8 bytes, whatever its compression and encoding."""
 
 import codecs
 import io
@@ -10,7 +10,7 @@ from ..errors import DataError
 from .archives import File, reporting_damage
 from .compression import BLOCK_BYTES, decompressed
 
-# UTF-32 comes first: its little-endian mark starts with UTF-16's.
+# UTF-32 comes first, because its little-endian byte order mark starts with UTF-16's.
 _MARKS = {
     codecs.BOM_UTF32_LE: "utf-32",
     codecs.BOM_UTF32_BE: "utf-32",
@@ -18,12 +18,13 @@ _MARKS = {
     codecs.BOM_UTF16_BE: "utf-16",
 }
 _SNIFFED_BYTES = 1 << 12
-# Text that unpacks further than both of these is measured before it is kept.
+# Text that exceeds both this size and this expansion ratio is first measured without being kept,
+# so that a decompression bomb reaches the limit before it fills the memory.
 _TRUSTED_BYTES, _TRUSTED_EXPANSION = 1 << 25, 20
 
 
 def read_text(file: File) -> bytes:
-    """The file's text in UTF-8, with "\\n" ending its lines."""
+    """Return the file's text in UTF-8, with "\\n" ending its lines."""
     with reporting_damage(file.origin):
         trusted = max(_TRUSTED_BYTES, _TRUSTED_EXPANSION * file.holder.size())
     data, size = _unpack(file, trusted)
@@ -33,7 +34,10 @@ def read_text(file: File) -> bytes:
 
 
 def long_line_at(data: bytes, most: int, begun: int = 0) -> int | None:
-    """A place in the first line of over `most` bytes. `begun` of the first lie before `data`."""
+    """Return an offset within the first line that is longer than `most` bytes, or None.
+
+    `begun` is the number of bytes of the first line that came before `data`.
+    """
     start = -begun
     while len(data) - start > most:
         window = max(start, 0), start + most + 1
@@ -44,7 +48,10 @@ def long_line_at(data: bytes, most: int, begun: int = 0) -> int | None:
 
 
 def _unpack(file: File, most_kept: int) -> tuple[bytes, int]:
-    """The first `most_kept` bytes or so, and the size of all. It stops where a limit is passed."""
+    """Return about the first `most_kept` bytes of the decompressed file, and its whole size.
+
+    It raises as soon as a line or the size exceeds its limit.
+    """
     most, kept = limits.active().max_line_bytes, io.BytesIO()
     size, lines, begun = 0, 1, 0
     with file.open() as raw:
@@ -76,7 +83,8 @@ def _to_utf8(data: bytes, name: str) -> bytes:
     """Decode UTF-8, UTF-16, UTF-32 or Windows-1252."""
     encoding = next((e for mark, e in _MARKS.items() if data.startswith(mark)), None)
     head = data[:_SNIFFED_BYTES]
-    if encoding is None and b"\0" in head:  # UTF-16 with no mark has zeros in every other byte
+    # UTF-16 without a byte order mark has zeros in every other byte.
+    if encoding is None and b"\0" in head:
         encoding = "utf-16-le" if head[1::2].count(0) > head[::2].count(0) else "utf-16-be"
         if head.count(0) < len(head) // 4:
             line = head.count(b"\n", 0, head.index(0)) + 1
@@ -100,7 +108,7 @@ def _utf8_or_western(data: bytes, name: str) -> str | None:
     except UnicodeDecodeError as error:
         valid = data.decode(errors="ignore")
         bad_bytes = len(data) - len(valid.encode())
-        # Mostly UTF-8: reading it as Windows-1252 would garble every other accent.
+        # If the text is mostly valid UTF-8, reading it as Windows-1252 would garble those accents.
         if len(valid.encode()) - len(valid) >= bad_bytes:
             line = data.count(b"\n", 0, error.start) + 1
             message = f"{name}, line {line}: not valid UTF-8, unlike the rest. Save it as UTF-8."

@@ -1,4 +1,4 @@
-"""Timestamps in any usual spelling, as int64 microseconds since 1970. No zone means UTC."""
+"""Parses timestamps in any usual format to int64 microseconds since 1970. The default is UTC."""
 
 import re
 import warnings
@@ -18,18 +18,18 @@ _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _YEAR_LAST = re.compile(
     r"(?<![\d:./-])(\d{1,2})(?:[./-] ?(\d{1,2})[./-] ?(\d{4}|\d\d)| (\d{1,2}) (\d{4}))(?![\d:]),?"
 )
-_ANY_ORDER = re.compile(r"\d\d-\d\d-\d\d(?!\d)")  # as often year first as last
+_ANY_ORDER = re.compile(r"\d\d-\d\d-\d\d(?!\d)")  # the year is as likely to be first as last
 _ZONE_NAME = re.compile(r"(GMT|UTC)(?=[+-]\d)| \(.*\)$")  # dateutil would read GMT+2 as -2
 _NUMBER = re.compile(r"[+-]?\d+([.,]\d+)?")
-# Epoch numbers from these sizes on are milli-, micro- and nanoseconds.
+# Unix timestamps of at least these magnitudes are milli-, micro- and nanoseconds.
 _UNIT_STARTS = np.array([1e11, 1e14, 1e17])
-_PLAUSIBLE_SECONDS = 1e8  # 1973
+_PLAUSIBLE_SECONDS = 1e8  # a time in 1973; smaller numbers are taken as counters, not dates
 
 
 def parse_times(
     column: pa.ChunkedArray, locate: Locate, day_first: bool | None
 ) -> NDArray[np.int64]:
-    """From Arrow times, epoch numbers or text. The column holds no null."""
+    """Parse a column of Arrow times, Unix timestamps or text. It must hold no null."""
     if pa.types.is_timestamp(column.type) or pa.types.is_date(column.type):
         return _microseconds(column)
     if pa.types.is_integer(column.type) or pa.types.is_floating(column.type):
@@ -37,7 +37,8 @@ def parse_times(
     column = column.cast(pa.string())
     for fast_type in (pa.int64(), pa.timestamp("us"), pa.timestamp("us", "UTC")):
         try:
-            column[:1].cast(fast_type)  # a failing cast would go through every row first
+            # Try one row first, because a cast goes through every row before it fails.
+            column[:1].cast(fast_type)
             return parse_times(column.cast(fast_type), locate, day_first)
         except pa.ArrowInvalid:
             pass
@@ -51,7 +52,7 @@ def parse_times(
 
 
 def parse_time(name: str, value: Any, day_first: bool | None) -> int:
-    """One moment given as an option."""
+    """Parse the single time that the option `name` gives."""
     return int(parse_times(pa.chunked_array([[str(value)]]), lambda _: name, day_first)[0])
 
 
@@ -66,7 +67,7 @@ def _from_numbers(numbers: NDArray[Any], locate: Locate) -> NDArray[np.int64]:
         row = int((size < 2**63).argmin())
         raise DataError(f"{locate(row)}: {numbers[row]} is not a time. Mend or remove the row.")
     if numbers.dtype.kind in "iu" and len(size) and 19e6 < size.min() <= size.max() < 21e6:
-        try:  # 20200403
+        try:  # dates written as integers, such as 20200403
             days = pc.strptime(pa.chunked_array([numbers]).cast(pa.string()), "%Y%m%d", "us")
             return _microseconds(days)
         except pa.ArrowInvalid:
@@ -77,7 +78,8 @@ def _from_numbers(numbers: NDArray[Any], locate: Locate) -> NDArray[np.int64]:
             f"{locate(0)}: {numbers[0]} looks like a date that ends with the year, which does not "
             "sort. Write it like 2020-04-03."
         )
-    # Real dates show their unit one by one, even in a mixed column. Counters take the largest's.
+    # A real timestamp's magnitude shows its unit, even in a column of mixed units. Counters all
+    # take the unit of the largest, which keeps their order.
     are_dates = size.min(initial=np.inf) >= _PLAUSIBLE_SECONDS
     unit = np.searchsorted(_UNIT_STARTS, size if are_dates else size.max(), side="right")
     if numbers.dtype.kind == "f":
@@ -118,8 +120,8 @@ def _from_text(text: str, day_first: bool) -> datetime:
     except ValueError:
         pass
     with warnings.catch_warnings():
-        warnings.simplefilter("error")  # an unknown zone would be ignored
-        # dateutil takes what is missing from a default, so two defaults expose a partial date.
+        warnings.simplefilter("error")  # dateutil only warns of an unknown zone, and ignores it
+        # dateutil fills missing fields from `default`, so two defaults reveal a date with no year.
         one, other = (parser.parse(text, default=datetime(year, 1, 1)) for year in (2000, 2004))
     if one != other:
         raise ValueError("no year")

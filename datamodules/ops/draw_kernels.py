@@ -1,9 +1,15 @@
-"""The steps of a draw on the CPU. numba_kernels.py calls them, and explains the style.
+"""The steps of a draw on the CPU. numba_kernels.py calls them, and explains their conventions.
 
-`table` is (pairs, offsets, (bitmap, window, id_mask), num_ids, bitmap_is_exact, weights). `weights`
-and `draws` are the fields of their namesakes; the arrays of `weights` are empty for uniform draws.
-Each array is flat, as a second axis would cost a multiplication for each look-up.
-`scratch` is uint64 [SCRATCH_ROWS or more, block].
+spec.py defines the terms. The functions share these arguments:
+
+- `table` is a ragged table as the tuple
+  (pairs, offsets, (bitmap, window, id_mask), num_ids, bitmap_is_exact, weights).
+- `weights` and `draws` are the fields of a `Weights` and a `Draws`, as tuples. For uniform draws,
+  the arrays of `weights` are empty.
+- `pending` lists the draws of a block that are not finished yet.
+- `scratch` is working memory, uint64 [SCRATCH_ROWS or more, block].
+
+The table's arrays are flat, because a second axis would cost a multiplication for each look-up.
 """
 
 from typing import Any
@@ -78,7 +84,7 @@ def guess(key: int, counter: int, stream: int, num_ids: int) -> Any:
 
 @inlined
 def _aliased(weights: Weights, key: int, counter: int, stream: int, found: int) -> Any:
-    """The weighted guess that the uniform one, `found`, leads to."""
+    """Turn the uniform guess `found` into a weighted one, through the alias table."""
     alias, _, _, coin_bits = weights
     bits = random(key ^ u64(spec.COIN_KEY), counter * u64(spec.STREAMS) + stream)
     keep, other = alias[u64(2) * found], alias[u64(2) * found + u64(1)]
@@ -93,7 +99,7 @@ def weigh_first_guesses(table: Table, key: int, counters: Array, drawn: Array) -
 
 @inlined
 def request_bit(table: Table, row: int, guessed: int) -> Any:
-    """Where the pair lies in the bitmap. It is on its way to the cache on return."""
+    """Return the bitmap's bit number for (row, guessed), and prefetch the byte that holds it."""
     bitmap, window, id_mask = table[2]
     bit = (row * u64(window) + (guessed & u64(id_mask))) & u64(8 * len(bitmap) - 1)
     prefetch(bitmap, bit >> u64(3))
@@ -111,7 +117,7 @@ def _count_members(
 ) -> None:
     """For each of `pending`, count the members with `member - less_rank * its rank <= limit`.
 
-    The searches take each halving together, so that none waits for its own cache misses.
+    The binary searches advance in lockstep, so that their cache misses overlap.
     """
     pairs, offsets = table[0], table[1]
     starts, lengths, counts = scratch[_STARTS], scratch[_LENGTHS], scratch[_COUNTS]
@@ -133,7 +139,10 @@ def _count_members(
 
 @step
 def _confirm(table: Table, rows: Array, drawn: Array, pending: Array, scratch: Array) -> Any:
-    """Move those of `pending` whose row really holds its guess to the front, and count them."""
+    """Move the `pending` draws whose row really holds their guess to the front, and count them.
+
+    Pairs can share a bit of the bitmap, so a set bit does not always prove membership.
+    """
     pairs, offsets, counts, kept = table[0], table[1], scratch[_COUNTS], u64(0)
     _count_members(table, rows, drawn, u64(0), pending, scratch)
     for j in range(len(pending)):
@@ -171,9 +180,11 @@ def settle(
     table: Table, draws: Fields, rows: Array, counters: Array, drawn: Array, is_drawn: Array,
     scratch: Array,
 ) -> None:  # fmt: skip
-    """Finish draws whose first guesses are in `drawn`, with their bits in `scratch[BITS]`.
+    """Finish the draws whose first guesses are in `drawn`, with bit numbers in `scratch[BITS]`.
 
-    Distinct draws ignore the guesses. Unless `is_drawn` is empty, its zeros leave places alone.
+    A guess that the row holds is replaced by further guesses, and finally by the binary search.
+    Distinct draws ignore the guesses and always search. If `is_drawn` is not empty, the entries
+    where it is 0 need no draw and stay unchanged.
     """
     bits, pending, key, num_ids = scratch[BITS], scratch[_PENDING], u64(draws[0]), u64(table[3])
     kept = u64(0)

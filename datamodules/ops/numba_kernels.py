@@ -1,10 +1,17 @@
-"""Serial CPU kernels. They work stage by stage on small blocks. The permutation's stages vectorise,
-and each later one prefetches for the next, so that hashing and stores hide the cache misses.
+"""Serial CPU kernels that permute, gather and draw. spec.py defines the terms.
 
-Everything is unsigned: Numba makes floats of mixed signs, and tests signed indices for wrapping.
-`permutation`, `draws` and `slots_per_pair` are the fields of the descriptions in spec.py.
-`order` is (permutation, explicit order or an empty array), and positions are `first + i * stride`.
-Each layout has its own kernel, so that a process compiles only the one that it uses.
+Each kernel takes a small block of examples through one stage after another. The permutation's
+stages vectorise. Each later stage prefetches the memory that the next one reads, so that cache
+misses overlap with hashing and stores.
+
+All integers are unsigned, because Numba turns arithmetic on mixed signs into floats, and checks
+signed indices for wrap-around. Each layout has its own kernel, so that a process compiles only the
+one that it uses. The kernels share these arguments:
+
+- `permutation`, `draws` and `slots_per_pair` are the fields of a `Permutation`, a `Draws` and a
+  `Divisor` from spec.py, as tuples.
+- `order` is (permutation, an explicit order or an empty array).
+- `first` and `stride` give the positions to make: output i is for position `first + i * stride`.
 """
 
 from typing import Any
@@ -29,7 +36,8 @@ from .draw_kernels import (
 from .jit import Array, high_product, inlined, kernel, prefetch, step
 
 Order = tuple[Fields, Array]
-# Pair p is `words[p << wide] >> shift` and `words[(p << wide) + wide] & mask`, packed or not.
+# (words, wide, shift, mask), which describes pairs of one word or of two in the same way. Pair p
+# has the row `words[p << wide] >> shift` and the member `words[(p << wide) + wide] & mask`.
 Pairs = tuple[Array, int, int, int]
 
 _BLOCK = 512
@@ -43,7 +51,10 @@ def _scramble(digit: int, key: int) -> Any:
 
 @step
 def _feistel(cells: Array, permutation: Fields, digits: Array) -> Any:
-    """In place. The result has its top bit set if any cell is now beyond the permutation's size."""
+    """Pass `cells` through the Feistel network, in place.
+
+    The result has its top bit set if any cell is now beyond the permutation's size.
+    """
     size, key, low_bits, high_radix, rounds = permutation
     high, low, count = digits[0], digits[1], len(cells)
     radix, low_mask, unused = u32(high_radix), u32((1 << low_bits) - 1), u32((32 - low_bits) & 31)
@@ -53,7 +64,8 @@ def _feistel(cells: Array, permutation: Fields, digits: Array) -> Any:
         round_key = u32(random(u64(key), u64(2 * turn)))
         for i in range(count):
             total = u32(high[i] + u32(u64(_scramble(low[i], round_key)) * u64(radix) >> u64(32)))
-            high[i] = min(total, u32(total - radix))  # which wraps unless it is the remainder
+            # This is total % radix: if total < radix, the subtraction wraps to a larger number.
+            high[i] = min(total, u32(total - radix))
         round_key = u32(random(u64(key), u64(2 * turn + 1)))
         for i in range(count):
             low[i] = u32(low[i] + u32(_scramble(high[i], round_key) >> unused)) & low_mask
@@ -81,7 +93,7 @@ def _find_slots(order: Order, first: int, stride: int, slots: Array, digits: Arr
 
 @inlined
 def _request_pair(pairs: Pairs, slot: int, slots_per_pair: Fields) -> Any:
-    """The number of the slot's pair, which is on its way to the cache on return."""
+    """Return the number of the slot's pair, and prefetch that pair."""
     _, multiplier, shift = slots_per_pair
     pair = high_product(slot << u64(3), u64(multiplier)) >> u64(shift)
     prefetch(pairs[0], pair << u64(pairs[1]))
@@ -140,7 +152,7 @@ def grouped(
     table: Table, draws: Fields, pairs: Pairs, slots_per_pair: Fields, values: Array, order: Order,
     first: int, stride: int, rows: Array, members: Array, drawn: Array,
 ) -> None:  # fmt: skip
-    """`drawn` is [len(rows), per_pair], flat."""
+    """Make the grouped layout. `drawn` is [len(rows), per_pair], flattened."""
     digits = np.empty((2, _BLOCK), np.uint32)
     scratch = np.empty((SCRATCH_ROWS + 3, _BLOCK), np.uint64)
     bits, pair, repeated, counters = scratch[BITS], scratch[-1], scratch[-2], scratch[-3]
@@ -176,7 +188,10 @@ def labelled(
     table: Table, draws: Fields, pairs: Pairs, slots_per_pair: Fields, values: Array, order: Order,
     first: int, stride: int, rows: Array, items: Array, labels: Array,
 ) -> None:  # fmt: skip
-    """Members make a guess too and then drop it, which costs less than a branch."""
+    """Make the labelled layout.
+
+    A slot that holds a member also computes a guess and discards it, which is faster than a branch.
+    """
     digits = np.empty((2, _BLOCK), np.uint32)
     scratch = np.empty((SCRATCH_ROWS + 3, _BLOCK), np.uint64)
     bits, slots, pair, is_drawn = scratch[BITS], scratch[-1], scratch[-2], scratch[-3]

@@ -1,4 +1,4 @@
-"""Rows and columns of a dense table."""
+"""Gathers, scatters and joins the rows of dense tensors, through NumPy where that is faster."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -12,7 +12,7 @@ from .threads import run_in_parts
 
 
 def take_rows(values: Tensor, rows: Tensor) -> Tensor:
-    """`values[rows]`, for `rows` that are trusted to be in range.
+    """Return `values[rows]`. The caller must make sure that `rows` are in range.
 
     On a CPU, NumPy copies short rows several times as fast as torch does.
     """
@@ -31,27 +31,28 @@ def take_rows(values: Tensor, rows: Tensor) -> Tensor:
 
 
 def serial(values: Tensor) -> Any:
-    """On a CPU a NumPy view of `values`, for work between kernels; elsewhere the tensor.
+    """Return a NumPy view of a CPU tensor, for work between kernels. Return other tensors as is.
 
-    After each of its operations, torch's own threads spin on the cores that the kernels need.
+    NumPy stays on one thread. After a torch operation, torch's threads would busy-wait on the
+    cores that the kernels need.
     """
     return values.numpy() if values.is_cpu else values
 
 
 def where_equal(values: Tensor, wanted: int) -> Tensor:
-    """int64: the places at which `values` [n] is `wanted`. It waits for the device."""
+    """Return the int64 indices at which `values` [n] is `wanted`. This waits for the device."""
     if values.is_cpu:
         return torch.from_numpy(np.flatnonzero(values.numpy() == wanted))
     return (values == wanted).nonzero().view(-1)
 
 
 def put_rows(out: Tensor, rows: Tensor, values: Tensor) -> None:
-    """`out[rows] = values`, for contiguous tables [n, k]."""
+    """Do `out[rows] = values`, for contiguous tables [n, k]."""
     _whole_rows(out)[serial(rows)] = _whole_rows(values)
 
 
 def join_columns(tables: Sequence[Tensor]) -> Tensor:
-    """Contiguous tables [n, k] side by side. A single one is not copied."""
+    """Concatenate contiguous tables [n, k] along their columns. A single table is not copied."""
     if len(tables) == 1:
         return tables[0]
     joined = tables[0].new_empty(len(tables[0]), sum(table.shape[1] for table in tables))
@@ -61,7 +62,10 @@ def join_columns(tables: Sequence[Tensor]) -> Tensor:
 
 
 def _whole_rows(table: Tensor) -> Any:
-    """As `serial`. NumPy copies a short row much faster as one item than cell by cell."""
+    """View a CPU table as a NumPy array with one item per row. Return other tables as they are.
+
+    NumPy copies a short row much faster as one item than cell by cell.
+    """
     if not table.is_cpu:
         return table
     return table.numpy().view(f"V{table.shape[1] * table.element_size()}")[:, 0]

@@ -1,7 +1,7 @@
-"""Spreads serial, GIL-free kernels over as many threads as torch uses.
+"""Runs serial kernels that release the GIL on as many threads as torch uses.
 
-Numba's own `parallel=True` takes GNU OpenMP, which kills the host project's forked DataLoader
-workers and changes torch's thread count.
+Numba's own `parallel=True` uses GNU OpenMP, which makes the host project's forked DataLoader
+workers die, and changes torch's thread count.
 """
 
 import os
@@ -11,7 +11,7 @@ from functools import lru_cache
 
 import torch
 
-# Below this, waking a thread costs more than the work it takes over.
+# For less work than this, waking a thread costs more time than the thread saves.
 _MIN_WORK = 1 << 14
 
 
@@ -32,7 +32,7 @@ def run_in_parts(task: Callable[[slice], None], count: int, work_per_item: int =
     futures = [_pool(threads - 1).submit(task, part) for part in others]
     task(own)
     for future, part in zip(futures, others, strict=True):
-        if future.cancel():  # on a busy machine, its thread may not have woken yet
+        if future.cancel():  # on a busy machine its thread may not have started, so do it here
             task(part)
         else:
             future.result()

@@ -1,8 +1,8 @@
-"""CUDA kernels, one lane per slot. They mirror torch_backend.py function by function.
+"""CUDA kernels with one lane (thread) per slot. They mirror torch_backend.py function by function.
 
-Scalars are all declared int64 and never specialised, so that a new epoch's key or a short last
-chunk compiles nothing. A program is one warp, so `_any` is a vote that needs no barrier, and what
-none of its lanes needs is skipped.
+spec.py defines the terms. All scalars are declared int64 and never specialised, so that a new
+epoch's key or a short last chunk does not trigger a compilation. A Triton program here is one warp,
+so `_any` is a warp vote that needs no barrier. The kernels use it to skip work that no lane needs.
 """
 
 # mypy: allow-untyped-decorators
@@ -44,7 +44,7 @@ def _high_product(left: tl.tensor, right: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def _divide(number: tl.tensor, multiplier: tl.tensor, shift: tl.tensor) -> tl.tensor:
-    """By a `spec.Divisor`."""
+    """Divide `number` by the `spec.Divisor` that has this `multiplier` and `shift`."""
     return _high_product(number << 3, tl.zeros_like(number) + multiplier) >> shift.to(tl.int64)
 
 
@@ -103,7 +103,7 @@ def _permute(
 
 @triton.jit
 def _span(offsets: tl.tensor, row: tl.tensor, live: tl.tensor) -> tuple[tl.tensor, tl.tensor]:
-    """Each row's start and length, and 0 for both in lanes that are not `live`."""
+    """Return each row's start and length, or 0 for both in lanes that are not `live`."""
     start = tl.load(offsets + row, mask=live, other=0)
     return start, tl.load(offsets + row + 1, mask=live, other=0) - start
 
@@ -113,7 +113,10 @@ def _count_members(
     pairs: tl.tensor, start: tl.tensor, length: tl.tensor, limit: tl.tensor,
     LESS_RANK: tl.constexpr,
 ) -> tl.tensor:  # fmt: skip
-    """Within a row everything fits in 32 bits, which halves the instructions."""
+    """Count each row's members with `member - LESS_RANK * its rank <= limit`, by binary search.
+
+    Within a row every number fits in 32 bits, which halves the instructions.
+    """
     members, left, bound = pairs + 2 * start + 1, length.to(tl.int32), limit.to(tl.int32)
     count = tl.zeros_like(left)
     longest = tl.max(left, axis=0)
@@ -261,7 +264,7 @@ def sample(
 ) -> None:  # fmt: skip
     """Permute, gather and draw. `count` is the number of elements of the third column.
 
-    `multiplier` and `shift` divide by the number of lanes that a pair takes.
+    `multiplier` and `shift` are the `spec.Divisor` for the number of lanes that a pair takes.
     """
     lane, live = _lanes(count, BLOCK)
     # A grouped slot takes one lane per negative, so that the stores stay coalesced.

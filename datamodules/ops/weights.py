@@ -1,4 +1,4 @@
-"""Weights on a table's ids, in integers, so that weighted draws are exact and agree everywhere."""
+"""Sampling weights as integers, so that weighted draws are exact and equal on every back end."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -11,13 +11,15 @@ from torch import Tensor
 
 @dataclass(frozen=True)
 class Weights:
-    """Weights scaled to sum to `num_ids << coin_bits`, which is above 2**61.
+    """The ids' weights, scaled to integers that sum to `num_ids << coin_bits`, above 2**61.
 
     Attributes:
-        alias: int64 [num_ids, 2], Walker's table for guesses. A uniform id stays if a coin of
-            `coin_bits` bits is below its first column, and else becomes its second.
-        below: int64 [num_ids + 1], the weight of the ids below each.
-        held: int64 [pairs + 1], the weight of the pairs before each. It wraps; differences do not.
+        alias: int64 [num_ids, 2], Walker's alias table for weighted guesses. A uniformly drawn id
+            is kept if a random number of `coin_bits` bits (the coin) is below its first column.
+            Otherwise the id in its second column replaces it.
+        below: int64 [num_ids + 1], the total weight of the ids below each id.
+        held: int64 [pairs + 1], the total weight of the ids of the pairs before each pair. The sum
+            may overflow and wrap around, but differences within a row are still right.
     """
 
     alias: Tensor
@@ -27,7 +29,10 @@ class Weights:
 
     @classmethod
     def of(cls, weights: NDArray[np.float64], members: NDArray[np.int32]) -> Self:
-        """`weights` are finite, not negative and not all 0. `members` is each pair's id."""
+        """Build the tables from `weights` [num_ids] and `members` [pairs], the id of each pair.
+
+        The weights must be finite, not negative and not all 0.
+        """
         coin_bits = 62 - (len(weights) - 1).bit_length()
         units = _to_integers(weights, len(weights) << coin_bits)
         arrays = _alias_table(units, 1 << coin_bits), _sums(units), _sums(units[members])
@@ -45,7 +50,7 @@ def _sums(units: NDArray[np.int64]) -> NDArray[np.int64]:
 
 def _to_integers(weights: NDArray[np.float64], total: int) -> NDArray[np.int64]:
     shares = weights / weights.max()
-    # Rounded up, so that no positive weight vanishes. The largest absorbs the rounding.
+    # Round up, so that no positive weight becomes 0. The largest weight absorbs the rounding error.
     units: NDArray[np.int64] = np.ceil(shares * (total / shares.sum())).astype(np.int64)
     units[(weights > 0) & (units == 0)] = 1
     units[units.argmax()] += total - units.sum()
@@ -53,12 +58,16 @@ def _to_integers(weights: NDArray[np.float64], total: int) -> NDArray[np.int64]:
 
 
 def _alias_table(units: NDArray[np.int64], full: int) -> NDArray[np.int64]:
-    """Lay the light ids' deficits end to end beside the heavy ids' surpluses, and match them up."""
+    """Build the alias table without a loop. `full` is the mean weight, which each row must hold.
+
+    A light id is below `full`, and a heavy id above it. Matching the cumulative deficits of the
+    light ids with the cumulative surpluses of the heavy ids gives each light id its alias.
+    """
     keep, other = np.minimum(units, full), np.arange(len(units))
     light, heavy = np.flatnonzero(units < full), np.flatnonzero(units > full)
     deficits, surpluses = _sums(full - units[light]), _sums(units[heavy] - full)[1:]
     other[light] = heavy[np.searchsorted(surpluses, deficits[:-1], side="right")]
-    # A heavy id that gave more than its surplus is topped up by the next.
+    # A heavy id that gave away more than its surplus takes the next heavy id as its own alias.
     keep[heavy] -= deficits[np.searchsorted(deficits, surpluses)] - surpluses
     other[heavy[:-1]] = heavy[1:]
     return np.stack([keep, other], axis=1)

@@ -1,4 +1,4 @@
-"""What every reader of edges returns, and the numbering of entities and relations across them."""
+"""The blocks of edges that every reader returns, and the numbering of their ids across blocks."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -21,11 +21,12 @@ BIPARTITE: EdgeType = ("head", "link", "tail")
 
 @dataclass(frozen=True)
 class Block:
-    """Edges of one type from one file or object: Arrow columns of ids, or arrays of indices.
+    """Edges of one type from one file or object, as Arrow columns of ids or arrays of indices.
 
     Attributes:
-        part: The name in PARTS that they go to.
-        relation: For knowledge graphs, in which `edge_type` gives only the node types.
+        part: The name in `PARTS` that the edges belong to, such as "train" or "val_negatives".
+        relation: Each edge's relation in a knowledge graph, where `edge_type` gives only the node
+            types. None in other graphs.
     """
 
     origin: str
@@ -43,7 +44,7 @@ class Block:
         return not isinstance(self.head, np.ndarray)
 
     def select(self, mask: NDArray[np.bool_], part: str) -> Self:
-        """The rows that `mask` marks, as edges of `part`."""
+        """Return the rows that `mask` marks, as edges of `part`."""
         head, tail, relation = (
             None if column is None else column.filter(mask) if self.has_ids else column[mask]
             for column in (self.head, self.tail, self.relation)
@@ -52,7 +53,7 @@ class Block:
 
 
 def split_by_label(block: Block, label: NDArray[Any] | None, notes: list[str]) -> list[Block]:
-    """The edges, and where `label` is 0 the split's negatives."""
+    """Separate the edges (label 1) from the negatives (label 0). Training negatives are dropped."""
     if label is None or block.part not in SPLIT_NAMES:
         return [block]
     if label.shape != (len(block),) or not np.isin(label, (0, 1)).all():
@@ -70,7 +71,7 @@ def split_by_label(block: Block, label: NDArray[Any] | None, notes: list[str]) -
 
 
 def checked_sizes(num_nodes: Any) -> dict[str, int]:
-    """The option `num_nodes` by node type."""
+    """Check the option `num_nodes`, and return it as a dict by node type."""
     given = num_nodes if isinstance(num_nodes, Mapping) else {PLAIN[0]: num_nodes}
     return {
         kind: options.whole_number("num_nodes", size, 0)
@@ -80,7 +81,10 @@ def checked_sizes(num_nodes: Any) -> dict[str, int]:
 
 
 def number_blocks(blocks: Sequence[Block], sizes: Mapping[str, int]) -> tuple[Schema, Triples]:
-    """The schema of `blocks`, and their edges in turn. `sizes` fixes some node types' sizes."""
+    """Number the entities and relations. Return the schema, and all the blocks' edges in order.
+
+    `sizes` gives the number of nodes of those node types for which it is known.
+    """
     _check_alike(blocks, sizes)
     edge_types = list(dict.fromkeys(block.edge_type for block in blocks))
     kinds = list(dict.fromkeys(kind for head, _, tail in edge_types for kind in (head, tail)))

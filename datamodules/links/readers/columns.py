@@ -1,4 +1,4 @@
-"""Which columns of a file or an item set hold the heads, relations and tails."""
+"""Finds which columns of a file or an item set hold the heads, relations and tails."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,7 +9,8 @@ from ...io.headers import USUAL_NAMES, fold_name
 
 LABEL_NAMES = ("label", "labels")
 
-# Most telling first. Single letters are left out: they are as likely to be nodes.
+# Each role's names are in order of preference. Single letters are left out, because they are as
+# likely to be the ids of nodes.
 _USERS, _ITEMS = ([n for n in USUAL_NAMES[role] if len(n) > 1] for role in ("user", "item"))
 _NAMES = {
     "head": ("head", "source", "src", "from", "subject", "start", "node1", "id1", *_USERS),

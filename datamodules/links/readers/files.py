@@ -1,4 +1,4 @@
-"""Edges from delimited text: two columns of nodes, or head, relation and tail."""
+"""Reads edges from delimited text: two columns of nodes, or head, relation and tail."""
 
 import re
 
@@ -16,7 +16,8 @@ from ...io.text import read_text
 from .blocks import BIPARTITE, PLAIN, Block, split_by_label
 from .columns import LABEL_NAMES, EdgeColumns
 
-# As KONECT and Matrix Market write them. The latter's first row holds the sizes, and is no edge.
+# The "%" comments that start KONECT and Matrix Market files. In Matrix Market, this also matches
+# the first row after them, which holds the matrix's sizes and is not an edge.
 _PERCENT_COMMENTS = re.compile(rb"(?i)%%MatrixMarket.*\n(%.*\n|\s*\n)*.*\n|(%([ %].*)?\n)+")
 _NOT_TEXT = (".npy", ".npz", ".pt", ".pkl", ".parquet", ".xlsx")
 _LABELS = dict.fromkeys(("-1", "-1.0", "0", "0.0", "false"), 0)
@@ -24,7 +25,10 @@ _LABELS |= dict.fromkeys(("1", "+1", "1.0", "+1.0", "true"), 1)
 
 
 class EdgeFileReader:
-    """Reads the files of one source, training first. What that shows holds for the others."""
+    """Reads the files of one source, starting with the training file.
+
+    What it learns there, such as the header and the columns' roles, applies to the other files.
+    """
 
     def __init__(self, settings: EdgeColumns, notes: list[str]) -> None:
         self._settings, self._notes = settings, notes
@@ -54,7 +58,7 @@ class EdgeFileReader:
                 f"Lines above the table in {name}, skipped as a title: {text.title_lines}."
             )
         has_header = self._has_header(text)
-        # A separator at the end of each line makes no column.
+        # A trailing separator on each line does not count as a column.
         width = 1 + max(at for row in text.sample for at, cell in enumerate(row) if cell)
         first = text.sample[0][:width]
         header = first if has_header else None
@@ -89,18 +93,21 @@ class EdgeFileReader:
         return split_by_label(Block(name, part, edge_type, **columns), label, self._notes)
 
     def _ends_in_labels(self, text: DelimitedText, width: int) -> bool:
-        """Whether a held-out file has the training file's columns, and then one of yes and no."""
+        """Whether a held-out file has the training file's columns, and then one of labels."""
         return 1 < self._training_width == width - 1 and _starts_as_labels(text.sample, width - 1)
 
     def _unnamed_labels(
         self, text: DelimitedText, unread: list[int]
     ) -> tuple[NDArray[np.int8] | None, list[int]]:
-        """A held-out file's column of 1 and -1, if it has one, and the columns that stay unread."""
+        """Find a column of labels, such as 1 and -1, in a held-out file that has no header.
+
+        Return the labels or None, and the columns that stay unread.
+        """
         found: dict[int, NDArray[np.int8]] = {}
         for at in unread:
             trained = self._training_labels.get(at, np.ones(0, np.int8))
             if trained is None or not _starts_as_labels(text.sample, at):
-                continue  # weights or times
+                continue  # the column holds weights or times
             labels = _labels_at(text, at, False)
             if labels is not None and labels.all():
                 continue
@@ -124,7 +131,7 @@ class EdgeFileReader:
         named = [cell for cell in first if cell]
         if self._settings.is_header(first) or named == [c for c in self._header or () if c]:
             return True
-        if self._settings.header:  # which a held-out file may lack all the same
+        if self._settings.header:  # even with header=True, a held-out file may have none
             return not self._has_training_id(named)
         if not rows or any(map(is_number, first)):
             return False
@@ -132,14 +139,17 @@ class EdgeFileReader:
             self._refuse_other_header(named, text.name)
             return False
         if any(isinstance(self._settings.choice(role), str) for role in ("head", "tail")):
-            return True  # so that the error lists the names that it does have
+            return True  # the error for a missing column then lists the names in this row
         return starts_with_header(text, (0, -1))
 
     def _has_training_id(self, cells: list[str]) -> bool:
         return any(pc.any(pc.is_in(column, pa.array(cells))).as_py() for column in self._training)
 
     def _refuse_other_header(self, first: list[str], name: str) -> None:
-        """A row of words that training never saw is suspect where a header is to be expected."""
+        """Refuse a first row that may be a header which differs from the training file's.
+
+        That is a row with no training id, where training has a header or only numeric ids.
+        """
         if self._has_training_id(first):
             return
         if self._header or all(_are_numbers(column[:100]) for column in self._training):
@@ -174,7 +184,7 @@ def _check_cells(text: DelimitedText, columns: dict[str, pa.ChunkedArray]) -> No
     for role, column in columns.items():
         if (row := first_row(pc.equal(column, ""))) is not None:
             raise DataError(f"{text.locate(row)}: the {role} is empty. Mend or remove the line.")
-    # Among words, "#" may start a hashtag.
+    # A "#" marks a comment only among numeric ids. Among words, it may start a hashtag.
     for column in columns.values():
         is_marked = pc.starts_with(column, "#")
         if (row := first_row(is_marked)) and _are_numbers(column.filter(pc.invert(is_marked))):
@@ -195,7 +205,7 @@ def _are_numbers(column: pa.ChunkedArray) -> bool:
 
 
 def _as_labels(column: pa.ChunkedArray) -> NDArray[np.int8] | None:
-    """None unless all cells say yes or no: other labels name kinds of edge."""
+    """Return 1 or 0 for each cell, or None unless all are binary. Other labels name edge types."""
     found = pc.index_in(pc.utf8_lower(column), pa.array(list(_LABELS)))
     return None if found.null_count else np.array([*_LABELS.values()], np.int8)[found.to_numpy()]
 
@@ -205,18 +215,21 @@ def _starts_as_labels(rows: list[list[str]], at: int) -> bool:
 
 
 def _labels_at(text: DelimitedText, at: int, has_header: bool) -> NDArray[np.int8] | None:
-    """As `_as_labels`. The first rows spare most other columns from being parsed."""
+    """Read column `at` with `_as_labels`, unless its first rows already show that it is not one."""
     if not _starts_as_labels(text.sample[has_header:], at):
         return None
     return _as_labels(text.read([at], has_header)[0])
 
 
 def _are_triples(head: pa.ChunkedArray, relation: pa.ChunkedArray, tail: pa.ChunkedArray) -> bool:
-    """Heads have more in common with tails than with relations, in their values and their looks."""
+    """Whether the three columns look like head, relation and tail, in that order.
+
+    They do if the heads resemble the tails more than the relations, in their values and their form.
+    """
     heads, relations, tails = (set(pc.unique(c).to_pylist()) for c in (head, relation, tail))
     if not heads:
         return True
     with_relations, with_tails = (len(heads & o) / len(heads | o) for o in (relations, tails))
     if all(map(is_number, tails)) and (not with_tails or len(tails) < len(relations)):
-        return False  # times, or a few ratings that happen to be ids too
+        return False  # the third column holds times, or a few ratings that happen to be ids too
     return with_tails >= with_relations

@@ -1,4 +1,4 @@
-"""Edges from item sets, arrays and PyG graphs, whose indices are kept as they are."""
+"""Reads edges from item sets, arrays and PyG graphs, and keeps their indices."""
 
 import sys
 from collections.abc import Iterator
@@ -22,7 +22,7 @@ _ROLES = ("head", "relation", "tail")
 
 
 def is_pyg_graph(source: Any) -> bool:
-    # Whoever holds such a graph has imported the package, so nobody else pays for that.
+    # A caller who has a PyG graph has already imported PyG, so there is no need to import it here.
     module = sys.modules.get("torch_geometric.data")
     return module is not None and isinstance(source, module.Data | module.HeteroData)
 
@@ -50,7 +50,7 @@ def read_object(source: Any, part: str, settings: EdgeColumns, notes: list[str])
 
 
 def pyg_nodes(graph: Any, notes: list[str]) -> tuple[dict[str, int], Tensor | None]:
-    """The sizes of the node types that edges touch, and the features of a graph with one type."""
+    """Return the sizes of the node types that edges touch, and a homogeneous graph's features."""
     if not hasattr(graph, "node_types"):
         x = graph.x
         if x is not None:
@@ -68,14 +68,15 @@ def pyg_nodes(graph: Any, notes: list[str]) -> tuple[dict[str, int], Tensor | No
 
 
 def _size_of(store: Any, kind: str) -> dict[str, int]:
-    """Empty where PyG would guess from the edges, and warn."""
+    """Return {kind: number of nodes}, or {} if PyG would have to guess it from edges, and warn."""
     is_known = any(key in store for key in ("num_nodes", "x", "pos", "node_id", "n_id"))
     return {kind: int(store.num_nodes)} if is_known and store.num_nodes is not None else {}
 
 
 def _read_pyg(graph: Any, part: str, notes: list[str]) -> list[Block]:
     stores = dict(graph.edge_items()) if hasattr(graph, "edge_types") else {PLAIN: graph}
-    # RandomLinkSplit leaves a held-out graph the training edges, and its own beside them.
+    # In a validation or test graph from RandomLinkSplit, edge_index holds the training edges. The
+    # graph's own held-out edges are in attributes such as edge_label_index.
     is_held_out = part != "train" and any(map(_labelled_keys, stores.values()))
     blocks = []
     for edge_type, store in stores.items():
@@ -87,7 +88,8 @@ def _read_pyg(graph: Any, part: str, notes: list[str]) -> list[Block]:
         if "edge_index" not in store:
             raise DataError(f"There is no edge_index in {name}.")
         messages = _ends(store.edge_index, name)
-        # These repeat training edges, or were held back from the messages in one direction only.
+        # A training graph's labelled edges either repeat edge_index, or were held out of it and are
+        # listed in one direction only. Add those that edge_index lacks.
         for edges, label in _labelled_edges(store, name):
             own = edges if label is None else edges[:, label != 0]
             if edge_type[0] == edge_type[2] and _is_symmetric(messages):
@@ -105,7 +107,10 @@ def _read_pyg(graph: Any, part: str, notes: list[str]) -> list[Block]:
 
 
 def _labelled_keys(store: Any) -> list[str]:
-    """Where RandomLinkSplit put a part's own edges, whatever its `key` and `split_labels`."""
+    """Find the attributes in which RandomLinkSplit put a split's own edges, such as edge_label.
+
+    Their names depend on the transform's `key` and `split_labels`.
+    """
     stems = [key.removesuffix("_index") for key in store.to_dict() if key.endswith("_index")]
     return [
         stem
@@ -125,7 +130,7 @@ def _labelled_edges(store: Any, name: str) -> Iterator[tuple[NDArray[Any], NDArr
 
 
 def _beyond(edges: NDArray[Any], known: NDArray[Any]) -> NDArray[Any]:
-    """Those of `edges` [2, n] that are not in `known` [2, m]."""
+    """Return those of `edges` [2, n] that are not in `known` [2, m]."""
     width = 1 + max(int(ends.max(initial=0)) for ends in (edges, known))
     own, taken = (ends[0].astype(np.int64) * width + ends[1] for ends in (edges, known))
     return edges[:, ~np.isin(own, taken)]
@@ -137,7 +142,7 @@ def _is_symmetric(edges: NDArray[Any]) -> bool:
 
 
 def _edge_masks(store: Any, edges: int, notes: list[str]) -> dict[str, NDArray[np.bool_]]:
-    """PyG marks splits with one mask for each, over the edges or over the nodes."""
+    """Return each split's mask over the edges. PyG uses the same names for masks over the nodes."""
     if "edge_type" not in store and edges in _size_of(store, "").values():
         return {}
     given = {name: _array(store[f"{name}_mask"]) for name in SPLIT_NAMES if f"{name}_mask" in store}
@@ -171,14 +176,14 @@ def _read_items(
 ) -> list[Block]:
     if items._length is None:
         raise DataError(f"Edges cannot be a stream, as {name} is. Collect them in a tensor.")
-    if len(items) == 0:  # the relation of a typed set exists all the same
+    if len(items) == 0:  # an empty typed set still declares its relation
         nothing = np.empty(0, np.int32)
         return [Block(name, part, edge_type, nothing, nothing)] if edge_type else []
     arrays = [_array(column) for column in items._take(range(len(items)))]
     named = dict(zip(items.names or map(str, range(len(arrays))), arrays, strict=True))
     chosen = [settings.choice(role) for role in _ROLES]
     label = next((named.pop(k) for k in LABEL_NAMES if k in named and k not in chosen), None)
-    named.pop("indexes", None)  # GraphBolt's tie of a negative to its edge, which is no node
+    named.pop("indexes", None)  # GraphBolt's column that ties a negative to its edge; not a node
     columns, has_names = list(named.values()), items.names is not None
     if len(columns) == 1 and columns[0].ndim == 2:
         columns, has_names = list(columns[0].T), False

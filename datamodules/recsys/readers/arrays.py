@@ -1,4 +1,4 @@
-"""User-item rows from NumPy arrays and SciPy matrices, whose indices are kept as they are."""
+"""Reads user-item rows from NumPy arrays and SciPy matrices, and keeps their indices."""
 
 from typing import Any
 
@@ -13,7 +13,7 @@ from .records import Records, as_values
 
 
 def read_array(array: NDArray[Any], name: str) -> Records:
-    """Rows of (user, item) or (user, item, value)."""
+    """Read an array whose rows are (user, item) or (user, item, value)."""
     if np.ma.is_masked(array):
         raise DataError(f"{name} has masked cells. Remove their rows with np.ma.compress_rows.")
     array = np.asarray(array).reshape(0, 2) if array.size == 0 else np.asarray(array)
@@ -30,14 +30,15 @@ def read_array(array: NDArray[Any], name: str) -> Records:
 
 
 def read_sparse(matrix: Any, name: str, notes: list[str]) -> Records:
-    """The entries of a users x items matrix. Repeated ones add up, as everywhere in SciPy."""
+    """Read the entries of a users x items matrix. Repeated ones add up, as everywhere in SciPy."""
     if matrix.ndim != 2 or matrix.dtype.kind not in "biuf" or max(matrix.shape) > MAX_IDS:
         raise DataError(
             f"{name} must be real, and users x items with at most {MAX_IDS:,} of each. "
             f"It is {matrix.dtype} {list(matrix.shape)}."
         )
     entries = matrix.tocoo()
-    # Through float64, where sums of small integers cannot wrap to 0. The copy spares the source.
+    # Add in float64, because a sum of small integer types could overflow to 0. Copy, so that the
+    # user's matrix is not modified.
     merged = scipy.sparse.csr_array(
         (entries.data.astype(np.float64), (entries.row, entries.col)), matrix.shape, copy=True
     ).tocoo()

@@ -1,4 +1,4 @@
-"""Which column of a table holds the users, the items, the values, the times and the split."""
+"""Finds which columns of a table hold the users, the items, the values, the times and the split."""
 
 import re
 from collections.abc import Sequence
@@ -13,7 +13,8 @@ from ...io.headers import USUAL_NAMES, fold_name, is_number, starts_with_header
 TextFormat = Literal["auto", "table", "lists"]
 
 _REQUIRED = ("user", "item")
-_TIMESTAMP = re.compile(r"\d{8}|\d+\.\d\d?\.\d")  # too long for a rating or count, or a date
+# Matches a number that is too long for a rating or a count, or a date such as 03.04.2020.
+_TIMESTAMP = re.compile(r"\d{8}|\d+\.\d\d?\.\d")
 
 
 @dataclass(frozen=True)

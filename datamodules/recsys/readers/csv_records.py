@@ -1,4 +1,4 @@
-"""User-item rows from delimited text. Ids stay text, so "007" is not "7" and "NA" is an id."""
+"""Reads user-item rows from delimited text. Ids stay text: "007" is not "7", and "NA" is an id."""
 
 from dataclasses import replace
 

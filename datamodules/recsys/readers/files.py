@@ -1,4 +1,4 @@
-"""Files of user-item data: which to read in a folder, an archive or a download, and how."""
+"""Finds the user-item files in a folder, an archive or a download, and picks a reader for each."""
 
 import io
 import os
@@ -33,12 +33,16 @@ NAMED = {
         "ml-25m": "6b51fb2759a8657d3bfcbfc42b592ada",
     }.items()
 }
-_WHOLE_LOG = re.compile(r"u\.data|ratings\.(dat|csv)|.*\.inter")  # MovieLens and RecBole
+# The names under which MovieLens and RecBole ship an unsplit log.
+_WHOLE_LOG = re.compile(r"u\.data|ratings\.(dat|csv)|.*\.inter")
 
 
 @dataclass(frozen=True)
 class Located:
-    """One `whole` log, or `parts` by split. `negatives` are NCF's files found beside them."""
+    """Where a source's data is: in one unsplit log, `whole`, or in `parts` by split.
+
+    `negatives` are the files of evaluation negatives in NCF's format that were found beside them.
+    """
 
     whole: Any = None
     parts: dict[str, Any] = field(default_factory=dict)
@@ -65,7 +69,10 @@ def locate_files(source: str | os.PathLike[str], notes: list[str]) -> Located:
 
 
 class FileReader:
-    """Reads by content, not by ending. The first text file settles whether all hold item lists."""
+    """Reads the files of one source. It detects their format by content, except for NumPy files.
+
+    The first text file decides whether all the text files hold item lists or tables.
+    """
 
     def __init__(self, settings: ReadOptions, notes: list[str]) -> None:
         self._settings, self._notes = settings, notes

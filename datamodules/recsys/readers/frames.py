@@ -1,4 +1,4 @@
-"""User-item rows from typed tables: pandas, Polars, Arrow, Parquet and JSON Lines."""
+"""Reads user-item rows from typed tables: pandas, Polars, Arrow, Parquet and JSON Lines."""
 
 import io
 import json
@@ -19,7 +19,7 @@ from .records import Records, records_from_columns
 
 
 def is_frame(source: Any) -> bool:
-    """Told without importing pandas or Polars."""
+    """Whether `source` is a data frame or an Arrow table. It imports neither pandas nor Polars."""
     return hasattr(source, "__arrow_c_stream__") or type(source).__name__.endswith("Frame")
 
 
@@ -50,7 +50,8 @@ def read_json_lines(data: bytes, origin: str, settings: ReadOptions) -> Records:
     try:
         table = pyarrow.json.read_json(pa.BufferReader(data))
         roles = settings.by_name(table.column_names, origin)
-        # Arrow turns ids beyond int64 into floats, and ids that look like dates into dates.
+        # Arrow turns ids beyond int64 into floats, and ids that look like dates into dates. Such
+        # files are parsed again in Python, below.
         if all(table[roles[role]].type in (pa.int64(), pa.string()) for role in ("user", "item")):
             return read_columns(table.column_names, table.column, origin, settings, locate)
     except pa.ArrowInvalid:  # a broken line, or a column of mixed types
@@ -71,7 +72,10 @@ def read_columns(
     settings: ReadOptions,
     locate: Locate | None = None,
 ) -> Records:
-    """Fetch only the columns that have a role, so that the others may hold anything."""
+    """Read a table through `column`, which fetches one column by its position.
+
+    Only the columns that have a role are fetched, so the others may hold anything.
+    """
     if list(names) == [str(at) for at in range(len(names))] and names:  # a frame with no header
         first = column(2)[:100].to_pylist() if len(names) > 2 else []
         sample = [[*names[:2], str(cell), *names[3:]] for cell in first] or [list(names)]
@@ -104,7 +108,8 @@ def _read_pandas(frame: Any, origin: str, settings: ReadOptions) -> Records:
 
 def _as_text(cells: list[Any]) -> pa.ChunkedArray:
     if any(isinstance(cell, list | dict) for cell in cells):
-        return pa.chunked_array([], pa.list_(pa.string()))  # refused later, with the column's role
+        # `records_from_columns` refuses this type, with an error that names the column's role.
+        return pa.chunked_array([], pa.list_(pa.string()))
     texts = [c if c is None else str(int(c) if isinstance(c, bool) else c) for c in cells]
     return pa.chunked_array([texts], pa.string())
 

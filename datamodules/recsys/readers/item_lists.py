@@ -1,4 +1,4 @@
-"""Files with a list of items on each line: LightGCN's splits and NCF's evaluation negatives."""
+"""Reads files with a list of items on each line: LightGCN's splits and NCF's negatives."""
 
 import io
 import re
@@ -18,7 +18,10 @@ _SNIFFED_LINES = 1000
 
 @dataclass(frozen=True)
 class NegativeRecords:
-    """Columns of ids: held-out (user, item) pairs, and equally many `negatives` for each, flat."""
+    """Held-out (user, item) pairs and their evaluation negatives, as columns of ids.
+
+    Every pair has the same number of negatives. `negatives` holds them flat, pair after pair.
+    """
 
     origin: str
     user: pa.ChunkedArray
@@ -53,7 +56,7 @@ def read_item_lists(data: bytes, name: str, notes: list[str]) -> Records:
 
 
 def read_negatives(data: bytes, name: str) -> NegativeRecords:
-    """Lines of `(user,item)` and then the negatives, separated by tabs or spaces."""
+    """Read lines of `(user,item)` followed by the negatives, separated by tabs or spaces."""
     lines = _lines(data)
     parts = pc.extract_regex(lines, r"^\(\s*(?P<u>[^,]+?)\s*,\s*(?P<i>.+?)\s*\)\s+(?P<n>\S.*)$")
     row, problem = first_row(pc.is_null(parts)), "not `(user,item)` followed by negatives"

@@ -1,4 +1,4 @@
-"""What every reader of user-item data returns, before ids are numbered across splits."""
+"""The rows that every reader of user-item data returns, before ids are numbered across splits."""
 
 from collections.abc import Mapping
 from contextlib import suppress
@@ -19,9 +19,10 @@ from .columns import ReadOptions
 
 @dataclass(frozen=True)
 class Records:
-    """Rows of one file or object.
+    """The rows of one file or object.
 
-    With a `shape`, `user` and `item` are int32 arrays of indices. Without, Arrow columns of ids.
+    If there is a `shape`, `user` and `item` are int32 arrays of indices. Otherwise they are Arrow
+    columns of ids.
     """
 
     origin: str
@@ -31,7 +32,7 @@ class Records:
     shape: tuple[int, int] | None = None
     time: NDArray[np.int64] | None = None
     split: NDArray[np.int8] | None = None
-    columns: str = ""  # the names of those in use, for the summary
+    columns: str = ""  # the names of the columns that were read, for the summary
 
 
 def records_from_columns(
@@ -41,7 +42,7 @@ def records_from_columns(
     settings: ReadOptions,
     delimiter: str = ",",
 ) -> Records:
-    """Check and convert columns, text or typed, that are keyed by their role."""
+    """Check and convert text or typed columns, which are keyed by their role, such as "user"."""
     columns = {role: _simplified(column) for role, column in columns.items()}
     for role, column in columns.items():
         if pa.types.is_nested(column.type):
@@ -70,7 +71,7 @@ def records_from_columns(
 
 
 def as_values(numbers: NDArray[Any], locate: Locate) -> NDArray[np.float32]:
-    """float32, in which each must be finite, and zero only if it was before."""
+    """Convert to float32. Refuse values that are not finite, that overflow or that round to 0."""
     with np.errstate(over="ignore"):
         values = numbers.astype(np.float32)
     is_bad = ~np.isfinite(values) | ((values == 0) & (numbers != 0))
@@ -84,7 +85,7 @@ def as_values(numbers: NDArray[Any], locate: Locate) -> NDArray[np.float32]:
 
 
 def _simplified(column: pa.ChunkedArray) -> pa.ChunkedArray:
-    """Categories as their values, and every kind of text as one."""
+    """Replace categorical codes by their values, and cast every kind of text to `pa.string()`."""
     if pa.types.is_dictionary(column.type):
         chunks = [
             _simplified(pa.chunked_array([c.dictionary])).take(c.indices) for c in column.chunks
@@ -98,8 +99,9 @@ def _simplified(column: pa.ChunkedArray) -> pa.ChunkedArray:
 
 
 def _as_ids(column: pa.ChunkedArray, role: str, locate: Locate) -> pa.ChunkedArray:
-    """Integers or text."""
-    if pa.types.is_floating(column.type):  # what pandas makes of integers that once had a gap
+    """Convert a column of ids to integers or text."""
+    # pandas turns a column of integers into floats if it ever had a missing value.
+    if pa.types.is_floating(column.type):
         numbers = column.to_numpy()
         exact_below = 2.0 ** (np.finfo(numbers.dtype).nmant + 1)
         is_bad = (numbers != np.floor(numbers)) | (np.abs(numbers) >= exact_below)

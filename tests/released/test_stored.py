@@ -5,7 +5,6 @@ import pytest
 
 from freshbatch import BPRDataModule
 from freshbatch.models import MatrixFactorization
-from tests.helpers import quiet_trainer
 
 from .helpers import STORED, quiet_trainer
 

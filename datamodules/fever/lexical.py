@@ -11,7 +11,8 @@ from .words import Words, trigrams_of
 
 LexicalMethod = Literal["auto", "tfidf", "bm25"]
 
-# Trigrams survive misspellings, but most texts share one with a claim, so they scale badly.
+# Trigrams tolerate misspellings, but most texts share one with any claim, so searching a large
+# corpus by trigrams is slow.
 _MOST_WORDS_FOR_TFIDF = 1_000_000
 _K1, _B = 1.2, 0.75
 _LEVELS = 1 << 20
@@ -20,28 +21,28 @@ _LEVELS = 1 << 20
 def lexical_top(
     words: Words, num_evidence: int, claims: NDArray[np.int64], method: LexicalMethod, depth: int
 ) -> NDArray[np.int32]:
-    """[claims, depth]: the best evidence that shares a term with each claim, then -1.
+    """Rank the evidence that shares a term with each claim. Lists [claims, depth] may end in -1.
 
-    `words` holds the evidence and then the claims. Only the evidence shapes the weights.
+    `words` holds the evidence and then the claims. The IDF is computed from the evidence alone.
     """
-    from ..ops.text_kernels import search
+    from ..ops.search_kernels import search
 
-    terms: Any = _counts(words.offsets, words.words, len(words.lexicon))
+    terms: Any = _count_matrix(words.offsets, words.words, len(words.lexicon))
     if method == "auto":
         method = "tfidf" if words.offsets[num_evidence] <= _MOST_WORDS_FOR_TFIDF else "bm25"
     if method == "tfidf":
         offsets, numbers, codes = trigrams_of(words.lexicon)
-        terms = terms @ _counts(offsets, numbers, len(codes))
+        terms = terms @ _count_matrix(offsets, numbers, len(codes))
     queries, postings = terms[num_evidence + claims], terms[:num_evidence].tocsc()
     del terms
     weights, query_weights = (_tfidf if method == "tfidf" else _bm25)(postings, queries)
 
-    weights, starts = _whole(weights), postings.indptr.astype(np.int64)
+    weights, starts = _as_integers(weights), postings.indptr.astype(np.int64)
     peaks, is_used = np.zeros(len(starts) - 1, np.int64), np.diff(starts) > 0
     peaks[is_used] = np.maximum.reduceat(weights, starts[:-1][is_used])
     index = starts, postings.indices.astype(np.int32), weights, peaks
     query_offsets = queries.indptr.astype(np.int64)
-    asked = queries.indices.astype(np.int64), _whole(query_weights).astype(np.int64)
+    asked = queries.indices.astype(np.int64), _as_integers(query_weights).astype(np.int64)
     found = np.empty((len(claims), depth), np.int32)
 
     def task(part: slice) -> None:
@@ -51,7 +52,7 @@ def lexical_top(
     return found
 
 
-def _counts(offsets: NDArray[np.int64], members: NDArray[np.int32], width: int) -> Any:
+def _count_matrix(offsets: NDArray[np.int64], members: NDArray[np.int32], width: int) -> Any:
     arrays = np.ones(len(members), np.float32), members, offsets
     counts = scipy.sparse.csr_array(arrays, shape=(len(offsets) - 1, width), copy=True)
     counts.sum_duplicates()
@@ -59,7 +60,10 @@ def _counts(offsets: NDArray[np.int64], members: NDArray[np.int32], width: int) 
 
 
 def _tfidf(postings: Any, queries: Any) -> tuple[NDArray[Any], NDArray[Any]]:
-    """Sublinear counts and a smoothed IDF. A claim's own length changes none of its ranks."""
+    """Weigh terms by sublinear counts and a smoothed IDF.
+
+    Claims are not normalised, because a claim's length does not change its ranking.
+    """
     frequency = np.diff(postings.indptr)
     idf = np.log((1 + postings.shape[0]) / (1 + frequency)) + 1
     weights = (1 + np.log(postings.data)) * np.repeat(idf, frequency)
@@ -68,7 +72,7 @@ def _tfidf(postings: Any, queries: Any) -> tuple[NDArray[Any], NDArray[Any]]:
 
 
 def _bm25(postings: Any, queries: Any) -> tuple[NDArray[Any], NDArray[Any]]:
-    """With Lucene's IDF, which is never negative."""
+    """Weigh terms by BM25 with Lucene's IDF, which is never negative."""
     frequency, units = np.diff(postings.indptr), postings.shape[0]
     idf = np.log1p((units - frequency + 0.5) / (frequency + 0.5))
     lengths = np.bincount(postings.indices, postings.data, units)
@@ -77,7 +81,7 @@ def _bm25(postings: Any, queries: Any) -> tuple[NDArray[Any], NDArray[Any]]:
     return weights, queries.data * idf[queries.indices]
 
 
-def _whole(weights: NDArray[Any]) -> NDArray[np.int32]:
-    """Positive integers in proportion, to six digits."""
+def _as_integers(weights: NDArray[Any]) -> NDArray[np.int32]:
+    """Scale the weights to positive integers that keep their proportions to six digits."""
     scaled = np.rint(weights * (_LEVELS / (weights.max(initial=0) or 1)))
     return np.asarray(np.maximum(scaled, 1), np.int32)

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from freshbatch.errors import DataError
+from freshbatch.ops import host
 
 from . import cpu_kernels
 
@@ -28,7 +29,7 @@ class Embedding(nn.Embedding):
 
 def lookup(table: Tensor, index: Tensor, sparse: bool = False) -> Tensor:
     """[..., width]: the rows of `table` at `index` [...]."""
-    if not sparse and torch.is_grad_enabled() and table.requires_grad and cpu_kernels.serves(table):
+    if not sparse and torch.is_grad_enabled() and table.requires_grad and host.suits_kernels(table):
         return _lookup(table, index)
     return functional.embedding(index, table, sparse=sparse)
 
@@ -37,7 +38,7 @@ def row_dots(queries: Tensor, table: Tensor, index: Tensor, sparse: bool = False
     """[B, M]: the dot product of each of `queries` [B, width] with its rows `index` [B, M]."""
     if queries.shape != (len(index), table.shape[1]) or index.ndim != 2:
         raise DataError(f"{len(queries)} queries need indices [B, M], not {list(index.shape)}.")
-    has_kernel = cpu_kernels.serves(queries, table) and not (sparse and torch.is_grad_enabled())
+    has_kernel = host.suits_kernels(queries, table) and not (sparse and torch.is_grad_enabled())
     ratio = _DENSE_RATIO
     if has_kernel:
         ratio = min(ratio, _DENSE_RATIO_PER_THREAD * torch.get_num_threads())
@@ -50,12 +51,12 @@ def row_dots(queries: Tensor, table: Tensor, index: Tensor, sparse: bool = False
 
 def sum_by_row(rows: Tensor, index: Tensor, count: int) -> Tensor:
     """[count, width]: the sums of `rows` [n, width] by `index` [n], the same in every run."""
-    if torch.is_grad_enabled() or not cpu_kernels.serves(rows):
+    if torch.is_grad_enabled() or not host.suits_kernels(rows):
         # Unlike index_add, this adds in a fixed order on CUDA too.
         sums: Tensor = torch.ops.aten.embedding_dense_backward(rows, index, count, -1, False)
         return sums
     sums = cpu_kernels.zeros(count, rows.shape[1])
-    cpu_kernels.compiled().add_rows(*cpu_kernels.arrays(sums, index, rows))
+    cpu_kernels.compiled().add_rows(*host.arrays(sums, index, rows))
     return sums
 
 
@@ -77,7 +78,7 @@ class _RowDots(torch.autograd.Function):
     def forward(context: Any, queries: Tensor, table: Tensor, index: Tensor) -> Tensor:
         context.save_for_backward(queries, table, index)
         dots = queries.new_empty(index.shape)
-        cpu_kernels.compiled().row_dots(*cpu_kernels.arrays(queries, table, index, dots))
+        cpu_kernels.compiled().row_dots(*host.arrays(queries, table, index, dots))
         return dots
 
     @staticmethod
@@ -86,7 +87,7 @@ class _RowDots(torch.autograd.Function):
         queries, table, index = context.saved_tensors
         sums = cpu_kernels.zeros(*queries.shape), cpu_kernels.zeros(*table.shape)
         cpu_kernels.compiled().row_dot_gradients(
-            *cpu_kernels.arrays(queries, table, index, *gradients, *sums)
+            *host.arrays(queries, table, index, *gradients, *sums)
         )
         return *sums, None
 

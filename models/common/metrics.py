@@ -9,8 +9,10 @@ from torchmetrics import Metric
 
 from freshbatch import options
 from freshbatch.errors import DataError
+from freshbatch.ops import host
+from freshbatch.ops.top_k import as_mask, top_scores
 
-from .top_k import as_mask, count_unseen, top_scores
+from . import cpu_kernels
 
 _NAMES = ("recall", "precision", "ndcg", "mrr", "map", "hit")
 # Sums are kept in fixed point. Integers add up to the same in any order and over any ranks, no
@@ -69,7 +71,7 @@ class RankingMetrics(Metric):
             raise DataError(f"scores, target and seen must all be [users, items], not {shapes}.")
         target, seen = target.bool(), as_mask(seen, scores)
         rank = _target_ranks(scores.detach(), target, seen, max(self.k))
-        relevant = count_unseen(target, seen)
+        relevant = _count_unseen(target, seen)
         per_user = torch.stack([self._at(k, rank, relevant.clamp(min=1)) for k in self.k], dim=1)
         # Not in place: a reset in inference mode leaves states that cannot be changed outside it.
         self.totals = self.totals + (per_user * _UNIT).round().long().sum(-1)
@@ -107,6 +109,15 @@ def cutoffs(k: int | Sequence[int]) -> list[int]:
     if not many:
         raise DataError("k must hold at least one cut-off, such as [10].")
     return sorted({options.whole_number("k", one, 1) for one in many})
+
+
+def _count_unseen(target: Tensor, seen: Tensor) -> Tensor:
+    """Count each user's targets that are not `seen`. Both masks are bool [B, N]."""
+    if not host.is_readable(target):
+        return (target & ~seen).sum(1, dtype=torch.int32)
+    counts = target.new_empty(len(target), dtype=torch.int32)
+    cpu_kernels.compiled().count_unseen(*host.arrays(target, seen, counts))
+    return counts
 
 
 def _target_ranks(scores: Tensor, target: Tensor, seen: Tensor, depth: int) -> Tensor:

@@ -144,37 +144,3 @@ def count_unseen(mask: Array, seen: Array, counts: Array) -> None:
         for column in range(mask.shape[1]):
             count = u32(count + u32(mask[row, column] > seen[row, column]))
         counts[row] = count
-
-
-@kernel
-def top_scores(
-    wanted: bool,
-    nan: np.float32,
-    scores: Array,
-    seen: Array,
-    mask: Array,
-    best: Array,
-    columns: Array,
-) -> None:
-    """Each row's highest scores not `seen` where `mask` is `wanted`, with NaN read as `nan`.
-
-    Ties keep the lower column first. `best` starts as -inf, and slots with no higher score stay so.
-    """
-    last = best.shape[1] - 1
-    for row in range(len(scores)):
-        floor = np.float32(-np.inf)
-        for column in range(scores.shape[1]):
-            score = scores[row, column]
-            if score <= floor or mask[row, column] != wanted or seen[row, column]:
-                continue
-            if score != score:
-                score = nan
-                if score <= floor:
-                    continue
-            slot = last
-            while slot > 0 and best[row, u64(slot - 1)] < score:
-                best[row, u64(slot)] = best[row, u64(slot - 1)]
-                columns[row, u64(slot)] = columns[row, u64(slot - 1)]
-                slot -= 1
-            best[row, u64(slot)], columns[row, u64(slot)] = score, column
-            floor = best[row, u64(last)]

@@ -8,6 +8,8 @@ import torch
 from torch import Tensor
 from torch.optim.adamw import adamw
 
+from freshbatch.ops import host
+
 from . import cpu_kernels
 from .embedding import sum_by_row
 
@@ -40,7 +42,7 @@ class TableAdam(torch.optim.AdamW):
             state["step"] = torch.zeros((), dtype=torch.float32, device=device)
             state["exp_avg"], state["exp_avg_sq"] = (torch.zeros_like(weight) for _ in range(2))
         step, tables = state["step"], [weight, state["exp_avg"], state["exp_avg_sq"]]
-        has_kernel = cpu_kernels.serves(*tables) and all(t.is_contiguous() for t in tables)
+        has_kernel = host.suits_kernels(*tables) and all(t.is_contiguous() for t in tables)
         if gradient.is_sparse and has_kernel:
             rows, places = gradient._indices()[0].unique(return_inverse=True)
             sums = sum_by_row(gradient._values(), places, len(rows))
@@ -81,6 +83,6 @@ def _step_in_kernel(
     moments = beta1, 1 - beta1, beta2, 1 - beta2, (1 - beta2**steps) ** -0.5
     factors = 1 - lr * group["weight_decay"], *moments, group["eps"], lr / (1 - beta1**steps)
     cpu_kernels.compiled().adamw(
-        np.array(factors, np.float32), *cpu_kernels.arrays(rows, gradients, *tables)
+        np.array(factors, np.float32), *host.arrays(rows, gradients, *tables)
     )
     torch.autograd.graph.increment_version(tables[0])

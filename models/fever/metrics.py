@@ -16,6 +16,7 @@ from freshbatch.fever.tables import NO_EVIDENCE, NOT_ENOUGH_INFO
 from freshbatch.io import jsonl
 from freshbatch.io.archives import File
 from freshbatch.io.parts import existing_path
+from freshbatch.ops.top_k import top_columns
 
 from ..common.metrics import RankingMetrics
 
@@ -75,7 +76,7 @@ class EvidenceMetrics(Metric):
         )
         scores = scores.where(~(is_gold & scores.isnan()), -torch.inf)
         gold_last = is_gold.int().argsort(stable=True)
-        by_score = scores.gather(1, gold_last).argsort(descending=True, stable=True)
+        _, by_score = top_columns(scores.gather(1, gold_last), max(_CUTOFFS), stable=True)
         ranked = evidence_index.masked_fill(scores == -torch.inf, NO_EVIDENCE)
         matches = _matches(ranked.gather(1, gold_last.gather(1, by_score)), gold_index)
         found = [_has_whole_set(matches[:, :k], gold_set).sum() for k in _CUTOFFS]

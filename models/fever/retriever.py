@@ -14,6 +14,7 @@ from freshbatch import options
 from freshbatch.errors import DataError
 from freshbatch.fever.batches import FeverBatch, FeverEvalBatch, FeverPrediction
 from freshbatch.ops.packed_text import PaddedText
+from freshbatch.ops.top_k import top_candidates
 from freshbatch.ops.top_matches import top_matches
 
 from ..common.base import BaseModel
@@ -64,7 +65,7 @@ class Ranker(ClaimModel):
         """Scores [B, N] and the evidence [B, N] that they are for, which may end in -1."""
 
     def predict_step(self, batch: FeverEvalBatch, batch_idx: int) -> FeverPrediction:
-        return FeverPrediction(batch.claim_index, best_first(*self.rank(batch), _PREDICTED))
+        return FeverPrediction(batch.claim_index, top_candidates(*self.rank(batch), _PREDICTED))
 
     def _evaluate(self, metrics: EvidenceMetrics, batch: FeverEvalBatch) -> None:
         metrics.update(*self.rank(batch), batch.gold_index, batch.gold_set)
@@ -172,12 +173,6 @@ def flattened(text: PaddedText) -> PaddedText:
     """[B, K, ...] as [B * K, ...]."""
     weight = None if text.weight is None else text.weight.flatten(0, 1)
     return PaddedText(text.ids.flatten(0, 1), text.mask.flatten(0, 1), weight)
-
-
-def best_first(scores: Tensor, evidence_index: Tensor, count: int) -> Tensor:
-    """The best `count` of each row's evidence, and -1 after the last."""
-    scores = scores.masked_fill(evidence_index < 0, -torch.inf)
-    return evidence_index.gather(1, scores.argsort(descending=True, stable=True)[:, :count])
 
 
 def softmax_loss(logits: Tensor, is_gold: Tensor) -> Tensor:

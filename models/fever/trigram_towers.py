@@ -9,9 +9,9 @@ from torch.nn import functional
 
 from freshbatch import options
 from freshbatch.errors import DataError
+from freshbatch.ops import host
 from freshbatch.ops.packed_text import PaddedText
 
-from ..common import cpu_kernels
 from .retriever import RetrievalLoss, Retriever, Side
 
 _POSITIONS = 32
@@ -33,9 +33,7 @@ def bag_sums(table: Tensor, text: PaddedText, word_weight: Tensor | None = None)
         ids, mask = ids.flatten(1), mask.flatten(1)
     bags, width = ids.shape[:-1], ids.shape[-1]
     ids, weight = ids.reshape(-1), weight.reshape(-1)
-    if cpu_kernels.on_host(
-        ids
-    ):  # most cells are padding, but an accelerator would wait to drop them
+    if host.is_readable(ids):  # most cells are padding, but an accelerator would wait to drop them
         real, sizes = mask.reshape(-1).nonzero().view(-1), mask.sum(-1).view(-1)
         ids, weight, starts = ids[real], weight[real], sizes.cumsum(0) - sizes
     else:

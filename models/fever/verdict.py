@@ -10,9 +10,10 @@ from freshbatch.errors import DataError
 from freshbatch.fever.batches import FeverEvalBatch, FeverPrediction, VerdictBatch
 from freshbatch.fever.tables import VERDICTS
 from freshbatch.ops.packed_text import PaddedText
+from freshbatch.ops.top_k import top_candidates
 
 from .metrics import SCORED_SENTENCES, VerdictMetrics
-from .retriever import ClaimModel, best_first, flattened, softmax_loss
+from .retriever import ClaimModel, flattened, softmax_loss
 from .trigram_towers import bag_sums
 
 
@@ -83,7 +84,7 @@ class VerdictClassifier(ClaimModel):
         if batch.evidence_index is None:
             raise DataError(self._needs_sentences())
         verdicts, relevance = self(batch.claim, batch.evidence)
-        sentences = best_first(relevance, batch.evidence_index, SCORED_SENTENCES)
+        sentences = top_candidates(relevance, batch.evidence_index, SCORED_SENTENCES)
         return FeverPrediction(batch.claim_index, sentences, verdicts.argmax(1))
 
     def configure_optimizers(self) -> OptimizerLRScheduler:

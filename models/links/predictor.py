@@ -14,11 +14,11 @@ from freshbatch.errors import DataError
 from freshbatch.links.batches import FlatLinkBatch, LinkBatch, LinkEvalBatch, LinkPredictBatch
 from freshbatch.links.datamodule import LinkDataModule
 from freshbatch.links.predictions import LinkPrediction
+from freshbatch.ops.top_k import top_unseen
 
 from ..common.base import BaseModel
 from ..common.embedding import lookup, row_dots
 from ..common.fast_step import replayable
-from ..common.top_k import top_items
 from .metrics import LinkPairMetrics, LinkRankMetrics
 
 
@@ -106,7 +106,7 @@ class LinkPredictor(BaseModel, ABC):
         scores = self._score_all(self._evaluated_vectors, batch.head, batch.relation, False)
         if scores.isnan().any():
             raise DataError(f"{type(self).__name__} gives NaN scores. Train it with a lower lr.")
-        score, tail = top_items(scores, batch.tail_filter, self.top_k)
+        score, tail = top_unseen(scores, batch.tail_filter, self.top_k)
         return LinkPrediction(batch.head, batch.relation, tail, score)
 
     def on_validation_epoch_end(self) -> None:

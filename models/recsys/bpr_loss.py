@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from freshbatch.errors import DataError
+from freshbatch.ops import host
 from freshbatch.recsys.batches import BPRBatch
 
 from ..common import cpu_kernels
@@ -41,7 +42,7 @@ def bpr_terms(
         sparse: Whether the tables get sparse gradients.
     """
     user, pos, neg = triples
-    if cpu_kernels.serves(users, items):
+    if host.suits_kernels(users, items):
         margins, norms = _fused_terms(users, items, user, pos, neg, sparse)
     else:
         own = functional.embedding(user[:, None], users, sparse=sparse)
@@ -63,7 +64,7 @@ class _FusedTerms(torch.autograd.Function):
         context.save_for_backward(*tensors)
         users, neg = tensors[0], tensors[-1]
         margins = users.new_empty(neg.shape)
-        norms = cpu_kernels.compiled().triple_terms(*cpu_kernels.arrays(*tensors, margins))
+        norms = cpu_kernels.compiled().triple_terms(*host.arrays(*tensors, margins))
         return margins, users.new_full((), norms)
 
     @staticmethod
@@ -74,7 +75,7 @@ class _FusedTerms(torch.autograd.Function):
         rows = (len(user), len(pos) + neg.numel()) if context.sparse else map(len, tables)
         sums = [cpu_kernels.zeros(count, width) for count in rows]
         slopes, norm_slope = gradients
-        arrays = cpu_kernels.arrays(*tables, user, pos, neg, slopes, *sums)
+        arrays = host.arrays(*tables, user, pos, neg, slopes, *sums)
         cpu_kernels.compiled().triple_gradients(
             np.float32(2 * norm_slope.item()), context.sparse, *arrays
         )

@@ -7,9 +7,9 @@ from torch import Tensor
 from torchmetrics import Metric
 
 from freshbatch import options
+from freshbatch.ops.top_k import top_unseen
 
 from ..common.metrics import cutoffs
-from ..common.top_k import top_items
 
 
 class Coverage(Metric):
@@ -38,7 +38,7 @@ class Coverage(Metric):
         self, scores: Tensor, seen: Tensor | None = None, candidates: Tensor | None = None
     ) -> None:
         """Add `scores` [B, num_items] with `seen` masked, or the scores of `candidates` [B, M]."""
-        _, item = top_items(scores.detach(), seen, self.k[-1])
+        _, item = top_unseen(scores.detach(), seen, self.k[-1])
         if candidates is not None:
             item = candidates.gather(1, item.clamp(min=0)).masked_fill_(item < 0, -1)
         rank = torch.arange(1, item.shape[1] + 1, device=item.device).repeat(len(item))

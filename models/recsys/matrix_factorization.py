@@ -8,9 +8,9 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from freshbatch import options
+from freshbatch.ops import host
 from freshbatch.recsys.batches import BPRBatch
 
-from ..common import cpu_kernels
 from ..common.embedding import Embedding, row_dots
 from ..common.fast_step import replayable
 from .bpr_loss import as_triples, bpr_terms
@@ -83,4 +83,4 @@ class MatrixFactorization(Recommender):
         return self._adam(self.parameters(), self.lr, self.lr_decay)
 
     def _has_serial_step(self) -> bool:
-        return cpu_kernels.serves(self.users.weight)
+        return host.suits_kernels(self.users.weight)

@@ -11,12 +11,12 @@ from torch import Tensor
 
 from freshbatch import options
 from freshbatch.errors import DataError
+from freshbatch.ops.top_k import top_unseen
 from freshbatch.recsys.batches import CandidateBatch, PredictBatch, RankingBatch
 from freshbatch.recsys.predictions import Recommendations
 
 from ..common.base import BaseModel
 from ..common.metrics import RankingMetrics
-from ..common.top_k import top_items
 from .coverage import Coverage
 
 
@@ -72,7 +72,7 @@ class Recommender(BaseModel, ABC):
         scores = self.score_all(user).float()
         if scores.isnan().any():
             raise DataError(f"{type(self).__name__} gives NaN scores. Train it with a lower lr.")
-        score, item = top_items(scores, seen, self.top_k)
+        score, item = top_unseen(scores, seen, self.top_k)
         user_id, item_id = self._user_ids[user.cpu().numpy()], self._item_ids[item.cpu().numpy()]
         return Recommendations(user, item, score, user_id, item_id)
 

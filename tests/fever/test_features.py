@@ -10,7 +10,7 @@ from freshbatch import DataError
 from freshbatch.fever import words as words_module
 from freshbatch.fever.lexical import lexical_top
 from freshbatch.fever.words import split_words
-from freshbatch.ops import text_kernels
+from freshbatch.ops import search_kernels
 from tests.fever.helpers import claim, first, module, page
 
 PAGES = [page("Cat"), page("Dog_house"), page("!!!")]
@@ -125,7 +125,7 @@ def test_the_pruned_search_is_exact(seed, documents, depth):
     )
     found = np.empty((3, depth), np.int32)
     query = (array.astype(np.int64) for array in (asked.indptr, asked.indices, asked.data))
-    text_kernels.search(index, documents, *query, found)
+    search_kernels.search(index, documents, *query, found)
     for row, scores in zip(found, queries @ weights.T, strict=True):
         best = np.argsort(-scores, kind="stable")[:depth]
         assert row[row >= 0].tolist() == best[scores[best] > 0].tolist()

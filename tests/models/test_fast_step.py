@@ -11,7 +11,8 @@ from lightning.pytorch.tuner import Tuner
 
 from freshbatch import DataError, ObservationDataModule
 from freshbatch.models import MatrixFactorization, NeuMF
-from freshbatch.models.common import captured_step, cpu_kernels
+from freshbatch.models.common import captured_step
+from freshbatch.ops import host
 from tests.helpers import quiet_trainer, run_cli, same
 from tests.models.helpers import TABLE_MODELS, TapeRecorder, build, fit, two_ranks
 
@@ -24,7 +25,7 @@ FAST = ORDINARY | {"fast_step": True}
 def tape(monkeypatch):
     recorder = TapeRecorder()
     monkeypatch.setattr(captured_step, "recorder_for", lambda device: recorder)
-    monkeypatch.setattr(cpu_kernels, "on_host", lambda tensor: False)
+    monkeypatch.setattr(host, "is_readable", lambda tensor: False)
     return recorder
 
 

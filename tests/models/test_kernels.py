@@ -1,6 +1,5 @@
 """The CPU kernels and the table optimiser, each against plain torch."""
 
-import numpy as np
 import pytest
 import torch
 from hypothesis import given
@@ -9,11 +8,10 @@ from torch.nn import functional
 
 from freshbatch import DataError
 from freshbatch.models import MatrixFactorization, NeuMF
-from freshbatch.models.common import cpu_kernels
 from freshbatch.models.common.embedding import lookup, row_dots
 from freshbatch.models.common.table_adam import TableAdam
-from freshbatch.models.common.top_k import top_scores
 from freshbatch.models.recsys.bpr_loss import bpr_terms
+from freshbatch.ops import host
 from tests.helpers import same
 from tests.models.helpers import TABLE_MODELS, fit
 
@@ -87,20 +85,6 @@ def test_a_model_can_still_be_compiled():
     assert torch.equal(compiled(index, index), model(index, index))
 
 
-@given(SEEDS, st.integers(1, 60), st.booleans(), st.sampled_from([np.inf, -np.inf]))
-def test_top_scores_are_torchs(seed, k, wanted, nan):
-    random = np.random.default_rng(seed)
-    levels = [*random.normal(size=30).astype(np.float32), np.nan, np.inf, -np.inf]
-    scores = torch.tensor(random.choice(levels, (5, 40)))
-    seen, mask = torch.tensor(random.random((2, 5, 40)) < 0.3)
-    expected, _ = top_scores(scores.double(), seen, mask, wanted, k, nan)
-    best, columns = top_scores(scores.float(), seen, mask, wanted, k, nan)
-    assert torch.equal(best.double(), expected)
-    cells = scores.nan_to_num(nan, np.inf, -np.inf).masked_fill(seen | (mask != wanted), -np.inf)
-    order = cells.argsort(descending=True, stable=True)[:, :k]
-    assert torch.equal(columns, order.masked_fill(best == -np.inf, -1))
-
-
 def stepped(kind, gradients, **options):
     weight = torch.linspace(-1, 1, 30).view(6, 5).clone().requires_grad_()
     optimizer = kind([weight], lr=0.1, **options)
@@ -112,7 +96,7 @@ def stepped(kind, gradients, **options):
 
 @pytest.mark.parametrize("on_host", [True, False])
 def test_table_adam_is_adamw_on_dense_gradients_and_lazy_on_sparse_ones(monkeypatch, on_host):
-    monkeypatch.setattr(cpu_kernels, "on_host", lambda tensor: on_host)
+    monkeypatch.setattr(host, "is_readable", lambda tensor: on_host)
     torch.manual_seed(0)
     dense, options = torch.randn(9, 6, 5), {"weight_decay": 0.3, "fused": True}
     adams = TableAdam, torch.optim.AdamW

@@ -10,7 +10,7 @@ from lightning.pytorch.tuner import Tuner
 
 from freshbatch import BPRDataModule, DataError
 from freshbatch.models import Popularity
-from freshbatch.models.common import cpu_kernels
+from freshbatch.ops import host
 from tests.helpers import quiet_trainer, random_matrix, same
 from tests.models.helpers import MODELS, TABLE_MODELS, Waits, build, fit, two_ranks
 
@@ -57,7 +57,7 @@ def test_the_detector_finds_reads(read):
 
 @pytest.mark.parametrize(("name", "options"), EVERY, ids=str)
 def test_a_step_neither_logs_nor_waits_for_the_device(monkeypatch, name, options):
-    monkeypatch.setattr(cpu_kernels, "on_host", lambda tensor: False)  # as on an accelerator
+    monkeypatch.setattr(host, "is_readable", lambda tensor: False)  # as on an accelerator
     waits, logged_at = Waits(), []
 
     class Watch(Callback):

@@ -15,6 +15,7 @@ from .recsys.matrix_factorization import MatrixFactorization
 from .recsys.multvae import MultVAE
 from .recsys.neumf import NeuMF
 from .recsys.popularity import Popularity
+from .recsys.recommender import Recommender
 
 __all__ = [
     "CLSM",
@@ -35,6 +36,7 @@ __all__ = [
     "NeuMF",
     "Popularity",
     "RankingMetrics",
+    "Recommender",
     "SharedTower",
     "VerdictClassifier",
     "VerdictMetrics",

@@ -29,7 +29,8 @@ class BiEncoder(Retriever):
         lr: float = 2e-5,
         lr_decay: float = 1.0,
     ) -> None:
-        super().__init__(locals())
+        super().__init__(loss, scale, lr, lr_decay)
+        self._pretrained_name = str(name)
         self.encoder = from_pretrained("AutoModel", name, use_safetensors=True).train()
         if (pooler := getattr(self.encoder, "pooler", None)) is not None:
             pooler.requires_grad_(False)  # unused, which DDP refuses
@@ -38,7 +39,7 @@ class BiEncoder(Retriever):
         if text.ids.ndim != 2:
             raise DataError(
                 f"{type(self).__name__} reads tokens. Give the DataModule features='hf' and "
-                f"tokenizer={self.hparams['name']!r}."
+                f"tokenizer={self._pretrained_name!r}."
             )
         attended = text.mask.clone()
         attended[:, 0] = True  # attention over an empty text would be NaN

@@ -1,11 +1,11 @@
 """What evidence retrievers share: the two losses, and ranking candidates or the whole corpus."""
 
+import logging
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable
 from typing import Any, Literal
 
 import torch
-from lightning.pytorch.utilities.types import OptimizerLRScheduler
 from torch import Tensor
 from torch.nn import functional
 from torchmetrics import Metric
@@ -17,8 +17,11 @@ from freshbatch.ops.packed_text import PaddedText
 from freshbatch.ops.top_k import top_candidates
 from freshbatch.ops.top_matches import top_matches
 
+from ..common import overrides
 from ..common.base import BaseModel
 from .metrics import EvidenceMetrics
+
+log = logging.getLogger("freshbatch")
 
 Side = Literal["claim", "evidence"]
 RetrievalLoss = Literal["softmax", "pair"]
@@ -30,8 +33,8 @@ _PREDICTED = 20
 class ClaimModel(BaseModel, ABC):
     """Logs the `val/` and `test/` figures of one kind of metrics."""
 
-    def __init__(self, constructor_locals: Mapping[str, Any], metrics: Any, shown: str) -> None:
-        super().__init__(constructor_locals)
+    def __init__(self, metrics: Callable[..., Metric], shown: str) -> None:
+        super().__init__()
         self.val_metrics, self.test_metrics = metrics(prefix="val/"), metrics(prefix="test/")
         self._shown = f"val/{shown}"
 
@@ -45,20 +48,17 @@ class ClaimModel(BaseModel, ABC):
         self._evaluate(self.test_metrics, batch)
 
     def on_validation_epoch_end(self) -> None:
-        self._finish(self.val_metrics)
+        self._log_metrics(self.val_metrics, self._shown)
 
     def on_test_epoch_end(self) -> None:
-        self._finish(self.test_metrics)
-
-    def _finish(self, metrics: Metric) -> None:
-        self._log_metrics(metrics, self._shown)
+        self._log_metrics(self.test_metrics, self._shown)
 
 
 class Ranker(ClaimModel):
     """A model that orders evidence."""
 
-    def __init__(self, constructor_locals: Mapping[str, Any]) -> None:
-        super().__init__(constructor_locals, EvidenceMetrics, "recall@5")
+    def __init__(self) -> None:
+        super().__init__(EvidenceMetrics, "recall@5")
 
     @abstractmethod
     def rank(self, batch: FeverEvalBatch) -> tuple[Tensor, Tensor]:
@@ -74,15 +74,21 @@ class Ranker(ClaimModel):
 class Retriever(Ranker):
     """Two towers, or one used twice. A pair's logit is `scale` times the cosine, plus a bias."""
 
-    def __init__(self, constructor_locals: Mapping[str, Any]) -> None:
-        super().__init__(constructor_locals)
-        self.loss = options.one_of("loss", constructor_locals["loss"], RetrievalLoss)
-        self.scale = options.number("scale", constructor_locals["scale"], 0)
-        self.lr = options.number("lr", constructor_locals["lr"], 0)
-        self.lr_decay = options.number("lr_decay", constructor_locals["lr_decay"], 0)
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        own = overrides.overridden(cls, overrides.parent_of(cls, Retriever), "forward", "score")
+        if "forward" in own and overrides.takes(cls.forward, "claim", "evidence"):
+            overrides.follow(cls, "forward", {"score": _score_from_forward}, keep=own)
+
+    def __init__(self, loss: RetrievalLoss, scale: float, lr: float, lr_decay: float) -> None:
+        super().__init__()
+        self.loss = options.one_of("loss", loss, RetrievalLoss)
+        self.scale = options.number("scale", scale, 0)
+        self._set_learning_rate(lr, lr_decay)
         # Softmax ignores it, and DDP refuses a parameter with no gradient.
         self.bias = torch.nn.Parameter(torch.tensor(-self.scale / 2), self.loss == "pair")
         self._corpus: list[Tensor] = []
+        self._has_warned_of_corpus = False
 
     @abstractmethod
     def _embed(self, text: PaddedText, side: Side) -> Tensor:
@@ -103,7 +109,7 @@ class Retriever(Ranker):
         return self.scale * (claims * vectors).sum(-1) + self.bias
 
     def forward(self, claim: PaddedText, evidence: PaddedText) -> Tensor:
-        return self.score(claim, evidence)
+        return self._trained_score(claim, evidence)
 
     def training_step(self, batch: FeverBatch, batch_idx: int) -> Tensor:
         if not isinstance(batch, FeverBatch):
@@ -111,7 +117,7 @@ class Retriever(Ranker):
                 f"{type(self).__name__} trains on FeverDataModule (datamodule=fever) with "
                 "task='retrieve'. For verdicts use model=verdict."
             )
-        logits = self.score(batch.claim, batch.evidence)
+        logits = self._trained_score(batch.claim, batch.evidence)
         label = batch.label if batch.label.ndim == logits.ndim else batch.label[..., 1]
         if self.loss == "pair":
             loss = functional.binary_cross_entropy_with_logits(logits, label)
@@ -122,23 +128,31 @@ class Retriever(Ranker):
         self._log_loss(loss, len(logits))
         return loss
 
-    def configure_optimizers(self) -> OptimizerLRScheduler:
-        return self._adam(self.parameters(), self.lr, self.lr_decay)
-
     def rank(self, batch: FeverEvalBatch) -> tuple[Tensor, Tensor]:
         if batch.evidence is not None and batch.evidence_index is not None:
             return self.score(batch.claim, batch.evidence), batch.evidence_index
         if not self._corpus:
-            loader = self._datamodule().corpus_dataloader()
-            for _, text in loader:
-                text = self.transfer_batch_to_device(text, self.device, 0)
-                self._corpus.append(self.encode(text, "evidence"))
+            self._encode_corpus()
         return top_matches(self.encode(batch.claim, "claim"), self._corpus, RANKING_DEPTH)
 
-    def _datamodule(self) -> Any:
-        if (datamodule := self.trainer.datamodule) is None:  # type: ignore[attr-defined]
+    def _trained_score(self, claim: PaddedText, evidence: PaddedText) -> Tensor:
+        """`score` without a subclass's `forward`, which may turn the logits into probabilities."""
+        logits: Tensor = overrides.as_written(type(self).score)(self, claim, evidence)
+        return logits
+
+    def _encode_corpus(self) -> None:
+        if (datamodule := self._trainer_datamodule()) is None:
             raise DataError("To rank the whole corpus, give the Trainer the datamodule itself.")
-        return datamodule
+        if type(self).score is not Retriever.score and not self._has_warned_of_corpus:
+            self._has_warned_of_corpus = True
+            log.warning(
+                "The whole corpus is ranked by the vectors of encode, not by %s's own score or "
+                "forward. Set eval_candidates on the DataModule to rank candidates with them.",
+                type(self).__name__,
+            )
+        for _, text in datamodule.corpus_dataloader():
+            text = self.transfer_batch_to_device(text, self.device, 0)
+            self._corpus.append(self.encode(text, "evidence"))
 
     def _forget_corpus(self) -> None:
         self._corpus = []
@@ -151,11 +165,8 @@ class Retriever(Ranker):
 class LexicalBaseline(Ranker):
     """The DataModule's built-in retrieval over the whole corpus. It needs no training."""
 
-    def __init__(self) -> None:
-        super().__init__({})
-
     def setup(self, stage: str) -> None:
-        datamodule = self.trainer.datamodule  # type: ignore[attr-defined]
+        datamodule = self._trainer_datamodule()
         loader = getattr(datamodule, f"{stage.replace('validate', 'val')}_dataloader", None)
         if loader is None:
             raise DataError("The lexical baseline has nothing to train. Set fit=false.")
@@ -167,6 +178,16 @@ class LexicalBaseline(Ranker):
         rows = torch.searchsorted(self._claims, batch.claim_index.to(self._claims.device))
         lists = self._lists[rows].to(self.device)
         return -torch.arange(RANKING_DEPTH, device=self.device).expand_as(lists).float(), lists
+
+
+def _score_from_forward(
+    model: Retriever, forward: overrides.Method, claim: PaddedText, evidence: PaddedText
+) -> Tensor | None:
+    if overrides.as_written(type(model).score) is type(model).score:
+        return None  # a further subclass's `score` is calling super(), and `forward` calls it
+    scores = forward(claim, evidence)
+    shape = evidence.ids.shape[: evidence.ids.ndim - claim.ids.ndim + 1]
+    return scores if isinstance(scores, Tensor) and scores.shape == shape else None
 
 
 def flattened(text: PaddedText) -> PaddedText:

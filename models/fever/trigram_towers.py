@@ -77,7 +77,7 @@ class SharedTower(Retriever):
         lr_decay: float = 0.8,
         weight_decay: float = 0.5,
     ) -> None:
-        super().__init__(locals())
+        super().__init__(loss, scale, lr, lr_decay)
         vocab_size = options.whole_number("vocab_size", vocab_size, 1)
         self.vector_lr = options.number("vector_lr", vector_lr, 0)
         self.weight_decay = options.number("weight_decay", weight_decay, 0)
@@ -100,7 +100,7 @@ class SharedTower(Retriever):
             {"params": [self.salience], "weight_decay": self.weight_decay},
             {"params": [self.positions, self.bias]},
         ]
-        return self._adam(groups, self.lr, self.lr_decay)
+        return self._adam(groups)
 
 
 class CLSM(Retriever):
@@ -127,10 +127,12 @@ class CLSM(Retriever):
         lr: float = 0.001,
         lr_decay: float = 0.9,
     ) -> None:
-        super().__init__(locals())
-        named = {"vocab_size": vocab_size, "channels": channels, "dim": dim}
-        sizes = [options.whole_number(name, value, 1) for name, value in named.items()]
-        self.claim_tower, self.evidence_tower = _ConvolutionTower(*sizes), _ConvolutionTower(*sizes)
+        super().__init__(loss, scale, lr, lr_decay)
+        vocab_size = options.whole_number("vocab_size", vocab_size, 1)
+        channels = options.whole_number("channels", channels, 1)
+        dim = options.whole_number("dim", dim, 1)
+        self.claim_tower = _ConvolutionTower(vocab_size, channels, dim)
+        self.evidence_tower = _ConvolutionTower(vocab_size, channels, dim)
         # Towers that start alike match equal words from the first step.
         self.evidence_tower.load_state_dict(self.claim_tower.state_dict())
 

@@ -1,7 +1,6 @@
 """A small classifier that picks sentences and gives a verdict."""
 
 import torch
-from lightning.pytorch.utilities.types import OptimizerLRScheduler
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -35,12 +34,9 @@ class VerdictClassifier(ClaimModel):
     def __init__(
         self, vocab_size: int, *, dim: int = 64, lr: float = 0.005, lr_decay: float = 0.9
     ) -> None:
-        super().__init__(locals(), VerdictMetrics, "fever_score")
+        super().__init__(VerdictMetrics, "fever_score")
         dim = options.whole_number("dim", dim, 1)
-        self.lr, self.lr_decay = (
-            options.number("lr", lr, 0),
-            options.number("lr_decay", lr_decay, 0),
-        )
+        self._set_learning_rate(lr, lr_decay)
         vocab_size = options.whole_number("vocab_size", vocab_size, 1)
         self.vectors = nn.Parameter(torch.randn(vocab_size, dim))
         self.word = nn.Linear(dim, dim)
@@ -86,9 +82,6 @@ class VerdictClassifier(ClaimModel):
         verdicts, relevance = self(batch.claim, batch.evidence)
         sentences = top_candidates(relevance, batch.evidence_index, SCORED_SENTENCES)
         return FeverPrediction(batch.claim_index, sentences, verdicts.argmax(1))
-
-    def configure_optimizers(self) -> OptimizerLRScheduler:
-        return self._adam(self.parameters(), self.lr, self.lr_decay)
 
     def _evaluate(self, metrics: VerdictMetrics, batch: FeverEvalBatch) -> None:
         _, sentences, verdicts = self.predict_step(batch)

@@ -1,10 +1,11 @@
 """What the models on dense graph batches share: inputs, read-out, losses and metrics."""
 
-from collections.abc import Callable, Mapping
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 import torch
-from lightning.pytorch.utilities.types import OptimizerLRScheduler
 from torch import Tensor, nn
 from torch.nn import functional
 from torchmetrics import Metric
@@ -39,33 +40,40 @@ class _Mean(Metric):
         return self.total / self.count
 
 
-class DenseGraphModel(BaseModel):
+class DenseGraphModel(BaseModel, ABC):
     """Classifies, or with `num_classes=0` regresses, per graph or per node, as `y` demands."""
 
     def __init__(
-        self, constructor_locals: Mapping[str, Any], make_layer: Callable[[int], nn.Module]
+        self,
+        num_features: int,
+        num_classes: int,
+        num_targets: int = 1,
+        *,
+        dim: int = 32,
+        num_layers: int = 3,
+        node_level: bool | None = None,
+        lr: float = 0.005,
+        lr_decay: float = 0.97,
     ) -> None:
-        super().__init__(constructor_locals)
-        given = options.normalize(constructor_locals)
-        if isinstance(given["num_features"], Mapping):
+        super().__init__()
+        if isinstance(num_features, Mapping):
             raise DataError(f"{type(self).__name__} takes homogeneous graphs, with one node type.")
-        if given["num_targets"] == 0:
+        if num_targets == 0:
             raise DataError(f"{type(self).__name__} needs graphs with a target, y.")
-        self.num_features = options.whole_number("num_features", given["num_features"], 1)
-        self.num_classes = options.whole_number("num_classes", given["num_classes"], 0)
-        self.num_targets = options.whole_number("num_targets", given["num_targets"], 1)
-        dim = options.whole_number("dim", given["dim"], 1)
-        depth = options.whole_number("num_layers", given["num_layers"], 1)
-        self.lr = options.number("lr", given["lr"], 0)
-        self.lr_decay = options.number("lr_decay", given["lr_decay"], 0)
-        self.node_level = given["node_level"]
+        self.num_features = options.whole_number("num_features", num_features, 1)
+        self.num_classes = options.whole_number("num_classes", num_classes, 0)
+        self.num_targets = options.whole_number("num_targets", num_targets, 1)
+        dim = options.whole_number("dim", dim, 1)
+        depth = options.whole_number("num_layers", num_layers, 1)
+        self._set_learning_rate(lr, lr_decay)
+        self.node_level = bool(node_level) if isinstance(node_level, np.bool_) else node_level
         if self.node_level is not None:
             options.flag("node_level", self.node_level)
 
         # The large eps keeps a rare one-hot column, whose variance is about 0, from blowing up.
         self.input_norm = MaskedBatchNorm(self.num_features + 1, eps=0.1)
         self.embed = nn.Linear(self.num_features + 1, dim)
-        self.layers = nn.ModuleList(make_layer(dim) for _ in range(depth))
+        self.layers = nn.ModuleList(self._make_layer(dim) for _ in range(depth))
         self.head = nn.Sequential(
             nn.Linear(dim * (depth + 1), dim),
             nn.ReLU(),
@@ -74,6 +82,10 @@ class DenseGraphModel(BaseModel):
         self._score = "accuracy" if self.num_classes else "mae"
         names = [f"{split}/{name}" for split in ("val", "test") for name in ("loss", self._score)]
         self.means = nn.ModuleDict({name: _Mean() for name in names})
+
+    @abstractmethod
+    def _make_layer(self, dim: int) -> nn.Module:
+        """Build one layer of the network, as `dense_layers` describes them."""
 
     def forward(self, batch: DenseGraphBatch) -> Tensor:
         """Logits [B, C], or [B, N, C] per node, with [..., targets, C] for several columns of `y`.
@@ -114,9 +126,6 @@ class DenseGraphModel(BaseModel):
             return Prediction(out, None, mask)
         score, best = out.softmax(-1).max(-1)
         return Prediction(best, score, mask)
-
-    def configure_optimizers(self) -> OptimizerLRScheduler:
-        return self._adam(self.parameters(), self.lr, self.lr_decay)
 
     def _evaluate(self, split: str, batch: DenseGraphBatch) -> None:
         losses, scores, is_labelled = self._compare(batch)

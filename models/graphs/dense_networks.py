@@ -1,6 +1,6 @@
 """GIN, GCN and a graph transformer for `DenseGraphDataModule`."""
 
-from functools import partial
+from torch import nn
 
 from freshbatch import options
 from freshbatch.errors import DataError
@@ -26,37 +26,15 @@ class DenseGIN(DenseGraphModel):
         torch.Size([2, 3])
     """
 
-    def __init__(
-        self,
-        num_features: int,
-        num_classes: int,
-        num_targets: int = 1,
-        *,
-        dim: int = 32,
-        num_layers: int = 3,
-        node_level: bool | None = None,
-        lr: float = 0.005,
-        lr_decay: float = 0.97,
-    ) -> None:
-        super().__init__(locals(), GINLayer)
+    def _make_layer(self, dim: int) -> nn.Module:
+        return GINLayer(dim)
 
 
 class DenseGCN(DenseGraphModel):
     """The graph convolutional network (Kipf and Welling 2017), with `DenseGIN`'s arguments."""
 
-    def __init__(
-        self,
-        num_features: int,
-        num_classes: int,
-        num_targets: int = 1,
-        *,
-        dim: int = 32,
-        num_layers: int = 3,
-        node_level: bool | None = None,
-        lr: float = 0.005,
-        lr_decay: float = 0.97,
-    ) -> None:
-        super().__init__(locals(), GCNLayer)
+    def _make_layer(self, dim: int) -> nn.Module:
+        return GCNLayer(dim)
 
 
 class GraphTransformer(DenseGraphModel):
@@ -81,4 +59,17 @@ class GraphTransformer(DenseGraphModel):
     ) -> None:
         if options.whole_number("dim", dim, 1) % options.whole_number("num_heads", num_heads, 1):
             raise DataError(f"num_heads={num_heads} must divide dim={dim}.")
-        super().__init__(locals(), partial(AttentionLayer, heads=num_heads))
+        self._num_heads = num_heads
+        super().__init__(
+            num_features,
+            num_classes,
+            num_targets,
+            dim=dim,
+            num_layers=num_layers,
+            node_level=node_level,
+            lr=lr,
+            lr_decay=lr_decay,
+        )
+
+    def _make_layer(self, dim: int) -> nn.Module:
+        return AttentionLayer(dim, self._num_heads)

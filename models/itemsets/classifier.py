@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from typing import Any
 
 import torch
-from lightning.pytorch.utilities.types import OptimizerLRScheduler
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -36,30 +35,32 @@ class ItemClassifier(BaseModel):
         hidden: int = 64,
         lr: float = 0.01,
     ) -> None:
-        super().__init__(locals())
+        super().__init__()
         if num_features is None or num_classes is None:
             raise DataError(f"num_features or num_classes is not known. {_NEEDS}")
         hidden = options.whole_number("hidden", hidden, 1)
-        self.lr = options.number("lr", lr, 0)
+        self._set_learning_rate(lr)
+        self.num_features = options.whole_number("num_features", num_features, 1)
+        self.num_classes = options.whole_number("num_classes", num_classes, 1)
         self.layers = nn.Sequential(
-            nn.Linear(options.whole_number("num_features", num_features, 1), hidden),
+            nn.Linear(self.num_features, hidden),
             nn.ReLU(),
-            nn.Linear(hidden, options.whole_number("num_classes", num_classes, 1)),
+            nn.Linear(hidden, self.num_classes),
         )
 
     def forward(self, features: Tensor) -> Tensor:
         """[B, num_classes] logits for `features` [B, ...]."""
-        if (width := features.shape[1:].numel()) != self.hparams["num_features"]:
+        if (width := features.shape[1:].numel()) != self.num_features:
             raise DataError(
-                f"The model has num_features={self.hparams['num_features']}, but these items have "
+                f"The model has num_features={self.num_features}, but these items have "
                 f"{width}. Give all splits features of that size."
             )
         logits: Tensor = self.layers(features.reshape(len(features), width).to(self.dtype))
         return logits
 
     def setup(self, stage: str) -> None:
-        own = self.hparams["num_classes"]
-        needed = getattr(self.trainer.datamodule, "num_classes", own)  # type: ignore[attr-defined]
+        own = self.num_classes
+        needed = getattr(self._trainer_datamodule(), "num_classes", own)
         if needed > own:
             raise DataError(f"The labels need num_classes={needed}, but the model has {own}.")
 
@@ -79,9 +80,6 @@ class ItemClassifier(BaseModel):
         """Each item's likeliest class, and its probability."""
         score, best = self(_columns(batch)[0]).float().softmax(1).max(1)
         return Prediction(best, score)
-
-    def configure_optimizers(self) -> OptimizerLRScheduler:
-        return self._adam(self.parameters(), self.lr)
 
     def _evaluate(self, split: str, batch: Any) -> None:
         features, labels = _columns(batch)

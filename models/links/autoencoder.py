@@ -47,7 +47,7 @@ class GCNAutoEncoder(LinkPredictor):
         k: int | Sequence[int] = (1, 3, 10),
         top_k: int = 10,
     ) -> None:
-        super().__init__(locals())
+        super().__init__(num_entities, dim=dim, lr=lr, lr_decay=lr_decay, k=k, top_k=top_k)
         self.num_features = options.whole_number("num_features", num_features, 0)
         self.l2, hidden = options.number("l2", l2, 0), options.whole_number("hidden", hidden, 1)
         self.first = nn.Parameter(torch.empty(self.num_features or self.num_entities, hidden))
@@ -76,7 +76,7 @@ class GCNAutoEncoder(LinkPredictor):
 
     def setup(self, stage: str) -> None:
         super().setup(stage)
-        datamodule = self.trainer.datamodule  # type: ignore[attr-defined]
+        datamodule = self._trainer_datamodule()
         if isinstance(datamodule, LinkDataModule):
             self.set_graph(datamodule.message_graph()[0], datamodule.features)
 

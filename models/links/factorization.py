@@ -11,9 +11,10 @@ import torch
 from torch import Tensor, nn
 
 from freshbatch import options
+from freshbatch.links.datamodule import LinkDataModule
 
 from ..common.embedding import Embedding
-from .predictor import LinkPredictor
+from .predictor import LinkPredictor, check_size
 
 
 class _Factorization(LinkPredictor):
@@ -33,16 +34,22 @@ class _Factorization(LinkPredictor):
         sparse: bool = False,
         fast_step: bool = False,
     ) -> None:
-        super().__init__(locals())
+        super().__init__(num_entities, dim=dim, lr=lr, lr_decay=lr_decay, k=k, top_k=top_k)
+        self._set_step_options(sparse, fast_step)
         self.n3 = options.number("n3", n3, 0)
         width = self.dim * self._REALS_PER_DIMENSION
         self.entities = Embedding(self.num_entities, width, self.sparse)
-        self.relations = Embedding(options.whole_number("num_relations", num_relations, 1), width)
+        self.num_relations = options.whole_number("num_relations", num_relations, 1)
+        self.relations = Embedding(self.num_relations, width)
         for embedding in (self.entities, self.relations):
             nn.init.normal_(embedding.weight, std=0.05)
 
     def embed(self) -> Tensor:
         return self.entities.weight
+
+    def _check_sizes(self, datamodule: LinkDataModule) -> None:
+        super()._check_sizes(datamodule)
+        check_size("num_relations", self.num_relations, datamodule.num_relations)
 
     @abstractmethod
     def _cubed_norm(self, vectors: Tensor) -> Tensor:

@@ -1,11 +1,11 @@
 """What all link models share: a softmax over each edge and its negatives, and the evaluation."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import torch
-from lightning.pytorch.utilities.types import OptimizerLRScheduler
 from torch import Tensor
 from torch.nn import functional
 
@@ -16,30 +16,54 @@ from freshbatch.links.datamodule import LinkDataModule
 from freshbatch.links.predictions import LinkPrediction
 from freshbatch.ops.top_k import top_unseen
 
+from ..common import overrides
 from ..common.base import BaseModel
 from ..common.embedding import lookup, row_dots
 from ..common.fast_step import replayable
+from ..common.overrides import Method
 from .metrics import LinkPairMetrics, LinkRankMetrics
+
+_SCORES_AT_ONCE = 1 << 22  # 16 MB of float32
 
 
 class LinkPredictor(BaseModel, ABC):
     """Scores a triple as the dot product of one end's vector with a query made from the rest."""
 
-    def __init__(self, constructor_locals: Mapping[str, Any]) -> None:
-        super().__init__(constructor_locals)
-        given = options.normalize(constructor_locals)
-        self.num_entities = options.whole_number("num_entities", given["num_entities"], 1)
-        self.dim = options.whole_number("dim", given["dim"], 1)
-        self.lr = options.number("lr", given["lr"], 0)
-        self.lr_decay = options.number("lr_decay", given["lr_decay"], 0)
-        self.top_k = options.whole_number("top_k", given.get("top_k", 10), 1)
-        self.val_ranks, self.val_pairs = (
-            LinkRankMetrics(given["k"], "val/"),
-            LinkPairMetrics("val/"),
-        )
-        self.test_ranks = LinkRankMetrics(given["k"], "test/")
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        parent = overrides.parent_of(cls, LinkPredictor)
+        own = overrides.overridden(cls, parent, "forward", "score_tails", "score_heads")
+        if "score_tails" in own:
+            overrides.follow(cls, "score_tails", {"_score_triples": _triples_from_tails})
+        if "forward" in own and overrides.takes(cls.forward, "head", "relation", "tail"):
+            derivations: dict[str, overrides.Derivation] = {
+                "_score_triples": _triples_from_forward,
+                "score_tails": _tails_from_forward,
+                "score_heads": _heads_from_forward,
+            }
+            overrides.follow(cls, "forward", derivations, keep=own)
+
+    def __init__(
+        self,
+        num_entities: int,
+        *,
+        dim: int,
+        lr: float,
+        lr_decay: float,
+        k: int | Sequence[int],
+        top_k: int,
+    ) -> None:
+        super().__init__()
+        self.num_entities = options.whole_number("num_entities", num_entities, 1)
+        self.dim = options.whole_number("dim", dim, 1)
+        self._set_learning_rate(lr, lr_decay)
+        self.top_k = options.whole_number("top_k", top_k, 1)
+        self.val_ranks = LinkRankMetrics(k, "val/")
+        self.val_pairs = LinkPairMetrics("val/")
+        self.test_ranks = LinkRankMetrics(k, "test/")
         self.test_pairs = LinkPairMetrics("test/")
         self._evaluated_vectors: Tensor | None = None
+        self._is_evaluating = False
 
     @abstractmethod
     def embed(self) -> Tensor:
@@ -55,32 +79,23 @@ class LinkPredictor(BaseModel, ABC):
 
     def forward(self, head: Tensor, relation: Tensor, tail: Tensor) -> Tensor:
         """The score of each triple. The three broadcast."""
-        return self._score(self.embed(), head, relation, tail)
+        return self._dot_triples(head, relation, tail)
 
     def score_tails(self, head: Tensor, relation: Tensor) -> Tensor:
         """[B, num_entities]: each entity's score as the tail of `head` and `relation` [B]."""
-        return self._score_all(self.embed(), head, relation, for_head=False)
+        return self._dot_all(head, relation, for_head=False)
 
     def score_heads(self, relation: Tensor, tail: Tensor) -> Tensor:
         """[B, num_entities]. After reciprocal training, ask `score_tails` with the inverse."""
-        return self._score_all(self.embed(), tail, relation, for_head=True)
+        return self._dot_all(tail, relation, for_head=True)
 
     def setup(self, stage: str) -> None:
-        datamodule = self.trainer.datamodule  # type: ignore[attr-defined]
+        datamodule = self._trainer_datamodule()
         if not isinstance(datamodule, LinkDataModule):
             return
-        for name in ("num_entities", "num_relations"):
-            needed = getattr(datamodule, name)
-            if (own := self.hparams.get(name, needed)) != needed:
-                raise DataError(
-                    f"The model has {name}={own}, but the data has {needed}. Build it with "
-                    f"datamodule.{name}, or use the source and `reciprocal` that it was made for."
-                )
-        if (
-            stage == "fit"
-            and datamodule._options.layout == "flat"
-            and datamodule.num_negatives == 0
-        ):
+        self._check_sizes(datamodule)
+        is_flat = datamodule._options.layout == "flat"
+        if stage == "fit" and is_flat and datamodule.num_negatives == 0:
             raise DataError(
                 f"With layout='flat' and no negatives, {type(self).__name__} has nothing to learn "
                 "from. Raise num_negatives, or set layout='grouped' to score all entities."
@@ -101,22 +116,17 @@ class LinkPredictor(BaseModel, ABC):
 
     def predict_step(self, batch: LinkPredictBatch, batch_idx: int) -> LinkPrediction:
         """The `top_k` tails for each head and relation, less the known ones."""
-        if batch_idx == 0 or self._evaluated_vectors is None:
-            self._evaluated_vectors = self.embed().detach()
-        scores = self._score_all(self._evaluated_vectors, batch.head, batch.relation, False)
-        if scores.isnan().any():
-            raise DataError(f"{type(self).__name__} gives NaN scores. Train it with a lower lr.")
+        with self._reusing_vectors(batch_idx):
+            scores = self.score_tails(batch.head, batch.relation)
+        self._refuse_nan(scores)
         score, tail = top_unseen(scores, batch.tail_filter, self.top_k)
         return LinkPrediction(batch.head, batch.relation, tail, score)
 
     def on_validation_epoch_end(self) -> None:
-        self._report(self.val_ranks, self.val_pairs)
+        self._log_evaluation(self.val_ranks, self.val_pairs)
 
     def on_test_epoch_end(self) -> None:
-        self._report(self.test_ranks, self.test_pairs)
-
-    def configure_optimizers(self) -> OptimizerLRScheduler:
-        return self._adam(self.parameters(), self.lr, self.lr_decay)
+        self._log_evaluation(self.test_ranks, self.test_pairs)
 
     def _require_edges(self, batch: Any) -> None:
         if not isinstance(batch, LinkBatch | FlatLinkBatch | LinkEvalBatch):
@@ -124,11 +134,36 @@ class LinkPredictor(BaseModel, ABC):
                 f"{type(self).__name__} trains on edges. Use LinkDataModule (datamodule=link)."
             )
 
-    def _score(self, vectors: Tensor, head: Tensor, relation: Tensor, tail: Tensor) -> Tensor:
+    def _check_sizes(self, datamodule: LinkDataModule) -> None:
+        check_size("num_entities", self.num_entities, datamodule.num_entities)
+
+    @contextmanager
+    def _reusing_vectors(self, batch_idx: int) -> Iterator[None]:
+        """Embed the entities once for a whole evaluation, because `embed` may run a GCN."""
+        if batch_idx == 0 or self._evaluated_vectors is None:
+            self._evaluated_vectors = self.embed().detach()
+        self._is_evaluating = True
+        try:
+            yield
+        finally:
+            self._is_evaluating = False
+
+    def _entity_vectors(self) -> Tensor:
+        if self._is_evaluating and self._evaluated_vectors is not None:
+            return self._evaluated_vectors
+        return self.embed()
+
+    def _score_triples(self, head: Tensor, relation: Tensor, tail: Tensor) -> Tensor:
+        """The scores [n] for AUC. They follow a subclass's `forward` or `score_tails`."""
+        return self._dot_triples(head, relation, tail)
+
+    def _dot_triples(self, head: Tensor, relation: Tensor, tail: Tensor) -> Tensor:
+        vectors = self._entity_vectors()
         query = self._query(functional.embedding(head, vectors), relation, for_head=False)
         return (query * functional.embedding(tail, vectors)).sum(-1)
 
-    def _score_all(self, vectors: Tensor, kept: Tensor, relation: Tensor, for_head: bool) -> Tensor:
+    def _dot_all(self, kept: Tensor, relation: Tensor, for_head: bool) -> Tensor:
+        vectors = self._entity_vectors()
         return self._query(functional.embedding(kept, vectors), relation, for_head) @ vectors.T
 
     def _loss(self, batch: LinkBatch) -> Tensor:
@@ -172,19 +207,56 @@ class LinkPredictor(BaseModel, ABC):
         self, ranks: LinkRankMetrics, pairs: LinkPairMetrics, batch: LinkEvalBatch, batch_idx: int
     ) -> None:
         self._require_edges(batch)
-        if batch_idx == 0 or self._evaluated_vectors is None:
-            self._evaluated_vectors = self.embed().detach()
-        vectors, (head, relation, tail) = self._evaluated_vectors, batch[:3]
-        pairs.update(self._score(vectors, *batch[:3]), self._score(vectors, *batch.neg.unbind(1)))
-        if batch.tail_filter is None:
-            return
-        ranks.update(self._score_all(vectors, head, relation, False), tail, batch.tail_filter)
-        asked = relation if batch.inverse is None else batch.inverse
-        heads = self._score_all(vectors, tail, asked, for_head=batch.inverse is None)
-        ranks.update(heads, head, batch.head_filter)
+        head, relation, tail = batch[:3]
+        with self._reusing_vectors(batch_idx):
+            negatives = self._score_triples(*batch.neg.unbind(1))
+            pairs.update(self._score_triples(head, relation, tail), negatives)
+            if batch.tail_filter is None:
+                return
+            ranks.update(self.score_tails(head, relation), tail, batch.tail_filter)
+            if batch.inverse is None:
+                ranks.update(self.score_heads(relation, tail), head, batch.head_filter)
+            else:
+                ranks.update(self.score_tails(tail, batch.inverse), head, batch.head_filter)
 
-    def _report(self, *metrics: LinkRankMetrics | LinkPairMetrics) -> None:
+    def _log_evaluation(self, *metrics: LinkRankMetrics | LinkPairMetrics) -> None:
         self._evaluated_vectors = None
         for metric in metrics:
             if metric.update_called:
                 self._log_metrics(metric, "val/mrr")
+
+
+def check_size(name: str, own: int, needed: int) -> None:
+    if own != needed:
+        raise DataError(
+            f"The model has {name}={own}, but the data has {needed}. Build it with "
+            f"datamodule.{name}, or use the source and `reciprocal` that it was made for."
+        )
+
+
+def _triples_from_forward(model: LinkPredictor, forward: Method, *triples: Tensor) -> Tensor | None:
+    return overrides.score_each(forward, *triples)
+
+
+def _tails_from_forward(
+    model: LinkPredictor, forward: Method, head: Tensor, relation: Tensor
+) -> Tensor | None:
+    everyone = torch.arange(model.num_entities, device=head.device)
+    return overrides.score_each(forward, head[:, None], relation[:, None], everyone)
+
+
+def _heads_from_forward(
+    model: LinkPredictor, forward: Method, relation: Tensor, tail: Tensor
+) -> Tensor | None:
+    everyone = torch.arange(model.num_entities, device=tail.device)
+    return overrides.score_each(forward, everyone, relation[:, None], tail[:, None])
+
+
+def _triples_from_tails(
+    model: LinkPredictor, score_tails: Method, head: Tensor, relation: Tensor, tail: Tensor
+) -> Tensor | None:
+    if len(head) == 0:  # a batch may have no share of the negatives
+        return None
+    rows = max(1, _SCORES_AT_ONCE // model.num_entities)
+    blocks = zip(head.split(rows), relation.split(rows), tail.split(rows), strict=True)
+    return torch.cat([score_tails(h, r).gather(1, t[:, None])[:, 0] for h, r, t in blocks])

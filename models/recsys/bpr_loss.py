@@ -55,6 +55,12 @@ def bpr_terms(
     return functional.softplus(margins).mean(), norms / neg.numel()
 
 
+def bpr_loss_of_vectors(users: Tensor, items: Tensor, triples: Triples) -> Tensor:
+    """The mean BPR loss, given the vectors of the batch's users [B, D] and of all items."""
+    user, pos, neg = triples
+    return bpr_terms(users, items, (torch.arange(len(user), device=user.device), pos, neg))[0]
+
+
 class _FusedTerms(torch.autograd.Function):
     """The margins [B, K] and the summed norms, straight from the tables with no gathered copy."""
 

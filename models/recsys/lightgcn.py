@@ -7,16 +7,13 @@ from typing import Any, Self
 import numpy as np
 import scipy.sparse
 import torch
-from lightning.pytorch.utilities.types import OptimizerLRScheduler
 from torch import Tensor, nn
-from torch.nn import functional
 
 from freshbatch import options
 from freshbatch.recsys.batches import BPRBatch
 
-from ..common.embedding import row_dots
-from .bpr_loss import as_triples, bpr_terms
-from .recommender import HistoryRecommender
+from .bpr_loss import as_triples, bpr_loss_of_vectors, bpr_terms
+from .history import HistoryRecommender
 
 
 class LightGCN(HistoryRecommender):
@@ -38,6 +35,8 @@ class LightGCN(HistoryRecommender):
         torch.Size([2, 5])
     """
 
+    _FORWARD_SCORES_PAIRS = True
+
     def __init__(
         self,
         num_users: int,
@@ -51,10 +50,10 @@ class LightGCN(HistoryRecommender):
         k: int | Sequence[int] = (10, 20),
         top_k: int = 10,
     ) -> None:
-        super().__init__(locals())
+        super().__init__(num_users, num_items, k=k, top_k=top_k)
         self.layers = options.whole_number("layers", layers, 0)
-        self.lr, self.l2 = options.number("lr", lr, 0), options.number("l2", l2, 0)
-        self.lr_decay = options.number("lr_decay", lr_decay, 0)
+        self._set_learning_rate(lr, lr_decay)
+        self.l2 = options.number("l2", l2, 0)
         # The users, then the items.
         self.nodes = nn.Embedding(
             self.num_users + self.num_items, options.whole_number("dim", dim, 1)
@@ -64,30 +63,31 @@ class LightGCN(HistoryRecommender):
         self._smoothed: Tensor | None = None
         self._smoothed_from: object = None
 
+    def user_vectors(self, user: Tensor) -> Tensor:
+        return self._embeddings()[user]
+
+    def item_vectors(self) -> Tensor:
+        return self._embeddings()[self.num_users :]
+
     def forward(self, user: Tensor, item: Tensor) -> Tensor:
         """The score of each pair. `user` and `item` broadcast."""
+        if self._overrides_vectors(LightGCN):
+            return self._dot_pairs(user, item)
         nodes = self._embeddings()
         return (nodes[user] * nodes[item + self.num_users]).sum(-1)
 
-    def score_all(self, user: Tensor) -> Tensor:
-        nodes = self._embeddings()
-        return functional.linear(nodes[user], nodes[self.num_users :])
-
-    def score_items(self, user: Tensor, items: Tensor) -> Tensor:
-        nodes = self._embeddings()
-        return row_dots(nodes[user], nodes[self.num_users :], items)
-
     def training_step(self, batch: BPRBatch, batch_idx: int) -> Tensor:
         triples, sizes = as_triples(batch, self), [self.num_users, self.num_items]
-        smoothed, raw = self._embeddings().split(sizes), self.nodes.weight.split(sizes)
-        ranking, _ = bpr_terms(smoothed[0], smoothed[1], triples)
+        if self._overrides_vectors(LightGCN):
+            ranking = bpr_loss_of_vectors(*self._user_and_item_vectors(triples[0]), triples)
+        else:
+            smoothed = self._embeddings().split(sizes)
+            ranking, _ = bpr_terms(smoothed[0], smoothed[1], triples)
+        raw = self.nodes.weight.split(sizes)
         _, norms = bpr_terms(raw[0], raw[1], triples)
         loss = ranking + self.l2 * norms
         self._log_loss(loss, len(triples[0]))
         return loss
-
-    def configure_optimizers(self) -> OptimizerLRScheduler:
-        return self._adam(self.parameters(), self.lr, self.lr_decay)
 
     def train(self, mode: bool = True) -> Self:
         self._smoothed = None  # weights swapped through `.data` keep their version
@@ -96,6 +96,12 @@ class LightGCN(HistoryRecommender):
     def __getstate__(self) -> dict[str, Any]:
         # Sparse tensors cannot be deep-copied, as weight averaging does. Both are made again.
         return super().__getstate__() | {"_adjacency": None, "_smoothed": None}
+
+    def _user_and_item_vectors(self, user: Tensor) -> tuple[Tensor, Tensor]:
+        if self._overrides_vectors(LightGCN):
+            return super()._user_and_item_vectors(user)
+        nodes = self._embeddings()  # in training, each call passes over the whole graph
+        return nodes[user], nodes[self.num_users :]
 
     def _use_history(self, pairs: "scipy.sparse.csr_array[np.float32]") -> None:
         graph = scipy.sparse.block_array([[None, pairs], [pairs.T, None]], format="csr")

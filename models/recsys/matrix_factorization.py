@@ -3,17 +3,15 @@
 from collections.abc import Sequence
 
 import torch
-from lightning.pytorch.utilities.types import OptimizerLRScheduler
 from torch import Tensor, nn
-from torch.nn import functional
 
 from freshbatch import options
 from freshbatch.ops import host
 from freshbatch.recsys.batches import BPRBatch
 
-from ..common.embedding import Embedding, row_dots
+from ..common.embedding import Embedding
 from ..common.fast_step import replayable
-from .bpr_loss import as_triples, bpr_terms
+from .bpr_loss import as_triples, bpr_loss_of_vectors, bpr_terms
 from .recommender import Recommender
 
 
@@ -38,6 +36,8 @@ class MatrixFactorization(Recommender):
         torch.Size([2, 5])
     """
 
+    _FORWARD_SCORES_PAIRS = True
+
     def __init__(
         self,
         num_users: int,
@@ -52,35 +52,38 @@ class MatrixFactorization(Recommender):
         sparse: bool = False,
         fast_step: bool = False,
     ) -> None:
-        super().__init__(locals())
+        super().__init__(num_users, num_items, k=k, top_k=top_k)
+        self._set_step_options(sparse, fast_step)
         dim = options.whole_number("dim", dim, 1)
-        self.lr, self.l2 = options.number("lr", lr, 0), options.number("l2", l2, 0)
-        self.lr_decay = options.number("lr_decay", lr_decay, 0)
+        self._set_learning_rate(lr, lr_decay)
+        self.l2 = options.number("l2", l2, 0)
         self.users = Embedding(self.num_users, dim, self.sparse)
         self.items = Embedding(self.num_items, dim, self.sparse)
         for embedding in (self.users, self.items):
             nn.init.normal_(embedding.weight, std=0.01)
 
+    def user_vectors(self, user: Tensor) -> Tensor:
+        vectors: Tensor = self.users(user)
+        return vectors
+
+    def item_vectors(self) -> Tensor:
+        return self.items.weight
+
     def forward(self, user: Tensor, item: Tensor) -> Tensor:
         """The score of each pair. `user` and `item` broadcast."""
+        if self._overrides_vectors(MatrixFactorization):
+            return self._dot_pairs(user, item)
         return torch.linalg.vecdot(self.users(user), self.items(item))  # type: ignore[no-any-return]
-
-    def score_all(self, user: Tensor) -> Tensor:
-        return functional.linear(self.users(user), self.items.weight)
-
-    def score_items(self, user: Tensor, items: Tensor) -> Tensor:
-        return row_dots(self.users(user), self.items.weight, items, self.sparse)
 
     @replayable
     def training_step(self, batch: BPRBatch, batch_idx: int) -> Tensor:
         triples = as_triples(batch, self)
         ranking, norms = bpr_terms(self.users.weight, self.items.weight, triples, self.sparse)
+        if self._overrides_vectors(MatrixFactorization):
+            ranking = bpr_loss_of_vectors(*self._user_and_item_vectors(triples[0]), triples)
         loss = ranking + self.l2 * norms
         self._log_loss(loss, len(triples[0]))
         return loss
-
-    def configure_optimizers(self) -> OptimizerLRScheduler:
-        return self._adam(self.parameters(), self.lr, self.lr_decay)
 
     def _has_serial_step(self) -> bool:
         return host.suits_kernels(self.users.weight)

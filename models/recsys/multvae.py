@@ -5,7 +5,6 @@ from collections.abc import Sequence
 import numpy as np
 import scipy.sparse
 import torch
-from lightning.pytorch.utilities.types import OptimizerLRScheduler
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -13,7 +12,7 @@ from freshbatch import ops, options
 from freshbatch.errors import DataError
 from freshbatch.recsys.batches import UserBatch
 
-from .recommender import HistoryRecommender
+from .history import HistoryRecommender
 
 
 class MultVAE(HistoryRecommender):
@@ -52,12 +51,12 @@ class MultVAE(HistoryRecommender):
         k: int | Sequence[int] = (10, 20),
         top_k: int = 10,
     ) -> None:
-        super().__init__(locals())
+        super().__init__(num_users, num_items, k=k, top_k=top_k)
         dim, hidden = options.whole_number("dim", dim, 1), options.whole_number("hidden", hidden, 0)
         self.dropout = options.fraction("dropout", dropout)
-        self.beta, self.lr = options.number("beta", beta, 0), options.number("lr", lr, 0)
+        self.beta = options.number("beta", beta, 0)
         self.anneal_steps = options.whole_number("anneal_steps", anneal_steps, 1)
-        self.lr_decay = options.number("lr_decay", lr_decay, 0)
+        self._set_learning_rate(lr, lr_decay)
         self.encoder = _network(self.num_items, hidden, 2 * dim)
         self.decoder = _network(dim, hidden, self.num_items)
 
@@ -90,9 +89,6 @@ class MultVAE(HistoryRecommender):
         loss = (beta * divergence - likelihood) / len(items)
         self._log_loss(loss, len(items))
         return loss
-
-    def configure_optimizers(self) -> OptimizerLRScheduler:
-        return self._adam(self.parameters(), self.lr, self.lr_decay)
 
     def _encode(self, items: Tensor) -> tuple[Tensor, Tensor]:
         rows = functional.normalize((items.to_dense() != 0).float()).to(self.dtype)

@@ -49,6 +49,8 @@ class NeuMF(Recommender):
         torch.Size([2, 5])
     """
 
+    _FORWARD_SCORES_PAIRS = True
+
     def __init__(
         self,
         num_users: int,
@@ -65,10 +67,10 @@ class NeuMF(Recommender):
         sparse: bool = False,
         fast_step: bool = False,
     ) -> None:
-        super().__init__(locals())
+        super().__init__(num_users, num_items, k=k, top_k=top_k)
+        self._set_step_options(sparse, fast_step)
         options.one_of("variant", variant, Variant)
-        self.lr = options.number("lr", lr, 0)
-        self.lr_decay = options.number("lr_decay", lr_decay, 0)
+        self._set_learning_rate(lr, lr_decay)
         self.weight_decay = options.number("weight_decay", weight_decay, 0)
         self.halves = nn.ModuleDict()
         if variant != "mlp":
@@ -114,7 +116,7 @@ class NeuMF(Recommender):
         embeddings = [m.weight for m in self.modules() if isinstance(m, nn.Embedding)]
         others = [p for p in self.parameters() if all(p is not e for e in embeddings)]
         groups = [{"params": embeddings, "weight_decay": self.weight_decay}, {"params": others}]
-        return self._adam(groups, self.lr, self.lr_decay)  # type: ignore[arg-type]
+        return self._adam(groups)  # type: ignore[arg-type]
 
 
 class _Half(nn.Module):

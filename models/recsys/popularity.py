@@ -11,7 +11,7 @@ from torch import Tensor
 
 from freshbatch.errors import DataError
 
-from .recommender import HistoryRecommender
+from .history import HistoryRecommender
 
 
 class Popularity(HistoryRecommender):
@@ -29,7 +29,7 @@ class Popularity(HistoryRecommender):
     def __init__(
         self, num_users: int, num_items: int, *, k: int | Sequence[int] = (10, 20), top_k: int = 10
     ) -> None:
-        super().__init__(locals())
+        super().__init__(num_users, num_items, k=k, top_k=top_k)
         self.automatic_optimization = False
         self.register_buffer("place", torch.zeros(self.num_items, dtype=torch.int64), False)
 

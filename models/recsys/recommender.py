@@ -1,13 +1,12 @@
-"""What all recommenders share: evaluation and top-k lists."""
+"""The base class of all recommenders, which evaluates, predicts and scores negatives for them."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar
 
 import numpy as np
-import scipy.sparse
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from freshbatch import options
 from freshbatch.errors import DataError
@@ -15,36 +14,99 @@ from freshbatch.ops.top_k import top_unseen
 from freshbatch.recsys.batches import CandidateBatch, PredictBatch, RankingBatch
 from freshbatch.recsys.predictions import Recommendations
 
-from ..common.base import BaseModel
+from ..common import overrides
+from ..common.base import TRAIN_LOSS, BaseModel
+from ..common.embedding import lookup, row_dots
 from ..common.metrics import RankingMetrics
+from ..common.overrides import Method
 from .coverage import Coverage
 
 
-class Recommender(BaseModel, ABC):
-    """Logs `val/` and `test/` metrics at each cut-off of `k`, and predicts `top_k` items."""
+class Recommender(BaseModel):
+    """Subclass this to get ranking metrics, hard negatives, predictions and checkpoints.
 
-    def __init__(self, constructor_locals: Mapping[str, Any]) -> None:
-        super().__init__(constructor_locals)
-        self.num_users = options.whole_number("num_users", constructor_locals["num_users"], 1)
-        self.num_items = options.whole_number("num_items", constructor_locals["num_items"], 1)
-        self.top_k = options.whole_number("top_k", constructor_locals["top_k"], 1)
-        self.ranking_metrics = RankingMetrics(constructor_locals["k"])
-        self.coverage = Coverage(self.num_items, constructor_locals["k"])
+    Override `user_vectors` and `item_vectors`, or else `score_all`, and write a `training_step`
+    that returns the loss. Its mean over each epoch is logged as `train/loss`, unless the step logs
+    that name itself. The constructor's settings are saved for `load_from_checkpoint`. The optimiser
+    is Adam at the rate `self.lr` (0.01), which each epoch multiplies by `self.lr_decay` (1).
 
-    @abstractmethod
+    Args:
+        k: The cut-offs of the `val/` and `test/` metrics.
+        top_k: The length of the lists that `trainer.predict` gives.
+
+    Example:
+        >>> class TwoTables(Recommender):
+        ...     def __init__(self, num_users, num_items, dim=32):
+        ...         super().__init__(num_users, num_items)
+        ...         self.users = torch.nn.Embedding(num_users, dim)
+        ...         self.items = torch.nn.Embedding(num_items, dim)
+        ...
+        ...     def user_vectors(self, user):
+        ...         return self.users(user)
+        ...
+        ...     def item_vectors(self):
+        ...         return self.items.weight
+        ...
+        ...     def training_step(self, batch, batch_idx):
+        ...         user, pos, neg = batch
+        ...         scores = self.score_items(user, torch.stack([pos, neg], dim=1))
+        ...         return functional.softplus(scores[:, 1] - scores[:, 0]).mean()
+        >>> TwoTables(num_users=3, num_items=5).score_all(torch.tensor([0, 2])).shape
+        torch.Size([2, 5])
+    """
+
+    # Whether `forward(user, item)` gives the scores, so that they must follow an override of it.
+    _FORWARD_SCORES_PAIRS: ClassVar[bool] = False
+    _logs_own_loss = False
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        parent = overrides.parent_of(cls, Recommender)
+        _follow_overrides(cls, parent)
+        if overrides.overridden(cls, parent, "training_step"):
+            _count_returned_loss(cls)
+
+    def __init__(
+        self, num_users: int, num_items: int, *, k: int | Sequence[int] = (10, 20), top_k: int = 10
+    ) -> None:
+        super().__init__()
+        if not _has_vectors(type(self)) and type(self).score_all is Recommender.score_all:
+            raise DataError(
+                f"{type(self).__name__} cannot score items. Override both user_vectors(user) and "
+                "item_vectors(), or else score_all(user)."
+            )
+        self.num_users = options.whole_number("num_users", num_users, 1)
+        self.num_items = options.whole_number("num_items", num_items, 1)
+        self.top_k = options.whole_number("top_k", top_k, 1)
+        self.ranking_metrics = RankingMetrics(k)
+        self.coverage = Coverage(self.num_items, k)
+
+    def user_vectors(self, user: Tensor) -> Tensor:
+        """The vectors [B, dim] of `user` [B]. A score is a dot product with an item's vector."""
+        raise DataError(f"{type(self).__name__} has no user vectors. Use score_all(user).")
+
+    def item_vectors(self) -> Tensor:
+        """The vectors [num_items, dim] of all items."""
+        raise DataError(f"{type(self).__name__} has no item vectors. Use score_all(user).")
+
     def score_all(self, user: Tensor) -> Tensor:
-        """[B, num_items]: every item's score for each of `user` [B]. Higher is better."""
+        """Every item's score for each of `user` [B], as [B, num_items]. Higher is better."""
+        return functional.linear(*self._user_and_item_vectors(user))
 
     def score_items(self, user: Tensor, items: Tensor) -> Tensor:
-        """[B, M]: the scores of `items` [B, M] for `user` [B]. Hard negatives are mined with it."""
-        return self.score_all(user).gather(1, items)
+        """The scores [B, M] of `items` [B, M] for `user` [B], for mining and sampled evaluation."""
+        if not _has_vectors(type(self)):
+            return self.score_all(user).gather(1, items)
+        users, table = self._user_and_item_vectors(user)
+        # Only a table of weights can take a sparse gradient, not one that was computed from them.
+        return row_dots(users, table, items, self.sparse and table.is_leaf)
 
     def validation_step(self, batch: RankingBatch | CandidateBatch, batch_idx: int) -> None:
         if batch[1].dtype == torch.bool:
             user, target, seen = batch
             scores = self.score_all(user)
-            self.coverage.update(scores, seen)
             self.ranking_metrics.update(scores, target, seen)
+            self.coverage.update(scores, seen)
         else:
             user, candidates, label = batch
             scores = self.score_items(user, candidates)
@@ -55,64 +117,133 @@ class Recommender(BaseModel, ABC):
         self.validation_step(batch, batch_idx)
 
     def on_validation_epoch_end(self) -> None:
-        self._report("val")
+        self._log_ranking("val")
 
     def on_test_epoch_end(self) -> None:
-        self._report("test")
+        self._log_ranking("test")
 
     def on_predict_start(self) -> None:
-        datamodule = self.trainer.datamodule  # type: ignore[attr-defined]
+        datamodule = self._trainer_datamodule()
         self._user_ids = getattr(datamodule, "user_ids", np.arange(self.num_users))
-        # The index -1 finds the None.
         item_ids = getattr(datamodule, "item_ids", np.arange(self.num_items))
+        # An empty place in a list has the index -1, which finds the None.
         self._item_ids = np.append(item_ids.astype(object), np.array([None]))
 
     def predict_step(self, batch: PredictBatch, batch_idx: int) -> Recommendations:
         user, seen = batch
         scores = self.score_all(user).float()
-        if scores.isnan().any():
-            raise DataError(f"{type(self).__name__} gives NaN scores. Train it with a lower lr.")
+        self._refuse_nan(scores)
         score, item = top_unseen(scores, seen, self.top_k)
         user_id, item_id = self._user_ids[user.cpu().numpy()], self._item_ids[item.cpu().numpy()]
         return Recommendations(user, item, score, user_id, item_id)
 
-    def _report(self, stage: str) -> None:
+    def log(self, name: str, *args: Any, **kwargs: Any) -> None:
+        """Lightning's method. A subclass that logs `train/loss` replaces the automatic figure."""
+        if name == TRAIN_LOSS:
+            self._logs_own_loss = True
+        super().log(name, *args, **kwargs)
+
+    def _user_and_item_vectors(self, user: Tensor) -> tuple[Tensor, Tensor]:
+        """The vectors of `user` and those of all items."""
+        users, items = vectors = self.user_vectors(user), self.item_vectors()
+        are_tensors = all(isinstance(part, Tensor) for part in vectors)
+        if not are_tensors or items.ndim != 2 or users.shape != (*user.shape, items.shape[1]):
+            found = [list(v.shape) if isinstance(v, Tensor) else type(v).__name__ for v in vectors]
+            raise DataError(
+                f"{type(self).__name__}'s user_vectors and item_vectors must return tensors "
+                f"[{user.numel()}, dim] and [{self.num_items}, dim], not {found[0]} and {found[1]}."
+            )
+        return vectors
+
+    def _overrides_vectors(self, parent: "type[Recommender]") -> bool:
+        """Whether a subclass has changed the vectors, so that `parent` can take no shortcut."""
+        cls = type(self)
+        return (
+            cls.user_vectors is not parent.user_vectors
+            or cls.item_vectors is not parent.item_vectors
+        )
+
+    def _dot_pairs(self, user: Tensor, item: Tensor) -> Tensor:
+        """The dot product of each pair's vectors. `user` and `item` broadcast."""
+        users, items = self._user_and_item_vectors(user.flatten())
+        return (users.reshape(*user.shape, items.shape[1]) * lookup(items, item)).sum(-1)
+
+    def _log_ranking(self, stage: str) -> None:
         shown = f"ndcg@{self.ranking_metrics.k[0]}"
         for metric in (self.ranking_metrics, self.coverage):
             self._log_metrics(metric, shown, f"{stage}/")
 
 
-class HistoryRecommender(Recommender):
-    """A recommender that scores from the training pairs. Checkpoints hold no copy of them."""
+def _count_returned_loss(cls: type[Recommender]) -> None:
+    """Make the `training_step` of `cls` count its loss towards `train/loss`.
 
-    def __init__(self, constructor_locals: Mapping[str, Any]) -> None:
-        super().__init__(constructor_locals)
-        self._has_history = False
+    A hook after the batch would be too late, because callbacks save their checkpoints before it.
+    """
+    steps = [vars(base)["training_step"] for base in cls.__mro__ if "training_step" in vars(base)]
+    if any(map(overrides.is_ours, steps)):  # the steps of our models count their own losses
+        return
+    step = cls.training_step
 
-    def setup(self, stage: str) -> None:
-        if hasattr(datamodule := self.trainer.datamodule, "matrix"):  # type: ignore[attr-defined]
-            self.set_history(datamodule.matrix("train"))
+    @overrides.wrapping(step)
+    def counting(model: Recommender, /, *args: Any, **kwargs: Any) -> Any:
+        output = step(model, *args, **kwargs)
+        loss = output.get("loss") if isinstance(output, Mapping) else output
+        is_outermost = type(model).training_step is counting
+        if isinstance(loss, Tensor) and is_outermost and not model._logs_own_loss:
+            model._log_loss(loss.reshape(()), _batch_size(args[0] if args else None))
+        return output
 
-    def set_history(self, matrix: Any) -> None:
-        """Give the training pairs, sparse [num_users, num_items]. A Trainer does this itself."""
-        if matrix.shape != (self.num_users, self.num_items):
-            raise DataError(
-                f"{type(self).__name__} was built for {self.num_users:,} users and "
-                f"{self.num_items:,} items, but the data is {list(matrix.shape)}."
-            )
-        pairs = scipy.sparse.csr_array(matrix, dtype=np.float32, copy=True)
-        pairs.sum_duplicates()
-        pairs.data[:] = 1
-        self._use_history(pairs)
-        self._has_history = True
+    cls.training_step = counting  # type: ignore[method-assign]
 
-    @abstractmethod
-    def _use_history(self, pairs: "scipy.sparse.csr_array[np.float32]") -> None:
-        """Keep what the model needs of the 0/1 matrix."""
 
-    def _require_history(self) -> None:
-        if not self._has_history:
-            raise DataError(
-                f"{type(self).__name__} scores from the training pairs. Run it with a Trainer and "
-                "the DataModule, or call set_history(datamodule.matrix()) first."
-            )
+def _batch_size(batch: Any) -> int:
+    """The length of a batch's first column. Batches of other forms all weigh the same."""
+    first = batch[0] if isinstance(batch, tuple | list) and batch else None
+    return len(first) if isinstance(first, Tensor) and first.ndim else 1
+
+
+def _has_vectors(cls: type[Recommender]) -> bool:
+    return (
+        cls.user_vectors is not Recommender.user_vectors
+        and cls.item_vectors is not Recommender.item_vectors
+    )
+
+
+def _follow_overrides(cls: type[Recommender], parent: type[Recommender]) -> None:
+    """Make the scoring methods that `cls` inherits agree with those that it overrides."""
+    own = overrides.overridden(cls, parent, "forward", "score_all", "score_items")
+    has_new_ranking = "score_all" in own
+    if _has_vectors(cls) and not _has_vectors(parent):
+        # The vectors replace the scores of a model of ours that had none, such as NeuMF.
+        for name in ("score_all", "score_items"):
+            if name not in own and overrides.is_ours(getattr(cls, name)):
+                setattr(cls, name, getattr(Recommender, name))
+        has_new_ranking = cls.score_all is not Recommender.score_all
+
+    already_gathers = cls.score_items is Recommender.score_items and not _has_vectors(cls)
+    if has_new_ranking and "score_items" not in own and not already_gathers:
+        overrides.follow(cls, "score_all", {"score_items": _items_from_all})
+    is_pair_scorer = parent._FORWARD_SCORES_PAIRS and overrides.takes(cls.forward, "user", "item")
+    if "forward" in own and is_pair_scorer:
+        derivations: dict[str, overrides.Derivation] = {
+            "score_all": _all_from_pairs,
+            "score_items": _items_from_pairs,
+        }
+        overrides.follow(cls, "forward", derivations, keep=own)
+
+
+def _items_from_all(model: Recommender, score_all: Method, user: Tensor, items: Tensor) -> Tensor:
+    scores: Tensor = score_all(user)
+    return scores.gather(1, items)
+
+
+def _items_from_pairs(
+    model: Recommender, forward: Method, user: Tensor, items: Tensor
+) -> Tensor | None:
+    return overrides.score_each(forward, user[:, None], items)
+
+
+def _all_from_pairs(model: Recommender, forward: Method, user: Tensor) -> Tensor | None:
+    return _items_from_pairs(
+        model, forward, user, torch.arange(model.num_items, device=user.device)
+    )

@@ -12,13 +12,15 @@ from freshbatch.ops import host
 
 from . import cpu_kernels
 
-# Up to this many rows for each one wanted, torch multiplies with all faster than it gathers a few.
+# If a table has at most this many rows for each row that a query wants, multiplying by the whole
+# table is faster than gathering those rows.
 _DENSE_RATIO = 64
-_DENSE_RATIO_PER_THREAD = 8  # against the kernel, which is serial
+# The kernel gathers faster than torch, but on one thread, so its ratio grows with the threads.
+_DENSE_RATIO_PER_THREAD = 8
 
 
 class Embedding(nn.Embedding):
-    """`nn.Embedding` through `lookup`."""
+    """An `nn.Embedding` that calls `lookup`, whose gradient is faster on the CPU."""
 
     def __init__(self, rows: int, width: int, sparse: bool = False) -> None:
         super().__init__(rows, width, sparse=sparse)
@@ -28,14 +30,14 @@ class Embedding(nn.Embedding):
 
 
 def lookup(table: Tensor, index: Tensor, sparse: bool = False) -> Tensor:
-    """[..., width]: the rows of `table` at `index` [...]."""
+    """Gather the rows of `table` at `index` [...], as [..., width]."""
     if not sparse and torch.is_grad_enabled() and table.requires_grad and host.suits_kernels(table):
         return _lookup(table, index)
     return functional.embedding(index, table, sparse=sparse)
 
 
 def row_dots(queries: Tensor, table: Tensor, index: Tensor, sparse: bool = False) -> Tensor:
-    """[B, M]: the dot product of each of `queries` [B, width] with its rows `index` [B, M]."""
+    """Multiply each of `queries` [B, width] with its rows `index` [B, M] of `table`, as [B, M]."""
     if queries.shape != (len(index), table.shape[1]) or index.ndim != 2:
         raise DataError(f"{len(queries)} queries need indices [B, M], not {list(index.shape)}.")
     has_kernel = host.suits_kernels(queries, table) and not (sparse and torch.is_grad_enabled())
@@ -50,7 +52,7 @@ def row_dots(queries: Tensor, table: Tensor, index: Tensor, sparse: bool = False
 
 
 def sum_by_row(rows: Tensor, index: Tensor, count: int) -> Tensor:
-    """[count, width]: the sums of `rows` [n, width] by `index` [n], the same in every run."""
+    """Sum `rows` [n, width] by `index` [n] into [count, width], with the same bits in every run."""
     if torch.is_grad_enabled() or not host.suits_kernels(rows):
         # Unlike index_add, this adds in a fixed order on CUDA too.
         sums: Tensor = torch.ops.aten.embedding_dense_backward(rows, index, count, -1, False)

@@ -1,4 +1,4 @@
-"""A guard for cross-entropy losses, which silently diverge on labels such as star ratings."""
+"""Checks the labels of a cross-entropy loss, which silently diverges on star ratings."""
 
 import torch
 from torch import Tensor
@@ -6,7 +6,7 @@ from torch import Tensor
 from freshbatch.errors import DataError
 
 
-class UnitLabels:
+class LabelRangeCheck:
     """Refuses labels outside [0, 1] without making each step wait for an accelerator."""
 
     def __init__(self, model_name: str) -> None:
@@ -14,7 +14,7 @@ class UnitLabels:
         self._extremes = torch.zeros(2, dtype=torch.float32, device="cpu")
 
     def watch(self, label: Tensor) -> None:
-        """Works in place, so that a CUDA graph can repeat it."""
+        """Note the range of the labels. This works in place, so a CUDA graph can replay it."""
         self._extremes = self._extremes.to(label.device)
         both = torch.cat([label.detach().flatten().float(), self._extremes])
         self._extremes.copy_(torch.stack(both.aminmax()))

@@ -15,9 +15,9 @@ from freshbatch.ops.top_k import as_mask, top_scores
 from . import cpu_kernels
 
 _NAMES = ("recall", "precision", "ndcg", "mrr", "map", "hit")
-# Sums are kept in fixed point. Integers add up to the same in any order and over any ranks, no
-# precision setting casts them, and MPS has no float64.
-_UNIT = 2**30
+# The sums are fixed-point integers. They give the same total in any order and on any number of
+# ranks, and no precision setting casts them. float64 is not an option, because MPS lacks it.
+_FIXED_POINT_ONE = 2**30
 
 
 class RankingMetrics(Metric):
@@ -26,13 +26,13 @@ class RankingMetrics(Metric):
     For a user with R targets, Recall divides by R and Precision by k; MAP and the ideal DCG use
     min(k, R); the discount is 1 / log2(rank + 1). Users with no target are not counted.
 
-    Doubt goes against the model: a target ranks below every other item of equal or NaN score, and
-    one that scores NaN or -inf is never found. So constant scores do not look good.
+    Ties count against the model, so that constant scores do not look good. A target ranks below
+    every other item whose score is equal or NaN. A target that scores NaN or -inf is never found.
 
     Args:
         k: One cut-off or several. They may exceed the number of items.
         names: Which of "recall", "precision", "ndcg", "mrr", "map" and "hit" to report.
-        prefix: Put before each key, as in "val/ndcg@10".
+        prefix: The start of each key, as in "val/ndcg@10".
 
     Example:
         >>> metrics = RankingMetrics(k=2, names=["recall", "mrr"])
@@ -72,21 +72,27 @@ class RankingMetrics(Metric):
         target, seen = target.bool(), as_mask(seen, scores)
         rank = _target_ranks(scores.detach(), target, seen, max(self.k))
         relevant = _count_unseen(target, seen)
-        per_user = torch.stack([self._at(k, rank, relevant.clamp(min=1)) for k in self.k], dim=1)
-        # Not in place: a reset in inference mode leaves states that cannot be changed outside it.
-        self.totals = self.totals + (per_user * _UNIT).round().long().sum(-1)
+        per_user = torch.stack(
+            [self._per_user(k, rank, relevant.clamp(min=1)) for k in self.k], dim=1
+        )
+        # A reset in inference mode leaves states that cannot be changed in place outside that mode.
+        self.totals = self.totals + (per_user * _FIXED_POINT_ONE).round().long().sum(-1)
         self.users = self.users + (relevant > 0).sum()
 
     def compute(self) -> dict[str, Tensor]:
-        means = (self.totals.cpu().double() / _UNIT / self.users.cpu()).float().to(self.device)
+        means = (
+            (self.totals.cpu().double() / _FIXED_POINT_ONE / self.users.cpu())
+            .float()
+            .to(self.device)
+        )
         return {
             f"{self.prefix}{name}@{k}": means[row, column]
             for row, name in enumerate(self.names)
             for column, k in enumerate(self.k)
         }
 
-    def _at(self, k: int, rank: Tensor, relevant: Tensor) -> Tensor:
-        """[names, B]: each user's metrics at one cut-off."""
+    def _per_user(self, k: int, rank: Tensor, relevant: Tensor) -> Tensor:
+        """Compute each user's metrics at one cut-off, as [names, B]."""
         is_found = rank <= k
         nth = torch.arange(1, rank.shape[1] + 1, dtype=torch.float32, device=rank.device)
         reachable = relevant.clamp(max=k)
@@ -104,7 +110,7 @@ class RankingMetrics(Metric):
 
 
 def cutoffs(k: int | Sequence[int]) -> list[int]:
-    """`k` as a sorted list of plain ints."""
+    """Check `k`, and return it as a sorted list of plain ints."""
     many = [k] if isinstance(k, numbers.Number | str | None) else list(k)  # type: ignore[arg-type]
     if not many:
         raise DataError("k must hold at least one cut-off, such as [10].")
@@ -121,9 +127,10 @@ def _count_unseen(target: Tensor, seen: Tensor) -> Tensor:
 
 
 def _target_ranks(scores: Tensor, target: Tensor, seen: Tensor, depth: int) -> Tensor:
-    """float32 [B, depth]: the ranks, from 1, of each user's best targets.
+    """Find the ranks, from 1, of each user's best targets, as float32 [B, depth].
 
-    They are exact up to `depth`, above it otherwise, and inf where there is no further target.
+    Ranks up to `depth` are exact, and a worse rank is given as some number above `depth`. The rank
+    is inf where the user has no further target.
     """
     depth = min(depth, scores.shape[1])
     scores = scores if scores.dtype == torch.float64 else scores.float()

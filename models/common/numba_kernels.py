@@ -1,6 +1,6 @@
-"""Numba kernels for what torch does slowly on a CPU: embedding steps and top-k lists.
+"""Numba kernels for what torch does slowly on a CPU: embeddings' gradients and their updates.
 
-Each has a plain torch twin beside its caller, which other devices and precisions run. Sums are
+Beside each kernel's caller is the same formula in torch, for other devices and precisions. Sums are
 serial, so no result depends on the number of threads.
 """
 
@@ -50,11 +50,11 @@ def row_dots(queries: Array, table: Array, index: Array, dots: Array) -> None:
 def row_dot_gradients(
     queries: Array, table: Array, index: Array, slopes: Array, to_queries: Array, to_table: Array
 ) -> None:
-    """Adds the gradients of sum(slopes * dots)."""
+    """Add the gradients of sum(slopes * dots)."""
     for at in range(len(index)):
         for slot in range(index.shape[1]):
             row, slope = u64(index[at, slot]), slopes[at, slot]
-            # One loop for each row written, or the compiler would fear that they overlap.
+            # With one loop for both rows, the compiler would have to assume that they overlap.
             for column in range(table.shape[1]):
                 to_queries[at, column] += slope * table[row, column]
             for column in range(table.shape[1]):
@@ -75,7 +75,7 @@ def _triple(users: Array, items: Array, user: int, pos: int, neg: int) -> Any:
 def triple_terms(
     users: Array, items: Array, user: Array, pos: Array, neg: Array, margins: Array
 ) -> float:
-    """Fills `margins` [B, K], and returns the sum of all triples' squared norms."""
+    """Fill `margins` [B, K], and return the sum of all triples' squared norms."""
     total = 0.0
     for at in range(len(user)):
         for slot in range(neg.shape[1]):
@@ -100,9 +100,10 @@ def triple_gradients(
     to_users: Array,
     to_items: Array,
 ) -> None:
-    """Adds the gradients of sum(slopes * margins) + decay / 2 * squared norms.
+    """Add the gradients of sum(slopes * margins) + decay / 2 * squared norms.
 
-    Sparse ones get a row per lookup: B for the users, and B then B * K for the items.
+    A sparse gradient has one row for each lookup. The users' has B rows. The items' has B rows for
+    the positives, and then B * K for the negatives.
     """
     count, slots = neg.shape
     for at in range(count):
@@ -124,7 +125,7 @@ def triple_gradients(
 def adamw(
     factors: Array, rows: Array, gradients: Array, weight: Array, mean: Array, square: Array
 ) -> None:
-    """One step on distinct `rows`. `factors` are float32, in the order that they are unpacked."""
+    """Take one AdamW step on the distinct `rows`. `factors` are float32, in the order below."""
     kept, beta1, rest1, beta2, rest2, correction, eps, step_size = factors
     for at in range(len(rows)):
         row = u64(rows[at])

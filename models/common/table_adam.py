@@ -1,4 +1,4 @@
-"""AdamW for embedding tables, both the very large and the small."""
+"""AdamW for embedding tables. It updates large ones sparsely, and small ones on one thread."""
 
 from collections.abc import Callable
 from typing import Any
@@ -15,7 +15,7 @@ from .embedding import sum_by_row
 
 Group = dict[str, Any]
 
-# Up to this many weights, a CPU's other threads would save little, and spin until the next step.
+# Up to this many weights, more threads would save little time and then spin until the next step.
 _SERIAL_WEIGHTS = 1 << 20
 
 
@@ -57,7 +57,7 @@ class TableAdam(torch.optim.AdamW):
 
 
 def _step(group: Group, step: Tensor, gradient: Tensor, tables: list[Tensor]) -> None:
-    """Changes `step` and `tables`, which are the weights and their two moments, in place."""
+    """Update `step` and `tables` in place. The tables are the weights and their two moments."""
     (beta1, beta2), (weight, mean, square) = group["betas"], tables
     settings = {name: group[name] for name in ("lr", "weight_decay", "eps", "fused")}
     settings |= {"beta1": beta1, "beta2": beta2, "amsgrad": False, "maximize": False}
@@ -67,13 +67,14 @@ def _step(group: Group, step: Tensor, gradient: Tensor, tables: list[Tensor]) ->
 def _step_rows(
     group: Group, step: Tensor, index: Tensor, gradients: Tensor, tables: list[Tensor]
 ) -> None:
-    """`index` may repeat. Its distinct rows are never counted, which would wait for the device."""
+    """Update the rows at `index`, which may repeat. Removing repeats would wait for the device."""
     ordered, places = index.sort(stable=True)
-    first = places[torch.searchsorted(ordered, index)]  # the place that gets a row's whole gradient
+    # The first occurrence of a row collects that row's whole gradient.
+    first = places[torch.searchsorted(ordered, index)]
     rows = [table.index_select(0, index) for table in tables]
     _step(group, step, sum_by_row(gradients, first, len(index)), rows)
     for table, updated in zip(tables, rows, strict=True):
-        table.index_copy_(0, index, updated.index_select(0, first))  # repeats write the same
+        table.index_copy_(0, index, updated.index_select(0, first))  # repeats write equal values
 
 
 def _step_in_kernel(

@@ -10,14 +10,14 @@ from .retriever import RetrievalLoss, Retriever, Side
 
 
 class BiEncoder(Retriever):
-    """The mean of an encoder's last layer over a text's tokens. Needs the `hf` extra.
+    """The mean of an encoder's last layer over a text's tokens. It needs the `hf` extra.
 
     Give the DataModule `features="hf"` and the same name as its `tokenizer`.
 
     Args:
         name: A model on the hub, or a folder. Its weights must be safetensors, never a pickle.
         loss: "softmax" over a claim's candidates, or "pair" to classify each pair.
-        scale: What the cosine is multiplied by.
+        scale: The factor that turns a cosine into a logit.
     """
 
     def __init__(
@@ -33,7 +33,7 @@ class BiEncoder(Retriever):
         self._pretrained_name = str(name)
         self.encoder = from_pretrained("AutoModel", name, use_safetensors=True).train()
         if (pooler := getattr(self.encoder, "pooler", None)) is not None:
-            pooler.requires_grad_(False)  # unused, which DDP refuses
+            pooler.requires_grad_(False)  # DDP refuses a trainable weight that is never used
 
     def _embed(self, text: PaddedText, side: Side) -> Tensor:
         if text.ids.ndim != 2:

@@ -1,4 +1,4 @@
-"""How well evidence was found and verdicts were given, over FEVER's alternative evidence sets."""
+"""Metrics for evidence and verdicts. A FEVER claim may have several alternative evidence sets."""
 
 import os
 from collections.abc import Iterable, Mapping
@@ -23,8 +23,8 @@ from ..common.metrics import RankingMetrics
 SCORED_SENTENCES = 5
 _CUTOFFS = (1, 2, 5, 10, 20)
 _ANY_RANK = 1 << 20
-# Precision is a number of 60ths for any count of up to five sentences, so its sum stays exact.
-_PARTS = 60
+# With up to five sentences, a precision is always a whole number of 60ths, so its sum stays exact.
+_SIXTIETHS = 60
 
 Records = str | os.PathLike[str] | Iterable[Mapping[str, Any]]
 
@@ -33,7 +33,7 @@ class EvidenceMetrics(Metric):
     """Recall and complete-set recall at 1, 2, 5, 10 and 20, MRR and nDCG@10, as means over claims.
 
     Recall is the share of a claim's gold, from all its sets, in the top k. Complete-set recall asks
-    whether one whole set is there. Gold that was not ranked is a miss, and loses any tie.
+    whether one whole set is there. Gold that was not ranked is a miss, and gold loses any tie.
 
     Example:
         >>> metrics = EvidenceMetrics()
@@ -67,7 +67,7 @@ class EvidenceMetrics(Metric):
         matches = _matches(evidence_index, gold_index)
         is_gold = matches.any(2)
         scores = scores.detach().float().masked_fill(evidence_index < 0, -torch.inf)
-        # Gold that was not ranked joins as columns that are never found, one for each piece.
+        # Each piece of gold that was not ranked gets an extra column, in which it is never found.
         unranked = gold_index.masked_fill(matches.any(1), NO_EVIDENCE).sort().values
         is_new = unranked.diff(prepend=torch.full_like(unranked[:, :1], NO_EVIDENCE)) != 0
         self.ranking.update(
@@ -80,7 +80,7 @@ class EvidenceMetrics(Metric):
         ranked = evidence_index.masked_fill(scores == -torch.inf, NO_EVIDENCE)
         matches = _matches(ranked.gather(1, gold_last.gather(1, by_score)), gold_index)
         found = [_has_whole_set(matches[:, :k], gold_set).sum() for k in _CUTOFFS]
-        # Not in place: after `Trainer.validate` the states are inference tensors.
+        # `Trainer.validate` leaves inference tensors as states, which cannot be changed in place.
         self.complete = self.complete + torch.stack(found)
         self.claims = self.claims + (gold_set >= 0).any(1).sum()
 
@@ -130,7 +130,9 @@ class VerdictMetrics(Metric):
         matches, given = _matches(sentences, gold_index), (sentences >= 0).sum(1)
         is_right, is_verifiable = predicted == verdict, verdict != NOT_ENOUGH_INFO
         is_complete = _has_whole_set(matches, gold_set)
-        precision = (matches.any(2).sum(1) * _PARTS // given.clamp(min=1)).where(given > 0, _PARTS)
+        precision = (matches.any(2).sum(1) * _SIXTIETHS // given.clamp(min=1)).where(
+            given > 0, _SIXTIETHS
+        )
         per_claim = [
             torch.ones_like(is_right),
             is_right & (is_complete | ~is_verifiable),
@@ -147,7 +149,7 @@ class VerdictMetrics(Metric):
 
 
 def fever_score(predictions: Records, gold: Records) -> dict[str, float]:
-    """`VerdictMetrics` for two JSON Lines files, or lists of records, in the official formats.
+    """Compute `VerdictMetrics` from two JSON Lines files or lists, in the official formats.
 
     Records are matched by id, or by line where ids are absent or repeat in the gold.
     Titles are compared exactly, as the official scorer does.
@@ -181,9 +183,9 @@ def fever_score(predictions: Records, gold: Records) -> dict[str, float]:
 
 
 def _figures(
-    claims: int, strict: int, right: int, verifiable: int, parts: int, complete: int
+    claims: int, strict: int, right: int, verifiable: int, sixtieths: int, complete: int
 ) -> dict[str, float]:
-    precision = parts / _PARTS / verifiable if verifiable else 1.0
+    precision = sixtieths / _SIXTIETHS / verifiable if verifiable else 1.0
     recall = complete / verifiable if verifiable else 0.0
     return {
         "fever_score": strict / max(claims, 1),
@@ -195,12 +197,12 @@ def _figures(
 
 
 def _matches(evidence_index: Tensor, gold_index: Tensor) -> Tensor:
-    """bool [B, N, G]."""
+    """Mark which of `evidence_index` [B, N] equals which of `gold_index` [B, G], as [B, N, G]."""
     return (evidence_index[:, :, None] == gold_index[:, None]) & (evidence_index >= 0)[:, :, None]
 
 
 def _has_whole_set(matches: Tensor, gold_set: Tensor) -> Tensor:
-    """bool [B]: whether every member of some set is matched."""
+    """Tell for each claim whether every member of one of its gold sets is matched, as bool [B]."""
     sets, is_member = gold_set.clamp(min=0), gold_set >= 0
     sizes = torch.zeros_like(sets).scatter_add_(1, sets, is_member.long())
     found = torch.zeros_like(sets).scatter_add_(1, sets, (matches.any(1) & is_member).long())

@@ -1,4 +1,4 @@
-"""What evidence retrievers share: the two losses, and ranking candidates or the whole corpus."""
+"""The base classes of FEVER models. A retriever ranks candidates or the whole corpus."""
 
 import logging
 from abc import ABC, abstractmethod
@@ -27,11 +27,11 @@ Side = Literal["claim", "evidence"]
 RetrievalLoss = Literal["softmax", "pair"]
 
 RANKING_DEPTH = 100
-_PREDICTED = 20
+_PREDICTED_PER_CLAIM = 20
 
 
 class ClaimModel(BaseModel, ABC):
-    """Logs the `val/` and `test/` figures of one kind of metrics."""
+    """Logs one kind of `metrics` under `val/` and `test/`. The progress bar shows `shown`."""
 
     def __init__(self, metrics: Callable[..., Metric], shown: str) -> None:
         super().__init__()
@@ -62,17 +62,23 @@ class Ranker(ClaimModel):
 
     @abstractmethod
     def rank(self, batch: FeverEvalBatch) -> tuple[Tensor, Tensor]:
-        """Scores [B, N] and the evidence [B, N] that they are for, which may end in -1."""
+        """Return scores [B, N] and the evidence [B, N] that they belong to, which may end in -1."""
 
     def predict_step(self, batch: FeverEvalBatch, batch_idx: int) -> FeverPrediction:
-        return FeverPrediction(batch.claim_index, top_candidates(*self.rank(batch), _PREDICTED))
+        return FeverPrediction(
+            batch.claim_index, top_candidates(*self.rank(batch), _PREDICTED_PER_CLAIM)
+        )
 
     def _evaluate(self, metrics: EvidenceMetrics, batch: FeverEvalBatch) -> None:
         metrics.update(*self.rank(batch), batch.gold_index, batch.gold_set)
 
 
 class Retriever(Ranker):
-    """Two towers, or one used twice. A pair's logit is `scale` times the cosine, plus a bias."""
+    """Encodes claims and evidence apart. A pair's logit is `scale` times the cosine, plus a bias.
+
+    Candidates are ranked by `score`, which follows a subclass's `forward`. The whole corpus is
+    ranked by the vectors of `encode`, because it is too large to score pair by pair.
+    """
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -85,21 +91,21 @@ class Retriever(Ranker):
         self.loss = options.one_of("loss", loss, RetrievalLoss)
         self.scale = options.number("scale", scale, 0)
         self._set_learning_rate(lr, lr_decay)
-        # Softmax ignores it, and DDP refuses a parameter with no gradient.
+        # Only the pair loss trains the bias. Softmax ignores it, and DDP refuses unused parameters.
         self.bias = torch.nn.Parameter(torch.tensor(-self.scale / 2), self.loss == "pair")
         self._corpus: list[Tensor] = []
         self._has_warned_of_corpus = False
 
     @abstractmethod
     def _embed(self, text: PaddedText, side: Side) -> Tensor:
-        """[n, dim] for n texts."""
+        """Give vectors [n, dim] for n texts, before they are normalised."""
 
     def encode(self, text: PaddedText, side: Side) -> Tensor:
-        """Unit vectors [n, dim] for n texts of the side "claim" or "evidence"."""
+        """Give unit vectors [n, dim] for n texts of the side "claim" or "evidence"."""
         return functional.normalize(self._embed(text, side), dim=-1, eps=1e-6)
 
     def score(self, claim: PaddedText, evidence: PaddedText) -> Tensor:
-        """Logits [B, K] for B claims with K candidates each, or [B] for B pairs."""
+        """Give logits [B, K] for B claims with K candidates each, or [B] for B pairs."""
         claims = self.encode(claim, "claim")
         if evidence.ids.ndim == claim.ids.ndim:
             vectors = self.encode(evidence, "evidence")
@@ -157,7 +163,7 @@ class Retriever(Ranker):
     def _forget_corpus(self) -> None:
         self._corpus = []
 
-    # At the start too, in case an exception cut the last pass short.
+    # The vectors are dropped at the start too, in case an exception cut the last pass short.
     on_validation_start = on_test_start = on_predict_start = _forget_corpus
     on_validation_end = on_test_end = on_predict_end = _forget_corpus
 
@@ -191,13 +197,13 @@ def _score_from_forward(
 
 
 def flattened(text: PaddedText) -> PaddedText:
-    """[B, K, ...] as [B * K, ...]."""
+    """Reshape texts [B, K, ...] to [B * K, ...]."""
     weight = None if text.weight is None else text.weight.flatten(0, 1)
     return PaddedText(text.ids.flatten(0, 1), text.mask.flatten(0, 1), weight)
 
 
 def softmax_loss(logits: Tensor, is_gold: Tensor) -> Tensor:
-    """Each gold candidate against its claim's negatives alone, and every claim weighs the same."""
+    """Each gold candidate competes with its claim's negatives only. All claims weigh the same."""
     rivals = logits.masked_fill(is_gold, -torch.inf).logsumexp(1, keepdim=True)
     losses = functional.softplus(rivals - logits) * is_gold
     return (losses.sum(1) / is_gold.sum(1).clamp(min=1)).mean()

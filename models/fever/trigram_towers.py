@@ -18,9 +18,10 @@ _POSITIONS = 32
 
 
 def bag_sums(table: Tensor, text: PaddedText, word_weight: Tensor | None = None) -> Tensor:
-    """Sums of rows of `table` [vocabulary, dim], with no multi-hot matrix.
+    """Sum the rows of `table` [vocabulary, dim] for each word, without a multi-hot matrix.
 
-    They are [n, words, dim], or given `word_weight` [n, words], one weighted sum [n, dim] per text.
+    The result is [n, words, dim]. With `word_weight` [n, words], it is instead one weighted sum of
+    the words for each text, [n, dim].
     """
     if text.ids.ndim != 3:
         raise DataError(
@@ -33,7 +34,8 @@ def bag_sums(table: Tensor, text: PaddedText, word_weight: Tensor | None = None)
         ids, mask = ids.flatten(1), mask.flatten(1)
     bags, width = ids.shape[:-1], ids.shape[-1]
     ids, weight = ids.reshape(-1), weight.reshape(-1)
-    if host.is_readable(ids):  # most cells are padding, but an accelerator would wait to drop them
+    # Most cells are padding. Only the CPU drops them, as the host would wait for an accelerator.
+    if host.is_readable(ids):
         real, sizes = mask.reshape(-1).nonzero().view(-1), mask.sum(-1).view(-1)
         ids, weight, starts = ids[real], weight[real], sizes.cumsum(0) - sizes
     else:
@@ -45,17 +47,18 @@ def bag_sums(table: Tensor, text: PaddedText, word_weight: Tensor | None = None)
 class SharedTower(Retriever):
     """One tower for claims and evidence: a sum of trigram vectors with learned word weights.
 
-    Random vectors keep the cosine of the trigram counts, so it starts as a lexical matcher. A
-    word's weight comes from its trigrams, its neighbours' and its position, apart for each side.
+    Random vectors preserve the cosine between trigram counts, so the model starts as a lexical
+    matcher. A word's weight depends on its trigrams, its neighbours' trigrams and its position.
+    Claims and evidence learn separate word weights.
 
     Args:
         dim: The width of the vectors.
         loss: "softmax" over a claim's candidates, or "pair" to classify each pair.
-        scale: What the cosine is multiplied by.
+        scale: The factor that turns a cosine into a logit.
         lr: Adam's learning rate for the word weights.
-        vector_lr: And for the vectors.
-        lr_decay: What each epoch multiplies both by.
-        weight_decay: On the word weights, which would learn the training titles by heart.
+        vector_lr: Adam's learning rate for the trigram vectors.
+        lr_decay: What each epoch multiplies both learning rates by.
+        weight_decay: The decay of the word weights, which would otherwise memorise training titles.
 
     Example:
         >>> from freshbatch import FeverDataModule
@@ -82,16 +85,20 @@ class SharedTower(Retriever):
         self.vector_lr = options.number("vector_lr", vector_lr, 0)
         self.weight_decay = options.number("weight_decay", weight_decay, 0)
         self.vectors = nn.Parameter(torch.randn(vocab_size, options.whole_number("dim", dim, 1)))
-        # What a trigram adds to the weight of its word, of the word before and of the word after.
+        # A trigram adds to three weights: its own word's, the previous word's and the next word's.
         self.salience = nn.Parameter(torch.zeros(2, vocab_size, 3))
         self.positions = nn.Parameter(torch.zeros(2, _POSITIONS))
 
     def _embed(self, text: PaddedText, side: Side) -> Tensor:
-        at = int(side == "evidence")
-        sums = bag_sums(self.salience[at], text) / text.mask.sum(-1, keepdim=True).clamp(min=1)
+        side_index = int(side == "evidence")
+        sums = bag_sums(self.salience[side_index], text) / text.mask.sum(-1, keepdim=True).clamp(
+            min=1
+        )
         own, on_previous, on_next = functional.pad(sums, (0, 0, 1, 1)).unbind(-1)
         places = torch.arange(sums.shape[1], device=sums.device).clamp(max=_POSITIONS - 1)
-        logits = own[:, 1:-1] + on_previous[:, 2:] + on_next[:, :-2] + self.positions[at, places]
+        logits = (
+            own[:, 1:-1] + on_previous[:, 2:] + on_next[:, :-2] + self.positions[side_index, places]
+        )
         return bag_sums(self.vectors, text, logits.sigmoid())
 
     def configure_optimizers(self) -> OptimizerLRScheduler:
@@ -113,7 +120,7 @@ class CLSM(Retriever):
         channels: The width of the convolution.
         dim: The width of the semantic layer.
         loss: "softmax" over a claim's candidates, or "pair" to classify each pair.
-        scale: What the cosine is multiplied by; the paper's gamma.
+        scale: The factor that turns a cosine into a logit, which the paper calls gamma.
     """
 
     def __init__(
@@ -155,6 +162,6 @@ class _ConvolutionTower(nn.Module):
             middle + functional.pad(first, (0, 0, 1, -1)) + functional.pad(last, (0, 0, -1, 1))
         )
         is_word = text.mask[..., :1]
-        # tanh rises, so it can follow the pooling, where there is less to do.
+        # tanh is monotonic, so it can come after the pooling, where there are fewer values.
         pooled = windows.masked_fill(~is_word, -torch.inf).max(1).values.where(is_word.any(1), 0)
         return torch.tanh(self.semantic(torch.tanh(pooled + self.bias)))

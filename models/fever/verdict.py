@@ -17,10 +17,10 @@ from .trigram_towers import bag_sums
 
 
 class VerdictClassifier(ClaimModel):
-    """Aligns each word of a claim with its likest in a sentence, and compares the two.
+    """Aligns each word of a claim with the most similar word of a sentence, and compares the two.
 
-    The comparison gives each sentence a relevance, trained on `is_gold`. The verdict reads the
-    sentences in proportion to it, and the five most relevant are the predicted evidence.
+    The comparison gives each sentence a relevance, trained on `is_gold`. The verdict weighs the
+    sentences by their relevance, and the five most relevant are the predicted evidence.
 
     Example:
         >>> from freshbatch import FeverDataModule
@@ -46,7 +46,7 @@ class VerdictClassifier(ClaimModel):
         self.verdict = nn.Sequential(nn.Linear(dim, dim), nn.ReLU(), nn.Linear(dim, len(VERDICTS)))
 
     def forward(self, claim: PaddedText, evidence: PaddedText) -> tuple[Tensor, Tensor]:
-        """Logits of the verdicts [B, 3], and of each sentence's relevance [B, K]."""
+        """Give the logits of the verdicts [B, 3], and of each sentence's relevance [B, K]."""
         words, others = (
             functional.normalize(bag_sums(self.vectors, text), dim=-1, eps=1e-6)
             for text in (claim, flattened(evidence))
@@ -64,12 +64,12 @@ class VerdictClassifier(ClaimModel):
         return self.verdict((shares[..., None] * sentences).sum(1)), relevance
 
     def score(self, claim: PaddedText, evidence: PaddedText) -> Tensor:
-        """[B, K]: the relevance alone, for `mine_from="candidates"`."""
+        """Give only the relevance [B, K], which `mine_from="candidates"` needs."""
         return self.forward(claim, evidence)[1]
 
     def training_step(self, batch: VerdictBatch, batch_idx: int) -> Tensor:
         if not isinstance(batch, VerdictBatch):
-            raise DataError(self._needs_sentences())
+            raise DataError(self._wrong_task_message())
         verdicts, relevance = self(batch.claim, batch.evidence)
         loss = functional.cross_entropy(verdicts, batch.label)
         loss = loss + softmax_loss(relevance, batch.is_gold)
@@ -78,7 +78,7 @@ class VerdictClassifier(ClaimModel):
 
     def predict_step(self, batch: FeverEvalBatch, batch_idx: int = 0) -> FeverPrediction:
         if batch.evidence_index is None:
-            raise DataError(self._needs_sentences())
+            raise DataError(self._wrong_task_message())
         verdicts, relevance = self(batch.claim, batch.evidence)
         sentences = top_candidates(relevance, batch.evidence_index, SCORED_SENTENCES)
         return FeverPrediction(batch.claim_index, sentences, verdicts.argmax(1))
@@ -88,5 +88,5 @@ class VerdictClassifier(ClaimModel):
         assert verdicts is not None
         metrics.update(verdicts, sentences, batch.verdict, batch.gold_index, batch.gold_set)
 
-    def _needs_sentences(self) -> str:
+    def _wrong_task_message(self) -> str:
         return f"{type(self).__name__} needs FeverDataModule (datamodule=fever) with task='verify'."

@@ -1,4 +1,4 @@
-"""What the models on dense graph batches share: inputs, read-out, losses and metrics."""
+"""The base class of models on dense graph batches, with their read-out, losses and metrics."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
@@ -20,7 +20,7 @@ from .dense_layers import MaskedBatchNorm
 
 
 class _Mean(Metric):
-    """A mean over the labelled targets, whose number only the device knows."""
+    """A mean over the labelled targets. It counts them on the device, so the host never waits."""
 
     full_state_update = False
     total: Tensor
@@ -32,7 +32,7 @@ class _Mean(Metric):
         self.add_state("count", torch.zeros((), dtype=torch.int64), dist_reduce_fx="sum")
 
     def update(self, values: Tensor, is_labelled: Tensor) -> None:
-        # Not in place: after `Trainer.validate` the states are inference tensors.
+        # `Trainer.validate` leaves inference tensors as states, which cannot be changed in place.
         self.total = self.total + (values.detach().float() * is_labelled).sum()
         self.count = self.count + is_labelled.sum()
 
@@ -41,7 +41,7 @@ class _Mean(Metric):
 
 
 class DenseGraphModel(BaseModel, ABC):
-    """Classifies, or with `num_classes=0` regresses, per graph or per node, as `y` demands."""
+    """Predicts a class, or a value if `num_classes=0`, for each graph or each node as `y` does."""
 
     def __init__(
         self,
@@ -88,8 +88,9 @@ class DenseGraphModel(BaseModel, ABC):
         """Build one layer of the network, as `dense_layers` describes them."""
 
     def forward(self, batch: DenseGraphBatch) -> Tensor:
-        """Logits [B, C], or [B, N, C] per node, with [..., targets, C] for several columns of `y`.
+        """Give logits [B, C] for graphs, or [B, N, C] for nodes.
 
+        If `y` has several columns, they are [..., targets, C].
         Regression gives [B, targets] or [B, N, targets].
         """
         x, adj, mask = self._inputs(batch)
@@ -102,7 +103,7 @@ class DenseGraphModel(BaseModel, ABC):
         if self._is_per_node(batch):
             out: Tensor = self.head(torch.cat(states, 2)) * mask
         else:
-            # Between a sum and a mean, so that large graphs do not swamp a batch.
+            # This read-out lies between a sum and a mean, so large graphs do not swamp a batch.
             out = self.head(torch.cat([state.sum(1) for state in states], 1) * size.rsqrt())
         has_columns = self.num_classes and self.num_targets > 1
         return out.unflatten(-1, (self.num_targets, -1)) if has_columns else out
@@ -120,7 +121,7 @@ class DenseGraphModel(BaseModel, ABC):
         self._evaluate("test", batch)
 
     def predict_step(self, batch: DenseGraphBatch, batch_idx: int) -> Prediction:
-        """The likeliest classes and their probabilities, or the regressed values."""
+        """Predict the most likely classes with their probabilities, or the regressed values."""
         out, mask = self(batch).float(), batch.node_mask if self._is_per_node(batch) else None
         if not self.num_classes:
             return Prediction(out, None, mask)
@@ -135,7 +136,7 @@ class DenseGraphModel(BaseModel, ABC):
             self.log(name, mean, batch_size=batch.num_graphs)
 
     def _compare(self, batch: DenseGraphBatch) -> tuple[Tensor, Tensor, Tensor]:
-        """For each target, flat: the loss, the hit or absolute error, and whether it counts."""
+        """Give each target's loss, its hit or absolute error, and whether it has a label."""
         out = self(batch).float().reshape(-1, max(self.num_classes, 1))
         y = batch.y
         if y is None or y.numel() != len(out) or y.is_floating_point() == bool(self.num_classes):
@@ -165,7 +166,7 @@ class DenseGraphModel(BaseModel, ABC):
         return "y" in batch.mask_dict and batch.axes_of("y")[:1] == ("node",)
 
     def _inputs(self, batch: DenseGraphBatch) -> tuple[Tensor, Tensor, Tensor]:
-        """With zeros in the padding, whatever the pad values are."""
+        """Give the layers' `x`, `adj` and `mask`, with zeros in place of the batch's pad values."""
         if not isinstance(batch, DenseGraphBatch) or batch.x is None:
             raise DataError(
                 f"{type(self).__name__} takes dense batches of homogeneous graphs with x. "
@@ -186,6 +187,7 @@ class DenseGraphModel(BaseModel, ABC):
                 return x, x.new_zeros(size, nodes, nodes), mask
             return x, (adj_t if adj_t.ndim == 3 else (adj_t != 0).flatten(3).any(3)).to(dtype), mask
         source, target = batch.edge_index.unbind(1)
-        cell = (target * nodes + source).where(batch.edge_mask, nodes * nodes)  # padding: a spare
+        # Padded edges go to one spare cell, which is then cut off.
+        cell = (target * nodes + source).where(batch.edge_mask, nodes * nodes)
         adj = x.new_zeros(size, nodes * nodes + 1).scatter_(1, cell, 1)
         return x, adj[:, :-1].view(size, nodes, nodes), mask

@@ -9,7 +9,9 @@ from torch.nn import functional
 
 
 class MaskedBatchNorm(nn.Module):
-    """Batch normalisation over the real nodes. It weights by the mask, so it never waits.
+    """Batch normalisation over the real nodes.
+
+    It weights the nodes by the mask, because selecting them would wait for the device.
 
     The momentum is high because a small data set has few steps an epoch, and statistics that lag
     behind the weights make validation pick the wrong epoch.
@@ -28,7 +30,7 @@ class MaskedBatchNorm(nn.Module):
     def forward(self, x: Tensor, mask: Tensor) -> Tensor:
         mean, var = self.running_mean, self.running_var
         if self.training:
-            exact = torch.promote_types(x.dtype, torch.float32)  # half precision cannot count
+            exact = torch.promote_types(x.dtype, torch.float32)  # half precision rounds counts
             count = mask.sum().to(exact)
             share, rows = mask.flatten() / count.clamp(min=1), x.flatten(0, 1).to(exact)
             with torch.autocast(x.device.type, enabled=False):
@@ -75,7 +77,7 @@ class AttentionLayer(nn.Module):
     def __init__(self, dim: int, heads: int) -> None:
         super().__init__()
         self.heads = heads
-        # From heads that see the whole graph to heads that see little but neighbours.
+        # The first heads start by attending mostly to neighbours, and the last to the whole graph.
         self.edge_bias = nn.Parameter(torch.linspace(6, 0, heads).view(heads, 1, 1))
         self.degree = nn.Linear(1, dim)
         self.norm, self.project = nn.LayerNorm(dim), nn.Linear(dim, 3 * dim)
@@ -88,7 +90,7 @@ class AttentionLayer(nn.Module):
         x = x + self.degree(adj.abs().sum(2, keepdim=True).log1p())
         projected = self.project(self.norm(x)).unflatten(2, (3, self.heads, -1))
         query, key, value = projected.permute(2, 0, 3, 1, 4)
-        # Padding may look anywhere: a row with nothing to attend to would give NaN.
+        # Padded nodes may attend to any node, as a row with nothing to attend to would give NaN.
         is_hidden = (mask & ~mask.mT)[:, None]
         bias = (adj[:, None] * self.edge_bias).masked_fill(is_hidden, -torch.inf)
         mixed = functional.scaled_dot_product_attention(query, key, value, bias.to(query.dtype))

@@ -13,8 +13,8 @@ class DenseGIN(DenseGraphModel):
     """The graph isomorphism network (Xu et al. 2019). No output depends on the padding.
 
     Args:
-        num_classes: 0 for regression.
-        num_targets: The columns of `y`.
+        num_classes: The number of classes, or 0 for regression.
+        num_targets: The number of columns in `y`.
         node_level: Whether to predict per node. By default, it does if the batch's `y` is per node.
         lr_decay: What each epoch multiplies Adam's learning rate by.
 
@@ -38,10 +38,12 @@ class DenseGCN(DenseGraphModel):
 
 
 class GraphTransformer(DenseGraphModel):
-    """Attention over each graph's nodes, told of edges and degrees, with `DenseGIN`'s arguments.
+    """Attention over each graph's nodes, which also sees the edges and the degrees.
+
+    It takes the arguments of `DenseGIN`, and one more.
 
     Args:
-        num_heads: Must divide `dim`.
+        num_heads: The number of attention heads, which must divide `dim`.
     """
 
     def __init__(

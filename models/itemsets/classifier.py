@@ -13,14 +13,16 @@ from freshbatch.errors import DataError
 
 from ..common.base import BaseModel
 
-_NEEDS = (
+_NEEDED_COLUMNS = (
     "ItemClassifier needs an item set with the columns 'features' and 'labels'. For other columns, "
     "use your own model."
 )
 
 
 class ItemClassifier(BaseModel):
-    """One hidden layer. Logs `val/accuracy` and `test/accuracy`; all types share the weights.
+    """A network with one hidden layer, which logs `val/accuracy` and `test/accuracy`.
+
+    If the item set has several types of item, they all share the weights.
 
     Example:
         >>> ItemClassifier(num_features=3, num_classes=2)(torch.zeros(5, 3)).shape
@@ -37,7 +39,7 @@ class ItemClassifier(BaseModel):
     ) -> None:
         super().__init__()
         if num_features is None or num_classes is None:
-            raise DataError(f"num_features or num_classes is not known. {_NEEDS}")
+            raise DataError(f"num_features or num_classes is not known. {_NEEDED_COLUMNS}")
         hidden = options.whole_number("hidden", hidden, 1)
         self._set_learning_rate(lr)
         self.num_features = options.whole_number("num_features", num_features, 1)
@@ -49,7 +51,7 @@ class ItemClassifier(BaseModel):
         )
 
     def forward(self, features: Tensor) -> Tensor:
-        """[B, num_classes] logits for `features` [B, ...]."""
+        """Give logits [B, num_classes] for `features` [B, ...]."""
         if (width := features.shape[1:].numel()) != self.num_features:
             raise DataError(
                 f"The model has num_features={self.num_features}, but these items have "
@@ -77,7 +79,7 @@ class ItemClassifier(BaseModel):
         self._evaluate("test", batch)
 
     def predict_step(self, batch: Any, batch_idx: int) -> Prediction:
-        """Each item's likeliest class, and its probability."""
+        """Predict each item's most likely class, with its probability."""
         score, best = self(_columns(batch)[0]).float().softmax(1).max(1)
         return Prediction(best, score)
 
@@ -91,5 +93,5 @@ def _columns(batch: Any) -> tuple[Tensor, Tensor]:
     is_typed = isinstance(batch, Mapping) and all(isinstance(v, Mapping) for v in batch.values())
     parts = list(batch.values()) if is_typed else [batch]
     if not all(isinstance(p, Mapping) and {"features", "labels"} <= p.keys() for p in parts):
-        raise DataError(_NEEDS)
+        raise DataError(_NEEDED_COLUMNS)
     return torch.cat([p["features"] for p in parts]), torch.cat([p["labels"] for p in parts]).long()

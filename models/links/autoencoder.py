@@ -54,7 +54,8 @@ class GCNAutoEncoder(LinkPredictor):
         self.second = nn.Parameter(torch.empty(hidden, self.dim))
         for weight in (self.first, self.second):
             nn.init.xavier_uniform_(weight)
-        # Not buffers: their size is unknown until now, and DDP would broadcast them at each step.
+        # These are not buffers, because their size is not known yet and DDP would broadcast them
+        # at each step.
         self._graph: dict[str, Tensor] = {}
 
     def set_graph(self, edge_index: Tensor, features: Tensor | None = None) -> None:

@@ -53,7 +53,7 @@ class _Factorization(LinkPredictor):
 
     @abstractmethod
     def _cubed_norm(self, vectors: Tensor) -> Tensor:
-        """[n]: the sum of the cubed moduli of each vector's entries."""
+        """Sum the cubed moduli of each vector's entries, as [n]."""
 
     def _penalty(self, head: Tensor, relation: Tensor, tail: Tensor) -> Tensor:
         relations = self._cubed_norm(self.relations(relation))
@@ -61,7 +61,9 @@ class _Factorization(LinkPredictor):
 
 
 class DistMult(_Factorization):
-    """Scores sum(head * relation * tail), so only reciprocal relations give it a direction.
+    """Scores sum(head * relation * tail).
+
+    The score is symmetric, so the model can only learn directions from reciprocal relations.
 
     Args:
         dim: The width of the embeddings.
@@ -70,7 +72,7 @@ class DistMult(_Factorization):
         n3: The weight of the cubed 3-norms of the three embeddings in an edge.
         k: The cut-offs of Hits.
         top_k: The length of the lists that `trainer.predict` gives.
-        sparse: Update only the embeddings that a batch uses, which pays in large catalogues.
+        sparse: Update only the embeddings that a batch uses, which is faster for large tables.
         fast_step: On CUDA, replay each step from a captured graph. See docs/training-speed.md.
 
     Example:
@@ -109,5 +111,5 @@ class ComplEx(_Factorization):
     def _cubed_norm(self, vectors: Tensor) -> Tensor:
         real, imaginary = vectors.square().chunk(2, -1)
         squared = real + imaginary
-        # Several times faster than pow(1.5). The floor keeps the gradient finite at 0.
+        # This is several times faster than pow(1.5). The clamp keeps the gradient finite at 0.
         return (squared * squared.clamp(min=torch.finfo(squared.dtype).tiny).sqrt()).sum(-1)

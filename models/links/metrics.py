@@ -22,7 +22,7 @@ class LinkRankMetrics(Metric):
         >>> metrics = LinkRankMetrics(k=[1, 3])
         >>> scores = torch.tensor([[0.9, 0.8, 0.5, 0.5]])
         >>> known = torch.tensor([[True, False, False, False]])
-        >>> metrics.update(scores, torch.tensor([2]), known)  # behind one, and level with one
+        >>> metrics.update(scores, torch.tensor([2]), known)  # one rival is ahead, and one ties
         >>> metrics.compute()
         {'mrr': tensor(0.4000), 'hits@1': tensor(0.), 'hits@3': tensor(1.)}
     """
@@ -30,7 +30,8 @@ class LinkRankMetrics(Metric):
     higher_is_better = True
     is_differentiable = False
     full_state_update = False
-    doubled_ranks: list[Tensor]  # whole numbers, which no precision setting rounds
+    # Doubling makes a tie's mean rank a whole number, which no precision setting rounds.
+    doubled_ranks: list[Tensor]
 
     def __init__(self, k: int | Sequence[int] = (1, 3, 10), prefix: str = "") -> None:
         super().__init__()
@@ -38,7 +39,7 @@ class LinkRankMetrics(Metric):
         self.add_state("doubled_ranks", [], dist_reduce_fx="cat")
 
     def update(self, scores: Tensor, target: Tensor, filtered: Tensor | None = None) -> None:
-        """Add `scores` [B, entities], the `target` [B] to find, and bool `filtered` non-rivals."""
+        """Add `scores` [B, entities] and the `target` [B] to find. Bool `filtered` hides rivals."""
         filtered = torch.zeros_like(scores, dtype=torch.bool) if filtered is None else filtered
         if scores.ndim != 2 or filtered.shape != scores.shape or target.shape != scores.shape[:1]:
             shapes = [list(tensor.shape) for tensor in (scores, target, filtered)]
@@ -83,7 +84,7 @@ class LinkPairMetrics(Metric):
         self.negatives.append(negatives.detach().flatten())
 
     def compute(self) -> dict[str, Tensor]:
-        """Empty if there were no edges or no negatives."""
+        """The result is empty if there were no edges or no negatives."""
         edges, negatives = (dim_zero_cat(s).cpu().double() for s in (self.edges, self.negatives))
         if not len(edges) or not len(negatives):
             return {}
@@ -91,7 +92,7 @@ class LinkPairMetrics(Metric):
         scores = torch.cat(
             [edges.nan_to_num(-inf, inf, -inf), negatives.nan_to_num(inf, inf, -inf)]
         )
-        # torchmetrics would squeeze scores through a sigmoid, which ties the large ones.
+        # torchmetrics would apply a sigmoid to raw scores, which makes the large ones tie.
         order = scores.unique(return_inverse=True)[1].double() / len(scores)
         label = (torch.arange(len(scores)) < len(edges)).long()
         values = {"auc": binary_auroc(order, label), "ap": binary_average_precision(order, label)}

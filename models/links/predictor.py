@@ -1,4 +1,4 @@
-"""What all link models share: a softmax over each edge and its negatives, and the evaluation."""
+"""The base class of link models, with their softmax loss and their evaluation."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
@@ -27,7 +27,11 @@ _SCORES_AT_ONCE = 1 << 22  # 16 MB of float32
 
 
 class LinkPredictor(BaseModel, ABC):
-    """Scores a triple as the dot product of one end's vector with a query made from the rest."""
+    """Scores a triple as the dot product of one end's vector with a query made from the rest.
+
+    Evaluation and predictions follow a subclass's `embed`, `forward`, `score_tails` or
+    `score_heads`. Of these, training reads `embed` only.
+    """
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -67,26 +71,29 @@ class LinkPredictor(BaseModel, ABC):
 
     @abstractmethod
     def embed(self) -> Tensor:
-        """[num_entities, width]: every entity's vector."""
+        """Give every entity's vector, as [num_entities, width]."""
 
     @abstractmethod
     def _query(self, kept: Tensor, relation: Tensor, for_head: bool) -> Tensor:
-        """[..., width]: what to multiply the other end with, given the vectors of one end."""
+        """Turn the vectors of the `kept` end into queries [..., width] for the other end."""
 
     def _penalty(self, head: Tensor, relation: Tensor, tail: Tensor) -> Tensor:
-        """[B]: the regulariser of each edge, from its ends' vectors."""
+        """Compute the regulariser [B] of each edge from the vectors of its ends."""
         return head.new_zeros(len(head))
 
     def forward(self, head: Tensor, relation: Tensor, tail: Tensor) -> Tensor:
-        """The score of each triple. The three broadcast."""
+        """The score of each triple. `head`, `relation` and `tail` broadcast."""
         return self._dot_triples(head, relation, tail)
 
     def score_tails(self, head: Tensor, relation: Tensor) -> Tensor:
-        """[B, num_entities]: each entity's score as the tail of `head` and `relation` [B]."""
+        """Score each entity as the tail of `head` and `relation` [B], as [B, num_entities]."""
         return self._dot_all(head, relation, for_head=False)
 
     def score_heads(self, relation: Tensor, tail: Tensor) -> Tensor:
-        """[B, num_entities]. After reciprocal training, ask `score_tails` with the inverse."""
+        """Score each entity as the head of `relation` and `tail` [B], as [B, num_entities].
+
+        After reciprocal training, call `score_tails` with the inverse relation instead.
+        """
         return self._dot_all(tail, relation, for_head=True)
 
     def setup(self, stage: str) -> None:
@@ -115,7 +122,7 @@ class LinkPredictor(BaseModel, ABC):
         self._evaluate(self.test_ranks, self.test_pairs, batch, batch_idx)
 
     def predict_step(self, batch: LinkPredictBatch, batch_idx: int) -> LinkPrediction:
-        """The `top_k` tails for each head and relation, less the known ones."""
+        """Predict the best `top_k` tails of each head and relation, leaving out the known ones."""
         with self._reusing_vectors(batch_idx):
             scores = self.score_tails(batch.head, batch.relation)
         self._refuse_nan(scores)
@@ -167,7 +174,7 @@ class LinkPredictor(BaseModel, ABC):
         return self._query(functional.embedding(kept, vectors), relation, for_head) @ vectors.T
 
     def _loss(self, batch: LinkBatch) -> Tensor:
-        """With no negatives at all, each edge competes with every entity."""
+        """The softmax loss. If the batch has no negatives, each edge competes with every entity."""
         vectors, relation = self.embed(), batch.relation
         head, tail = lookup(vectors, torch.stack([batch.head, batch.tail]), self.sparse)
         losses = []
@@ -194,7 +201,7 @@ class LinkPredictor(BaseModel, ABC):
         return functional.cross_entropy(scores, torch.zeros_like(answer))
 
     def _flat_loss(self, batch: FlatLinkBatch) -> Tensor:
-        """The softmax of each edge with its negatives, found without asking how many there are."""
+        """The softmax loss of a flat batch. Counting its edges would wait for the device."""
         vectors, group, label = self.embed(), batch.positive, batch.label.float()
         head, tail = lookup(vectors, torch.stack([batch.head, batch.tail]), self.sparse)
         score = (self._query(head, batch.relation, for_head=False) * tail).sum(-1).float()

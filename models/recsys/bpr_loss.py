@@ -18,7 +18,7 @@ Triples = tuple[Tensor, Tensor, Tensor]
 
 
 def as_triples(batch: BPRBatch, model: object) -> Triples:
-    """user [B], pos [B] and neg [B, K], from either layout."""
+    """Check a batch of either layout, and return its user [B], pos [B] and neg [B, K]."""
     if len(batch) != 3 or batch[2].is_floating_point():
         raise DataError(
             f"{type(model).__name__} trains on (user, pos, neg) triples. "
@@ -34,7 +34,7 @@ def as_triples(batch: BPRBatch, model: object) -> Triples:
 def bpr_terms(
     users: Tensor, items: Tensor, triples: Triples, sparse: bool = False
 ) -> tuple[Tensor, Tensor]:
-    """Two means over triples: the BPR loss, and the sum of their three embeddings' squared norms.
+    """Compute the BPR loss and the summed squared norms of a triple's embeddings, both as means.
 
     Args:
         users: The table [num_users, D].
@@ -46,7 +46,7 @@ def bpr_terms(
         margins, norms = _fused_terms(users, items, user, pos, neg, sparse)
     else:
         own = functional.embedding(user[:, None], users, sparse=sparse)
-        # One lookup for both, as each costs a sort and a table of gradients.
+        # Positives and negatives share a lookup, as each lookup costs a sort and a gradient table.
         both = functional.embedding(torch.cat([pos[:, None], neg], 1), items, sparse=sparse)
         positives, negatives = both.split([1, neg.shape[1]], 1)
         margins = (own * (negatives - positives)).sum(-1)
@@ -62,7 +62,7 @@ def bpr_loss_of_vectors(users: Tensor, items: Tensor, triples: Triples) -> Tenso
 
 
 class _FusedTerms(torch.autograd.Function):
-    """The margins [B, K] and the summed norms, straight from the tables with no gathered copy."""
+    """Computes the margins [B, K] and the summed norms without gathering the embeddings first."""
 
     @staticmethod
     def forward(context: Any, *inputs: Any) -> tuple[Tensor, Tensor]:

@@ -1,4 +1,4 @@
-"""How much of the catalogue the top-k lists reach."""
+"""Measures how much of the catalogue the top-k lists reach."""
 
 from collections.abc import Sequence
 
@@ -30,7 +30,7 @@ class Coverage(Metric):
     def __init__(self, num_items: int, k: int | Sequence[int] = (10, 20), prefix: str = "") -> None:
         super().__init__()
         self.k, self.prefix = cutoffs(k), prefix
-        # One more cell than items, where the index -1 of an empty slot lands.
+        # The extra cell at the end takes the index -1, which marks an empty place in a list.
         cells = options.whole_number("num_items", num_items, 1) + 1
         self.add_state("best_rank", torch.full((cells,), self.k[-1] + 1), dist_reduce_fx="min")
 

@@ -54,7 +54,7 @@ class LightGCN(HistoryRecommender):
         self.layers = options.whole_number("layers", layers, 0)
         self._set_learning_rate(lr, lr_decay)
         self.l2 = options.number("l2", l2, 0)
-        # The users, then the items.
+        # The table holds the users first, and then the items.
         self.nodes = nn.Embedding(
             self.num_users + self.num_items, options.whole_number("dim", dim, 1)
         )
@@ -90,11 +90,13 @@ class LightGCN(HistoryRecommender):
         return loss
 
     def train(self, mode: bool = True) -> Self:
-        self._smoothed = None  # weights swapped through `.data` keep their version
+        # The cache cannot notice weights that were swapped through `.data`, as their version stays.
+        self._smoothed = None
         return super().train(mode)
 
     def __getstate__(self) -> dict[str, Any]:
-        # Sparse tensors cannot be deep-copied, as weight averaging does. Both are made again.
+        # Weight averaging deep-copies the model, which sparse tensors do not allow. The copy builds
+        # both tensors again.
         return super().__getstate__() | {"_adjacency": None, "_smoothed": None}
 
     def _user_and_item_vectors(self, user: Tensor) -> tuple[Tensor, Tensor]:
@@ -111,11 +113,11 @@ class LightGCN(HistoryRecommender):
         self._adjacency = self._smoothed = None
 
     def _embeddings(self) -> Tensor:
-        """The smoothed embeddings. Evaluation and mining work them out once, not per batch."""
+        """Smooth the embeddings. Evaluation and mining reuse the result for all their batches."""
         self._require_history()
         weight = self.nodes.weight
         if self._adjacency is None or self._adjacency.device != weight.device:
-            # Outside inference mode, or a validation before training would spoil it for autograd.
+            # Autograd could not use a matrix that an earlier validation built in inference mode.
             with torch.inference_mode(False), warnings.catch_warnings():
                 warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta")
                 offsets, columns, values = (

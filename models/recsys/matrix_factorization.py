@@ -16,7 +16,9 @@ from .recommender import Recommender
 
 
 class MatrixFactorization(Recommender):
-    """Scores a pair by the dot product of two embeddings. Trains on `BPRDataModule`, either layout.
+    """Scores a pair by the dot product of two embeddings.
+
+    It trains on `BPRDataModule`, in either layout.
 
     Args:
         dim: The width of the embeddings.
@@ -25,7 +27,7 @@ class MatrixFactorization(Recommender):
         l2: The weight of the squared norms of the three embeddings in a triple.
         k: The cut-offs of the validation and test metrics.
         top_k: The length of the lists that `trainer.predict` gives.
-        sparse: Update only the embeddings that a batch uses, which pays in large catalogues.
+        sparse: Update only the embeddings that a batch uses, which is faster for large tables.
         fast_step: On CUDA, replay each step from a captured graph. See docs/training-speed.md.
 
     Example:

@@ -21,7 +21,7 @@ class MultVAE(HistoryRecommender):
     Args:
         dim: The width of the latent code.
         hidden: The width of one hidden layer on each side of it; 0 leaves them out.
-        dropout: The share of a user's items hidden from the encoder in training.
+        dropout: The share of a user's items that training hides from the encoder.
         beta: The weight of the KL term, reached after `anneal_steps` steps.
         lr: Adam's learning rate.
         lr_decay: What each epoch multiplies the learning rate by.
@@ -61,7 +61,7 @@ class MultVAE(HistoryRecommender):
         self.decoder = _network(dim, hidden, self.num_items)
 
     def forward(self, items: Tensor) -> Tensor:
-        """Logits [B, num_items] for users who have the non-zero `items` [B, num_items]."""
+        """Give logits [B, num_items] for users whose items are the non-zero cells of `items`."""
         logits: Tensor = self.decoder(self._encode(items)[0])
         return logits
 

@@ -15,18 +15,18 @@ from freshbatch.recsys.batches import ObservationBatch
 
 from ..common.embedding import Embedding
 from ..common.fast_step import replayable
-from ..common.labels import UnitLabels
+from ..common.labels import LabelRangeCheck
 from .recommender import Recommender
 
 Variant = Literal["neumf", "gmf", "mlp"]
 
-# Hidden activations held at once while ranking; on a CPU, few enough to stay in the cache.
+# Ranking holds this many hidden activations at once. On a CPU they then stay in the cache.
 _CPU_ACTIVATIONS = 1 << 19
 _ACCELERATOR_ACTIVATIONS = 1 << 26
 
 
 class NeuMF(Recommender):
-    """A logit per pair, trained with binary cross-entropy on `ObservationDataModule`.
+    """Gives each pair a logit. It trains with binary cross-entropy on `ObservationDataModule`.
 
     Args:
         variant: "gmf" is a weighted dot product, "mlp" a network on both embeddings, and "neumf"
@@ -38,7 +38,7 @@ class NeuMF(Recommender):
         weight_decay: AdamW's decay, on the embeddings only.
         k: The cut-offs of the validation and test metrics.
         top_k: The length of the lists that `trainer.predict` gives.
-        sparse: Update only the embeddings that a batch uses, which pays in large catalogues.
+        sparse: Update only the embeddings that a batch uses, which is faster for large tables.
         fast_step: On CUDA, replay each step from a captured graph. See docs/training-speed.md.
 
     Example:
@@ -78,7 +78,7 @@ class NeuMF(Recommender):
         if variant != "gmf":
             self.halves["mlp"] = _MLP(self.num_users, self.num_items, layers, self.sparse)
         self.bias = nn.Parameter(torch.zeros(()))
-        self._labels = UnitLabels(type(self).__name__)
+        self._labels = LabelRangeCheck(type(self).__name__)
 
     def forward(self, user: Tensor, item: Tensor) -> Tensor:
         """The logit of each pair. `user` and `item` broadcast."""
@@ -147,7 +147,7 @@ class _MLP(_Half):
         if len(widths) < 2 or widths[0] % 2:
             raise DataError(f"layers must be two or more widths, the first even, not {widths}.")
         super().__init__(num_users, num_items, widths[0] // 2, sparse)
-        # The first layer in two parts, so that ranking applies it per user and item, not per pair.
+        # The first layer is split, so ranking applies it to each user and item, not to each pair.
         self.from_user = nn.Linear(widths[0] // 2, widths[1])
         self.from_item = nn.Linear(widths[0] // 2, widths[1], bias=False)
         self.rest = nn.Sequential()
@@ -156,14 +156,18 @@ class _MLP(_Half):
         self._widest = max(widths[1:])
 
     def forward(self, user: Tensor, item: Tensor) -> Tensor:
-        return self._finish(self.from_user(self.users(user)) + self.from_item(self.items(item)))
+        return self._remaining_layers(
+            self.from_user(self.users(user)) + self.from_item(self.items(item))
+        )
 
     def score_all(self, user: Tensor) -> Tensor:
         users, items = self.from_user(self.users(user)), self.from_item(self.items.weight)
         budget = _CPU_ACTIVATIONS if user.device.type == "cpu" else _ACCELERATOR_ACTIVATIONS
         per_block = max(1, budget // (len(items) * self._widest))
-        return torch.cat([self._finish(block[:, None] + items) for block in users.split(per_block)])
+        return torch.cat(
+            [self._remaining_layers(block[:, None] + items) for block in users.split(per_block)]
+        )
 
-    def _finish(self, hidden: Tensor) -> Tensor:
+    def _remaining_layers(self, hidden: Tensor) -> Tensor:
         logits: Tensor = self.rest(hidden.flatten(0, -2) if hidden.ndim > 1 else hidden)
         return logits.view(hidden.shape[:-1])

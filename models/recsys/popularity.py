@@ -53,5 +53,5 @@ class Popularity(HistoryRecommender):
 
     def _use_history(self, pairs: "scipy.sparse.csr_array[np.float32]") -> None:
         counts = torch.from_numpy(np.bincount(pairs.indices, minlength=self.num_items))
-        # Places rather than counts, as the metrics hold a tie against the model.
+        # An item scores its place in the order, not its count, because ties count against a model.
         self.place.copy_(counts.argsort(stable=True).argsort())

@@ -193,3 +193,12 @@ def test_a_copy_saves_what_the_original_would(tmp_path):
 def test_a_wrong_argument_gets_pythons_own_message():
     with pytest.raises(TypeError, match=r"MatrixFactorization.__init__\(\) got an unexpected"):
         Fixes(3, 4, colour=1)
+
+
+def test_a_subclass_that_saves_one_config_is_rebuilt_from_it(tmp_path):
+    class Own(MatrixFactorization):
+        def __init__(self, config):
+            super().__init__(3, 4, dim=config["width"])
+            self.save_hyperparameters(config)
+
+    assert Own.load_from_checkpoint(save(Own({"width": 5}), tmp_path)).users.weight.shape == (3, 5)

@@ -106,7 +106,9 @@ def test_the_default_optimiser_takes_the_models_rate():
 
 
 def test_it_runs_and_resumes_from_the_command_line(tmp_path):
-    model = "~model", "+model={_target_:tests.models.own.TwoTables,dim:8}"
+    (configs := tmp_path / "conf" / "model").mkdir(parents=True)
+    (configs / "own.yaml").write_text("_target_: tests.models.own.TwoTables\ndim: 8\n")
+    model = f"--config-dir={configs.parent}", "model=own"
     options = "datamodule=bpr", "datamodule.negatives=hard", "trainer.max_epochs=2"
     metrics = run_cli(tmp_path, *options, *model, f"predictions={tmp_path}/top.csv")
     assert metrics["test/ndcg@10"] > 0

@@ -14,11 +14,12 @@ def admit(scores: Array, ids: Array, score: float, new_id: int) -> None:
     one comparison rejects nearly all scores.
     """
     slot = len(scores) - 1
-    while slot > 0:
-        ahead = u64(slot - 1)
-        if scores[ahead] > score or (scores[ahead] == score and ids[ahead] < new_id):
-            break
-        scores[u64(slot)], ids[u64(slot)] = scores[ahead], ids[ahead]
+    while slot > 0 and scores[u64(slot - 1)] < score:
+        scores[u64(slot)], ids[u64(slot)] = scores[u64(slot - 1)], ids[u64(slot - 1)]
+        slot -= 1
+    # Ties have a loop of their own, so that the usual one above makes a single comparison.
+    while slot > 0 and scores[u64(slot - 1)] == score and ids[u64(slot - 1)] > new_id:
+        scores[u64(slot)], ids[u64(slot)] = score, ids[u64(slot - 1)]
         slot -= 1
     scores[u64(slot)], ids[u64(slot)] = score, new_id
 

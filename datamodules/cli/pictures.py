@@ -11,8 +11,9 @@ from numpy.typing import NDArray
 
 from ..fever.datamodule import FeverDataModule
 from ..graphs.dense import DenseGraphDataModule
-from ..itemsets.batches import by_type
+from ..io.parts import SPLIT_NAMES
 from ..itemsets.datamodule import ItemSetDataModule
+from ..itemsets.tables import by_type
 from ..links.datamodule import LinkDataModule
 from ..recsys.user_item import UserItemDataModule
 
@@ -49,9 +50,8 @@ def panels(datamodule: object) -> list[Panel]:
 
 @panels.register(UserItemDataModule)
 def _interactions(datamodule: UserItemDataModule[Any]) -> list[Panel]:
-    pairs = datamodule._data.splits["train"].pairs
-    users = np.bincount(pairs[:, 0], minlength=datamodule.num_users)
-    items = np.bincount(pairs[:, 1], minlength=datamodule.num_items)
+    train = datamodule._data.splits["train"]
+    users, items = train.degrees(), np.bincount(train.items, minlength=datamodule.num_items)
     return [
         Sizes("Training items per user", "items", "users", users),
         Sizes("Training users per item", "users", "items", items),
@@ -101,7 +101,7 @@ def _links(datamodule: LinkDataModule) -> list[Panel]:
     if len(used := np.flatnonzero(counts := np.bincount(relation))) > 1:
         by_name = {str(names[at]): counts[at] for at in used}
         found.append(Bars("Training edges per relation", by_name))
-    return [*found, Bars("Edges", {name: len(parts[name]) for name in ("train", "val", "test")})]
+    return [*found, Bars("Edges", {name: len(parts[name]) for name in SPLIT_NAMES})]
 
 
 @panels.register

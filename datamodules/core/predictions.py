@@ -1,6 +1,6 @@
 """A class or a value for each graph, node or item, and their rows in a file."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from ..errors import DataError
+from ..io.parts import SPLIT_NAMES, SplitName
 
 
 class Prediction(NamedTuple):
@@ -26,6 +27,11 @@ class Prediction(NamedTuple):
     value: Tensor
     score: Tensor | None = None
     node_mask: Tensor | None = None
+
+
+def predicted_split(has_examples: Callable[[SplitName], bool]) -> SplitName:
+    """Name the split to predict for: test if it has examples, or else val, or else train."""
+    return next(name for name in reversed(SPLIT_NAMES) if has_examples(name))
 
 
 def predictions_table(

@@ -15,10 +15,11 @@ from numpy.typing import NDArray
 
 from ..errors import DataError
 from ..io.cache import key_of
+from ..ops.offsets import offsets_of
 from ..ops.packed_text import PackedText, text_extents
 from .pretrained import from_pretrained
 from .readers.pages import composed
-from .tables import Claims, Corpus, offsets_of
+from .tables import Claims, Corpus
 from .words import Words, blocks_of, spell_trigram, trigrams_of
 
 UNKNOWN = "<unknown>"

@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 from .. import ops
-from .tables import NO_EVIDENCE, Claims, offsets_of, owners_of
+from ..ops.offsets import offsets_of, rows_of_entries
+from .tables import NO_EVIDENCE, Claims
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,9 @@ class SlotTables:
         """With `by_set` each evidence set is a group, and without, all of a claim's gold is one."""
         found = claims.gold_index >= 0
         groups = claims.gold_set if by_set else np.zeros_like(claims.gold_set)
-        triples = np.stack([owners_of(claims.gold_offsets), groups, claims.gold_index], axis=1)
+        triples = np.stack(
+            [rows_of_entries(claims.gold_offsets), groups, claims.gold_index], axis=1
+        )
         triples = np.unique(triples[found], axis=0)
         keys, sizes = np.unique(triples[:, :2], axis=0, return_counts=True)
         places = np.stack(np.triu_indices(longest_list), axis=1).astype(np.int32)

@@ -7,22 +7,14 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from ..ops.offsets import offsets_of, rows_of_entries
+
 EvidenceUnit = Literal["title", "text", "sentence"]
 
 VERDICTS = ("SUPPORTS", "REFUTES", "NOT ENOUGH INFO")
 NOT_ENOUGH_INFO = 2
 NO_VERDICT = -1
 NO_EVIDENCE = -1
-
-
-def offsets_of(lengths: Any) -> NDArray[np.int64]:
-    """[n + 1]: where each of n rows of these lengths starts."""
-    return np.concatenate([np.zeros(1, np.int64), np.cumsum(lengths, dtype=np.int64)])
-
-
-def owners_of(offsets: NDArray[np.int64]) -> NDArray[np.int64]:
-    """The row of each flat entry."""
-    return np.repeat(np.arange(len(offsets) - 1), np.diff(offsets))
 
 
 @dataclass(frozen=True)
@@ -108,7 +100,7 @@ class Claims:
 
     def gold_pairs(self) -> NDArray[np.int32]:
         """[n, 2]: sorted, distinct (claim, unit), over all sets, of what the corpus has."""
-        pairs = np.stack([owners_of(self.gold_offsets), self.gold_index], axis=1)
+        pairs = np.stack([rows_of_entries(self.gold_offsets), self.gold_index], axis=1)
         return np.unique(pairs[self.gold_index >= 0], axis=0).astype(np.int32)
 
 

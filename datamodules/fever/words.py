@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from .tables import offsets_of
+from ..ops.offsets import offsets_of
 
 # Marks are letters here: Indic scripts write their vowels with them.
 _BETWEEN_WORDS = r"[^\p{L}\p{M}\p{N}]+"

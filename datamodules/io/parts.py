@@ -11,6 +11,7 @@ from .archives import File
 
 SplitName = Literal["train", "val", "test"]
 SPLIT_NAMES: tuple[SplitName, ...] = ("train", "val", "test")
+HELD_OUT = SPLIT_NAMES[1:]
 SPLIT_SPELLINGS = {
     "train": "train",
     "training": "train",

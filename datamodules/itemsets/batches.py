@@ -7,12 +7,7 @@ import torch
 from torch import Tensor
 
 from .. import ops
-from .read import Items
-from .tables import Columns, ItemSet, ItemSetDict
-
-
-def by_type(items: Items) -> dict[Any, ItemSet]:
-    return items._sets if isinstance(items, ItemSetDict) else {None: items}
+from .tables import Columns, Items, ItemSetDict, by_type
 
 
 def named_columns(items: Items, columns: Columns) -> Any:

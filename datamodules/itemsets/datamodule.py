@@ -5,9 +5,7 @@ from collections.abc import Iterable, Iterator
 from functools import partial
 from typing import Any
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
 from .. import ops
@@ -16,16 +14,17 @@ from ..core.epochs import Chunk
 from ..core.loader import FixedLoader, StreamLoader
 from ..core.predictions import Prediction, predictions_table
 from ..core.settings import SourceOptions
-from ..core.splits import RandomSplitter, SplitMethod, SplitOptions
+from ..core.splits import SplitMethod, SplitOptions
 from ..core.storage import Storage
 from ..core.tables import Identity, raw_bytes
 from ..errors import DataError
 from ..io.writer import TABLE_SUFFIXES
 from ..limits import Limits
 from . import item_columns
-from .batches import batches_in_order, by_type, copies, named_columns, typed_batches
-from .read import Items, read_itemsets
-from .tables import ItemSet, ItemSetDict
+from .batches import batches_in_order, copies, named_columns, typed_batches
+from .predictions import source_rows, split_to_predict
+from .read import read_itemsets
+from .tables import Items, ItemSet, ItemSetDict, by_type, tensor_columns
 
 _SCANNED_AT_ONCE = 1 << 22
 
@@ -108,7 +107,8 @@ class ItemSetDataModule(BaseDataModule[Any]):
     def predict_dataloader(self) -> Any:
         """The test items, or failing that those of val, or of train, in order."""
         self._ensure_on_device()
-        return self._delivering(self._in_order_loader(self._splits[self._predicted_split()]))
+        items = self._splits[split_to_predict(self._splits)]
+        return self._delivering(self._in_order_loader(items))
 
     def write_predictions(
         self, predictions: Iterable[Prediction | Tensor], path: str | os.PathLike[str]
@@ -118,29 +118,8 @@ class ItemSetDataModule(BaseDataModule[Any]):
         `row` is the item's place in the file or set that it came from, after `type` if it has one.
         """
         file = self._predictions_path(path)
-        file.write_table(predictions_table(predictions, self._predicted_rows()))
-
-    def _predicted_split(self) -> str:
-        filled = (name for name, items in self._splits.items() if items._length != 0)
-        return max(filled, key=["train", "val", "test"].index)
-
-    def _predicted_rows(self) -> dict[str, NDArray[Any]] | None:
-        """None for a stream, whose items are numbered as they come."""
-        split = self._predicted_split()
-        items, rows = self._splits[split], {}
-        if items._length is None and isinstance(items, ItemSetDict):
-            raise DataError("Streams by type have no row numbers. Collect the items in tensors.")
-        if items._length is None:
-            return None
-        for key, part in by_type(items).items():
-            rows[key] = np.arange(len(part))
-            if self._is_split_here:
-                count = sum(len(by_type(own)[key]) for own in self._splits.values())
-                parts = RandomSplitter(self._splitting, count, "items").assign([])
-                rows[key] = np.flatnonzero(parts == list(self._splits).index(split))
-        types = np.array([str(key) for key in rows], object).repeat([*map(len, rows.values())])
-        typed = {"type": types} if isinstance(items, ItemSetDict) else {}
-        return typed | {"row": np.concatenate([*rows.values()])}
+        rows = source_rows(self._splits, self._splitting if self._is_split_here else None)
+        file.write_table(predictions_table(predictions, rows))
 
     def load(self) -> None:
         with self._given.limits.enforced():
@@ -158,8 +137,7 @@ class ItemSetDataModule(BaseDataModule[Any]):
         if length is not None and length > ops.MAX_SLOTS:
             raise DataError(f"An epoch can hold 2**60 items, not {length:,}.")
         for name, items in self._splits.items():
-            columns = (c for part in by_type(items).values() for c in part._columns)
-            if count := sum(_count_nan(c) for c in columns if isinstance(c, Tensor)):
+            if count := sum(map(_count_nan, tensor_columns(items))):
                 self.notes.append(f"Values that are NaN in {name}, kept as they are: {count:,}.")
 
     def move_tables(self, device: torch.device) -> None:
@@ -211,8 +189,7 @@ class ItemSetDataModule(BaseDataModule[Any]):
     def resume_identity(self) -> Identity:
         """The held-out items, and all shapes and dtypes."""
         for name, items in self._splits.items():
-            columns = (column for part in by_type(items).values() for column in part._columns)
-            forms = [(c.dtype, list(c.shape)) for c in columns if isinstance(c, Tensor)]
+            forms = [(column.dtype, list(column.shape)) for column in tensor_columns(items)]
             if items._length != 0:
                 yield repr((name, forms)).encode()
                 yield from _contents(items) if name != "train" else ()
@@ -235,9 +212,7 @@ class _NoSuchColumn(DataError, AttributeError):
 def _contents(items: Items) -> Identity:
     for key, part in by_type(items).items():
         yield repr((key, part.names, part._length)).encode()
-        for column in part._columns:
-            if isinstance(column, Tensor):
-                yield raw_bytes(column)
+        yield from map(raw_bytes, tensor_columns(part))
 
 
 def _count_nan(column: Tensor) -> int:

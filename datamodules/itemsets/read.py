@@ -14,9 +14,7 @@ from ..io.cache import Cache, Inputs
 from ..io.numpy_files import is_mapped, read_arrays
 from ..io.parts import SPLIT_NAMES, existing_path, note_unread, parts_of_files, parts_of_mapping
 from .synthetic import synthetic_points
-from .tables import ItemSet, ItemSetDict
-
-Items = ItemSet | ItemSetDict
+from .tables import Items, ItemSet, ItemSetDict
 
 _WHOLE = "whole"
 

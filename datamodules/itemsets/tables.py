@@ -188,6 +188,18 @@ class ItemSetDict:
 
 
 HeteroItemSet = ItemSetDict
+Items = ItemSet | ItemSetDict
+
+
+def by_type(items: Items) -> dict[Any, ItemSet]:
+    """Return the item set of each type. A plain `ItemSet` counts as the single type None."""
+    return items._sets if isinstance(items, ItemSetDict) else {None: items}
+
+
+def tensor_columns(items: Items) -> list[Tensor]:
+    """Return the columns of all types that hold data, which counts and streams do not."""
+    columns = (column for itemset in by_type(items).values() for column in itemset._columns)
+    return [column for column in columns if isinstance(column, Tensor)]
 
 
 def _within(rows: range | Tensor, start: int, length: int) -> range | Tensor:

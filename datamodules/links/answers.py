@@ -46,39 +46,17 @@ class RankingFilter:
     bounds: Tensor | None
 
     @classmethod
-    def of(cls, schema: Schema, asked: Triples, known: Triples, side: Side) -> Self:
-        """For the edges `asked`, given all `known` ones, which include them."""
-        count = len(schema.entity_ids)
-        of_known, of_asked = (e[:, RELATION] * count + ends(e, side)[0] for e in (known, asked))
-        questions, row = np.unique(of_asked, return_inverse=True)
-        return cls._with(schema, questions, row, of_known, ends(known, side)[1], side)
-
-    @classmethod
-    def of_questions(cls, schema: Schema, asked: NDArray[np.int64], known: Triples) -> Self:
-        """For the tails of the distinct (head, relation) `asked` [n, 2], which need have none."""
-        count = len(schema.entity_ids)
-        questions, row = np.unique(asked[:, 1] * count + asked[:, 0], return_inverse=True)
-        heads, tails = ends(known, "tail")
-        return cls._with(schema, questions, row, known[:, RELATION] * count + heads, tails, "tail")
-
-    @classmethod
-    def _with(
-        cls,
-        schema: Schema,
-        questions: NDArray[np.int64],
-        row: NDArray[np.int64],
-        of_known: NDArray[np.int64],
-        answers: NDArray[np.int64],
-        side: Side,
-    ) -> Self:
-        """`of_known` is the question that each of `answers` belongs to, asked or not."""
+    def of(cls, schema: Schema, asked: NDArray[np.int64], known: Triples, side: Side) -> Self:
+        known_anchors, answers = ends(known, side)
+        of_known = schema.query_keys(known_anchors, known[:, RELATION])
+        questions, row = np.unique(asked, return_inverse=True)
         is_asked = np.isin(of_known, questions)
         _, rows = np.unique(np.concatenate([questions, of_known[is_asked]]), return_inverse=True)
         pairs = answer_pairs(schema, questions, rows[len(questions) :], answers[is_asked])
-        sizes = np.bincount(pairs[:, 0], minlength=len(questions))
-        table = ops.Ragged.from_sorted(pairs, (len(sizes), len(schema.entity_ids)), indexed=False)
+        shape = len(questions), len(schema.entity_ids)
+        table = ops.Ragged.from_sorted(pairs, shape, indexed=False)
         bounds = torch.from_numpy(schema.bounds_at(side)) if len(schema.node_types) > 1 else None
-        return cls(table, torch.from_numpy(row), sizes[row], bounds)
+        return cls(table, torch.from_numpy(row), table.lengths.numpy()[row], bounds)
 
     def to(self, device: torch.device) -> Self:
         bounds = None if self.bounds is None else self.bounds.to(device)

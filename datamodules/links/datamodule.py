@@ -20,7 +20,7 @@ from ..core.storage import Storage
 from ..core.tables import Identity
 from ..errors import DataError
 from ..io.cache import Cache, Inputs
-from ..io.parts import SPLIT_NAMES
+from ..io.parts import HELD_OUT, SPLIT_NAMES
 from ..io.writer import TABLE_SUFFIXES
 from ..limits import MAX_BATCH_BYTES, MAX_LINE_BYTES, Limits
 from .batches import BATCH_TYPES, Corrupt, LinkBatch, LinkEvalBatch, LinkPredictBatch, tail_columns
@@ -238,7 +238,7 @@ class LinkDataModule(BaseDataModule[Any]):
         graph, width = self._graph, self._options.num_negatives
         if not self._options.full_ranking and any(
             len(graph.parts[name]) and not len(graph.parts[f"{name}_negatives"])
-            for name in ("val", "test")
+            for name in HELD_OUT
         ):
             raise DataError("full_ranking=False evaluates on negatives alone. Set eval_negatives.")
         exclude = self._options.exclude_known

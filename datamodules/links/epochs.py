@@ -130,7 +130,7 @@ class TrainingEdges:
         for side in sides:
             edges = AskedEdges.of(schema, keys, side)
             (kept, relation), (row, entity) = edges.rows(schema), edges.pairs.numpy().T
-            questions = relation * len(schema.entity_ids) + kept
+            questions = schema.query_keys(kept, relation)
             known = answer_pairs(schema, questions, row, entity) if exclude_known else None
             corrupters.append(corrupter := Corrupter.of(schema, edges, known))
             if (is_full_row := _full_rows(corrupter)).any():

@@ -7,11 +7,12 @@ import torch
 from torch import Tensor
 
 from ..core.loader import FixedLoader
+from ..core.predictions import predicted_split
 from ..io.parts import SPLIT_NAMES
 from ..limits import EVAL_CELLS, Limits
 from .answers import RankingFilter
 from .batches import LinkEvalBatch, LinkPredictBatch
-from .tables import HEAD, NO_INVERSE, RELATION, LinkGraph, reverse
+from .tables import HEAD, NO_INVERSE, RELATION, LinkGraph, Side, ends, reverse
 
 
 class LinkEvaluation:
@@ -31,8 +32,12 @@ class LinkEvaluation:
         batch_size = self._checked(batch_size, len(asked), 2 * self._full_ranking)
         if self._full_ranking and split not in self._filters:
             known = graph.schema.triples(graph.both_ways(*SPLIT_NAMES))
-            of_side = partial(RankingFilter.of, graph.schema, asked, known)
-            self._filters[split] = [of_side("head"), of_side("tail")]
+
+            def filter_for(side: Side) -> RankingFilter:
+                queries = graph.schema.query_keys(ends(asked, side)[0], asked[:, RELATION])
+                return RankingFilter.of(graph.schema, queries, known, side)
+
+            self._filters[split] = [filter_for("head"), filter_for("tail")]
         filters = [one.to(device) for one in self._filters.get(split, [])]
         has_inverses = (graph.inverse != NO_INVERSE).all()
         inverse = torch.tensor(graph.inverse, device=device) if has_inverses else None
@@ -44,14 +49,16 @@ class LinkEvaluation:
     def questions(self, batch_size: int | None) -> FixedLoader[LinkPredictBatch]:
         """Those of the last split that has edges, whose own answers stay open unless it trains."""
         graph = self._graph
-        last = max(at for at, name in enumerate(SPLIT_NAMES) if len(graph.parts[name]))
-        edges = graph.triples(SPLIT_NAMES[last])
+        split = predicted_split(lambda name: len(graph.parts[name]) > 0)
+        edges = graph.triples(split)
         undirected = edges[graph.is_undirected()[edges[:, RELATION]]]
         edges = np.concatenate([edges, reverse(undirected, graph.inverse)])
         asked = np.unique(edges[:, [HEAD, RELATION]], axis=0)
         batch_size = self._checked(batch_size, len(asked), 1)
-        known = graph.schema.triples(graph.both_ways(*SPLIT_NAMES[: max(last, 1)]))
-        tails = RankingFilter.of_questions(graph.schema, asked, known).to(self._device)
+        filtered_splits = ("train", "val") if split == "test" else ("train",)
+        known = graph.schema.triples(graph.both_ways(*filtered_splits))
+        keys = graph.schema.query_keys(*asked.T)
+        tails = RankingFilter.of(graph.schema, keys, known, "tail").to(self._device)
         make = partial(_predict_batch, torch.tensor(asked, device=self._device), tails)
         return FixedLoader.of_slices(len(asked), batch_size, make)
 

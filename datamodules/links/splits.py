@@ -9,9 +9,9 @@ from .. import ops, options
 from ..core.ids import Ids
 from ..core.splits import RandomSplitter, SplitOptions
 from ..errors import DataError
+from ..io.parts import HELD_OUT, SPLIT_NAMES
 from .tables import NO_INVERSE, PARTS, EdgeLog, Keys, LinkGraph, Schema, blocks, sorted_distinct
 
-_HELD_OUT = ("val", "test")
 _FIRST_NEGATIVE_PART = PARTS.index("val_negatives")
 _LEFT_OUT = {
     "val": "Validation edges left out because training has them",
@@ -61,7 +61,7 @@ def split_edges(log: EdgeLog, settings: LinkSplitOptions, notes: list[str]) -> L
     if log.part is None:
         edges = keys["train"]
         parts = RandomSplitter(settings, len(edges), "edges").assign(notes)
-        keys |= {name: edges[parts == code] for code, name in enumerate(("train", *_HELD_OUT))}
+        keys |= {name: edges[parts == code] for code, name in enumerate(SPLIT_NAMES)}
     graph = LinkGraph(schema, {**keys}, inverse)
     graph = _with_negatives(graph, settings, notes)
     _note_unseen(graph, notes)
@@ -152,11 +152,11 @@ def _with_negatives(graph: LinkGraph, settings: LinkSplitOptions, notes: list[st
     schema, parts = graph.schema, dict(graph.parts)
     per_edge = settings.eval_negatives
     per_edge = int(not schema.is_knowledge_graph) if per_edge is None else per_edge
-    for name in _HELD_OUT:
+    for name in HELD_OUT:
         if len(parts[f"{name}_negatives"]) and not len(parts[name]):
             raise DataError(f"The source has {name} negatives but no {name} edges. Give both.")
     lacking = [
-        name for name in _HELD_OUT if len(parts[name]) and not len(parts[f"{name}_negatives"])
+        name for name in HELD_OUT if len(parts[name]) and not len(parts[f"{name}_negatives"])
     ]
     if not per_edge or not lacking:
         return graph
@@ -203,20 +203,20 @@ def _non_edges(
 
 def _note_unseen(graph: LinkGraph, notes: list[str]) -> None:
     if (unseen := is_unseen(graph)).any():
-        head, _, tail = graph.schema.columns(graph.keys(*_HELD_OUT))
+        head, _, tail = graph.schema.columns(graph.keys(*HELD_OUT))
         touched = np.count_nonzero(unseen[head] | unseen[tail])
         notes.append(
             f"Entities unseen in training: {unseen.sum():,}. Validation and test edges that touch "
             f"one, and are evaluated all the same: {touched:,}."
         )
-    is_held_out = _per_relation(graph, *_HELD_OUT) > 0
+    is_held_out = _per_relation(graph, *HELD_OUT) > 0
     if is_held_out.any() and (count := (_per_relation(graph, "train")[is_held_out] == 0).sum()):
         notes.append(f"Relations unseen in training, evaluated all the same: {count:,}.")
 
 
 def _note_reversed(graph: LinkGraph, notes: list[str]) -> None:
     """One missing row makes a graph directed, and then training gives most answers away."""
-    schema, held_out = graph.schema, graph.keys(*_HELD_OUT)
+    schema, held_out = graph.schema, graph.keys(*HELD_OUT)
     held_out = held_out[graph.inverse[schema.relations(held_out)] == NO_INVERSE]
     if schema.is_knowledge_graph or len(held_out) == 0:
         return

@@ -10,13 +10,15 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from ..core.ids import Ids
+from ..io.parts import SPLIT_NAMES
 
 Triples = NDArray[np.int64]  # [n, 3]: head, relation, tail
 Keys = NDArray[np.int64]  # [n]: see `Schema.keys`
+QueryKeys = NDArray[np.int64]  # [n]: see `Schema.query_keys`
 Side = Literal["head", "tail"]
 
 HEAD, RELATION, TAIL = range(3)
-PARTS = ("train", "val", "test", "val_negatives", "test_negatives")
+PARTS = (*SPLIT_NAMES, "val_negatives", "test_negatives")
 NO_INVERSE = -1
 
 _BLOCK = 1 << 15  # temporaries of this many rows stay in the cache
@@ -53,6 +55,10 @@ class Schema:
     def bars_self(self) -> NDArray[np.bool_]:
         """[relations]: whether a node is no candidate for itself, as in plain graphs."""
         return self.is_within_type() & (not self.is_knowledge_graph)
+
+    def query_keys(self, anchor: NDArray[np.int64], relation: NDArray[np.int64]) -> QueryKeys:
+        """Pack each query into one number, which sorts by relation and then by anchor."""
+        return relation * len(self.entity_ids) + anchor
 
     def keys(self, triples: Triples) -> Keys:
         """[n]: one number for each triple, which sorts by relation, head and then tail."""
@@ -155,9 +161,8 @@ class AskedEdges:
         return kept, relation
 
     def keys(self, schema: Schema) -> Keys:
-        count, (kept, relation) = len(schema.entity_ids), self.rows(schema)
         row, entity = self.pairs.numpy().T
-        keys = ((relation * count + kept) * count)[row] + entity
+        keys = (schema.query_keys(*self.rows(schema)) * len(schema.entity_ids))[row] + entity
         return keys if self.side == "tail" else schema.reversed(keys)
 
 

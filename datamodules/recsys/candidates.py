@@ -7,12 +7,11 @@ import torch
 from numpy.typing import NDArray
 
 from .. import ops
-from ..core.ids import Ids
 from ..errors import DataError
+from ..io.parts import HELD_OUT
 from .tables import GivenNegatives, Interactions, Log
 
 Negatives = dict[str, NDArray[np.int32]]
-_HELD_OUT = ("val", "test")
 _BLOCK = 1 << 20
 
 
@@ -21,10 +20,10 @@ def draw_negatives(
 ) -> Negatives:
     """For each held-out pair, `count` distinct items that its user has in no split."""
     known = ops.Ragged.from_sorted(np.stack([log.user, log.item], axis=1), splits["train"].shape)
-    unseen = known.num_ids - known.offsets.diff().numpy()
+    unseen = known.num_ids - known.lengths.numpy()
     backend = ops.get_backend("auto", known.device)
-    negatives = {}
-    for name in _HELD_OUT:
+    negatives: Negatives = {}
+    for name in HELD_OUT:
         users = splits[name].users
         if len(users) and unseen[users].min() < count:
             user = users[unseen[users].argmin()]
@@ -45,12 +44,12 @@ def draw_negatives(
 def match_negatives(log: Log, splits: Mapping[str, Interactions], notes: list[str]) -> Negatives:
     """Line the given negatives up with the held-out pairs. A split has them for all or for none."""
     negatives: Negatives = {}
-    known = _cells(log.user, log.item, log.item_ids)
+    known = log.pair_keys(log.user, log.item)
     for given in log.negatives:
-        cells = _cells(given.user, given.item, log.item_ids)
+        cells = log.pair_keys(given.user, given.item)
         used = 0
-        for name in _HELD_OUT:
-            wanted = _cells(splits[name].users, splits[name].items, log.item_ids)
+        for name in HELD_OUT:
+            wanted = log.pair_keys(splits[name].users, splits[name].items)
             if np.isin(wanted, cells).any():
                 negatives[name] = _rows_for(wanted, cells, given, log, name)
                 used += len(wanted)
@@ -63,15 +62,9 @@ def match_negatives(log: Log, splits: Mapping[str, Interactions], notes: list[st
             notes.append(
                 f"Unused lines of {given.origin}, repeated or not held out: {len(cells) - used:,}."
             )
-        if leaks := np.isin(
-            _cells(given.user[:, None], given.negatives, log.item_ids), known
-        ).sum():
+        if leaks := np.isin(log.pair_keys(given.user[:, None], given.negatives), known).sum():
             notes.append(f"Negatives in {given.origin} that their user has, kept: {leaks:,}.")
     return negatives
-
-
-def _cells(user: NDArray[np.int32], item: NDArray[np.int32], items: Ids) -> NDArray[np.int64]:
-    return user.astype(np.int64) * len(items) + item
 
 
 def _rows_for(

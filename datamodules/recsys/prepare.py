@@ -79,7 +79,7 @@ def _keep(log: Log, is_kept: NDArray[np.bool_], reason: str, notes: list[str]) -
 
 def _merge_repeats(log: Log, rule: RepeatRule, notes: list[str]) -> Log:
     """A pair keeps its earliest split. Its time is the first, or with "last" the last row's."""
-    cell = log.user.astype(np.int64) * len(log.item_ids) + log.item
+    cell = log.pair_keys(log.user, log.item)
     if rule == "last":  # stable, so that the source's order decides between equal times
         order = np.lexsort([cell] if log.time is None else [log.time, cell])
     else:

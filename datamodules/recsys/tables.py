@@ -44,6 +44,10 @@ class Log:
     def __len__(self) -> int:
         return len(self.user)
 
+    def pair_keys(self, user: NDArray[np.int32], item: NDArray[np.int32]) -> NDArray[np.int64]:
+        """Pack each (user, item) into one number, which sorts by user and then by item."""
+        return user.astype(np.int64) * len(self.item_ids) + item
+
     def select(self, rows: NDArray[Any]) -> Self:
         """The rows that a mask or an index array picks."""
         columns = {field.name: getattr(self, field.name) for field in fields(self)}

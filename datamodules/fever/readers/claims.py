@@ -14,7 +14,8 @@ from ...errors import DataError
 from ...io import jsonl
 from ...io.archives import File
 from ...io.parts import SPLIT_NAMES
-from ..tables import NO_VERDICT, NOT_ENOUGH_INFO, VERDICTS, Claims, Corpus, offsets_of
+from ...ops.offsets import offsets_of
+from ..tables import NO_VERDICT, NOT_ENOUGH_INFO, VERDICTS, Claims, Corpus
 from .layout import UNSPLIT, Layout
 from .pages import composed, find_pages, strings
 
@@ -40,7 +41,7 @@ def read_claims(layout: Layout, corpus: Corpus, split_options: SplitOptions) -> 
         splits = _beir_claims(layout.queries, layout.claims, notes)
     if UNSPLIT in splits:
         splits = _split(splits[UNSPLIT], split_options)
-    splits = {name: splits.get(name, []) for name in ("train", "val", "test")}
+    splits = {name: splits.get(name, []) for name in SPLIT_NAMES}
     claims = [claim for part in splits.values() for claim in part]
     if not claims:
         raise DataError(f"{layout.origin} has no claims.")

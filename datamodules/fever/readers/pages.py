@@ -14,7 +14,8 @@ from numpy.typing import NDArray
 from ...errors import DataError
 from ...io.archives import File
 from ...io.jsonl import Record, id_field, read_records, text_field
-from ..tables import Corpus, EvidenceUnit, offsets_of
+from ...ops.offsets import offsets_of
+from ..tables import Corpus, EvidenceUnit
 
 # Only these: -DNA- is a real title.
 ESCAPES = {"-LRB-": "(", "-RRB-": ")", "-LSB-": "[", "-RSB-": "]", "-COLON-": ":"}

@@ -1,4 +1,4 @@
-"""What each DataModule's data picture shows. Numbers only: plots.py draws them."""
+"""Computes the numbers behind each DataModule's plot of its data. plots.py draws them."""
 
 from dataclasses import dataclass
 from functools import singledispatch
@@ -22,7 +22,13 @@ _SAMPLED_BATCHES = 20
 
 @dataclass(frozen=True)
 class Sizes:
-    """A distribution: `sizes` has one whole number of `unit` for each of the `owners`."""
+    """A panel that shows how sizes are distributed, such as the number of items per user.
+
+    Attributes:
+        unit: What is counted, such as "items".
+        owners: What has a size, such as "users".
+        sizes: One whole number for each of the owners.
+    """
 
     title: str
     unit: str
@@ -32,7 +38,7 @@ class Sizes:
 
 @dataclass(frozen=True)
 class Bars:
-    """Named counts, or with `are_shares` fractions of 1."""
+    """A bar chart of named counts, or of fractions from 0 to 1 if `are_shares` is true."""
 
     title: str
     values: dict[str, float]
@@ -44,7 +50,10 @@ Panel = Sizes | Bars
 
 @singledispatch
 def panels(datamodule: object) -> list[Panel]:
-    """For a DataModule that is set up. Only ours, and those derived from ours, have a picture."""
+    """Return the panels for a DataModule that has been set up.
+
+    Only the built-in DataModules and their subclasses have any.
+    """
     return []
 
 
@@ -61,7 +70,7 @@ def _interactions(datamodule: UserItemDataModule[Any]) -> list[Panel]:
 
 @panels.register
 def _claims(datamodule: FeverDataModule) -> list[Panel]:
-    # The table holds the evidence, and then the claims.
+    # The table of texts holds all the evidence first, and the claims after it.
     lengths, count = datamodule._host_texts.offsets.diff().numpy(), datamodule.num_evidence
     unit = "words" if datamodule._host_texts.pad_token is None else "tokens"
     found: list[Panel] = [
@@ -71,7 +80,7 @@ def _claims(datamodule: FeverDataModule) -> list[Panel]:
     if len(datamodule._host_trained) == 0:
         return found
     loader = datamodule.train_dataloader()
-    loader.set_epoch(0)  # which is never mined
+    loader.set_epoch(0)  # the first epoch needs no model, since its negatives are never mined
     cells = np.zeros((2, 2))
     for batch in islice(loader, _SAMPLED_BATCHES):
         cells += [(int(t.mask.sum()), t.mask.numel()) for t in (batch.claim, batch.evidence)]

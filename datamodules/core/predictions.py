@@ -1,4 +1,4 @@
-"""A class or a value for each graph, node or item, and their rows in a file."""
+"""Turns predicted classes or values for graphs, nodes or items into the rows of a table."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -16,12 +16,18 @@ from ..io.parts import SPLIT_NAMES, SplitName
 class Prediction(NamedTuple):
     """What a `predict_step` returns for the `write_predictions` of graphs and item sets.
 
-    A bare tensor stands for `value` alone.
+    A step may also return a bare tensor, which is taken as `value`.
 
     Attributes:
-        value: Classes or regressed values: [B], or [B, targets] for several.
-        score: Shaped as `value`, such as each class's probability.
-        node_mask: bool [B, N], if they are per node. Then `value` is [B, N] or [B, N, targets].
+        value: The predicted classes or numbers: [B], or [B, targets] if there are several targets.
+        score: An optional score of the same shape, such as the probability of the predicted class.
+        node_mask: bool [B, N], true at real nodes. Give it if the model predicts for each node;
+            `value` is then [B, N] or [B, N, targets].
+
+    Example:
+        >>> score, value = torch.tensor([[0.25, 0.75], [1.0, 0.0]]).max(dim=1)
+        >>> Prediction(value, score)
+        Prediction(value=tensor([1, 0]), score=tensor([0.7500, 1.0000]), node_mask=None)
     """
 
     value: Tensor
@@ -39,16 +45,20 @@ def predictions_table(
     keys: Mapping[str, NDArray[Any]] | None,
     labels: Sequence[NDArray[np.int64]] = (),
 ) -> pa.Table:
-    """A row for each prediction: `keys`, perhaps node and target, prediction, and perhaps score.
+    """Build a table that has one row for each predicted value.
+
+    Its columns are those of `keys`, "node" and "target" where they apply, "prediction", and "score"
+    if the batches have one.
 
     Args:
-        keys: Columns that name each example, in the loader's order. None numbers them as "row".
-        labels: For each target, the source's label of each class.
+        keys: The columns that identify each example, in the loader's order. If it is None, a column
+            "row" numbers the examples.
+        labels: For each target, the label that the source uses for each class.
     """
     parts, count = [], 0
     for batch in checked_batches(batches):
-        prediction = _checked(batch)
-        parts.append(_columns(prediction, count))
+        prediction = _checked_prediction(batch)
+        parts.append(_flat_columns(prediction, count))
         count += len(prediction.value)
     expected = count if keys is None else len(next(iter(keys.values())))
     if count != expected or not parts:
@@ -61,12 +71,15 @@ def predictions_table(
     columns = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
     example = columns.pop("example")
     if labels and columns["prediction"].dtype.kind in "iub":
-        columns["prediction"] = _labelled(columns["prediction"], columns.get("target", 0), labels)
+        columns["prediction"] = _source_labels(
+            columns["prediction"], columns.get("target", 0), labels
+        )
     named = {"row": example} if keys is None else {n: key[example] for n, key in keys.items()}
     return pa.table(named | columns)
 
 
 def checked_batches(batches: Any) -> Iterable[Any]:
+    """Return `batches`, or explain the mistake if `trainer.predict` did not return a list."""
     if not isinstance(batches, Iterable):
         raise DataError(
             f"Expected the list that trainer.predict returns, not {type(batches).__name__}. "
@@ -76,11 +89,12 @@ def checked_batches(batches: Any) -> Iterable[Any]:
 
 
 def as_array(tensor: Tensor) -> NDArray[Any]:
+    """Convert a tensor to NumPy. Half precision becomes float32, since NumPy lacks bfloat16."""
     is_half = tensor.dtype in (torch.bfloat16, torch.float16)
     return (tensor.float() if is_half else tensor).numpy(force=True)
 
 
-def _checked(batch: Any) -> Prediction:
+def _checked_prediction(batch: Any) -> Prediction:
     given = Prediction(batch) if isinstance(batch, Tensor) else batch
     if not isinstance(given, Prediction) or not isinstance(given.value, Tensor):
         raise DataError(
@@ -99,26 +113,31 @@ def _checked(batch: Any) -> Prediction:
     return given
 
 
-def _columns(batch: Prediction, first: int) -> dict[str, NDArray[Any]]:
+def _flat_columns(batch: Prediction, first_example: int) -> dict[str, NDArray[Any]]:
+    """Flatten a batch into columns that have one entry for each value outside the padding."""
     value, axes = as_array(batch.value), ["example"]
     is_real: NDArray[Any] = np.ones(len(value), bool)
     if batch.node_mask is not None:
         is_real, axes = as_array(batch.node_mask) != 0, [*axes, "node"]
     shape = (*is_real.shape, value.shape[-1] if value.ndim > is_real.ndim else 1)
-    places = np.nonzero(np.broadcast_to(is_real[..., None], shape))
-    columns = dict(zip([*axes, "target"] if shape[-1] > 1 else axes, places, strict=False))
-    columns["example"] = places[0] + first
-    columns["prediction"] = value.reshape(shape)[places]
+    positions = np.nonzero(np.broadcast_to(is_real[..., None], shape))
+    columns = dict(zip([*axes, "target"] if shape[-1] > 1 else axes, positions, strict=False))
+    columns["example"] = positions[0] + first_example
+    columns["prediction"] = value.reshape(shape)[positions]
     if batch.score is not None:
-        columns["score"] = as_array(batch.score).reshape(shape)[places]
+        columns["score"] = as_array(batch.score).reshape(shape)[positions]
     return columns
 
 
-def _labelled(classes: NDArray[Any], target: Any, labels: Sequence[NDArray[np.int64]]) -> Any:
-    """A class that its target lacks has no label: targets with fewer share the widest's head."""
+def _source_labels(classes: NDArray[Any], target: Any, labels: Sequence[NDArray[np.int64]]) -> Any:
+    """Translate predicted classes into the source's labels.
+
+    All targets share an output layer as wide as the target with the most classes. A model can
+    therefore predict a class that its target does not have, and such a class gets a null label.
+    """
     target, classes = np.broadcast_to(target, classes.shape), classes.astype(np.int64)
     found, is_known = np.zeros_like(classes), np.zeros(len(classes), bool)
-    for at, own in enumerate(labels):
-        rows = (target == at) & (classes >= 0) & (classes < len(own))
-        found[rows], is_known[rows] = own[classes[rows]], True
+    for at, target_labels in enumerate(labels):
+        rows = (target == at) & (classes >= 0) & (classes < len(target_labels))
+        found[rows], is_known[rows] = target_labels[classes[rows]], True
     return pa.array(found, mask=~is_known)

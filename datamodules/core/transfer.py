@@ -12,15 +12,17 @@ from torch import Tensor
 Batch = TypeVar("Batch")
 _BlockKey = tuple[int, torch.dtype]
 
-# Large enough to fill the bus, small enough that two groups on the device go unnoticed.
+# Batches are copied in groups of about this size. That is enough to saturate the bus, while the two
+# groups that are on the device at any time take little of its memory.
 _GROUP_BYTES = 1 << 24
 
 
 def copied_ahead(batches: Iterable[Batch], device: torch.device) -> Iterator[Batch]:
-    """The same batches on `device`. One group travels while the one before it is handed out.
+    """Yield the same batches on `device`, copying the next group while the current one is used.
 
-    What is copied is each block of memory that the batches view, so a chunk costs one copy a
-    column, and broadcast masks stay broadcast.
+    We copy the blocks of memory that the batches are views of, and rebuild the views on the device.
+    A chunk of batches therefore costs one copy for each column, and a broadcast mask is not
+    expanded.
     """
     arrived: Iterable[Batch] = ()
     for group in _groups(batches):
@@ -31,7 +33,7 @@ def copied_ahead(batches: Iterable[Batch], device: torch.device) -> Iterator[Bat
 
 
 def map_tensors(batch: Any, function: Callable[[Tensor], Tensor]) -> Any:
-    """`batch` with `function` applied to each dense tensor, and to the parts of each sparse one."""
+    """Apply `function` to each dense tensor in `batch`, and to the parts of each sparse one."""
     if isinstance(batch, Tensor):
         return function(batch) if batch.layout == torch.strided else _map_sparse(batch, function)
     if isinstance(batch, tuple):
@@ -51,6 +53,8 @@ def map_tensors(batch: Any, function: Callable[[Tensor], Tensor]) -> Any:
 
 
 class _Group(Generic[Batch]):
+    """Batches that are copied together, and the blocks of memory that they are views of."""
+
     def __init__(self) -> None:
         self.batches: list[Batch] = []
         self.blocks: dict[_BlockKey, Tensor] = {}
@@ -65,11 +69,12 @@ class _Group(Generic[Batch]):
             self.size += self.blocks[key].nbytes
 
     def send(self, device: torch.device) -> None:
+        """Start copying the blocks. On CUDA this returns before the copy has finished."""
         if device.type != "cuda":
             self.blocks = {key: block.to(device, copy=True) for key, block in self.blocks.items()}
             return
         with torch.cuda.stream(stream := _side_stream(device)):
-            # torch keeps each pinned block out of use until its copy has finished.
+            # We need not keep the pinned blocks: torch reuses one only after its copy has finished.
             self.blocks = {
                 key: block.pin_memory().to(device, non_blocking=True)
                 for key, block in self.blocks.items()
@@ -77,22 +82,23 @@ class _Group(Generic[Batch]):
         self._sent = stream.record_event()
 
     def receive(self, device: torch.device) -> Iterator[Batch]:
+        """Make the current stream wait for the copy, and yield the batches as views of it."""
         if self._sent is not None:
             stream = torch.cuda.current_stream(device)
             stream.wait_event(self._sent)
             for block in self.blocks.values():
-                # Else the side stream could reuse a freed block that a queued step still reads.
+                # Otherwise the side stream could reuse a freed block while a queued step reads it.
                 block.record_stream(stream)
         for batch in self.batches:
             yield map_tensors(batch, self._view)
 
     def _view(self, tensor: Tensor) -> Tensor:
-        block = self.blocks[_key(tensor)]
+        block = self.blocks[_block_key(tensor)]
         return block.as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
 
 
 def _groups(batches: Iterable[Batch]) -> Iterator[_Group[Batch]]:
-    """A full group still takes the batches that view only what it holds."""
+    """Collect batches into groups. A full group still accepts a batch that needs no new block."""
     group: _Group[Batch] = _Group()
     for batch in batches:
         blocks = _blocks(batch)
@@ -105,17 +111,18 @@ def _groups(batches: Iterable[Batch]) -> Iterator[_Group[Batch]]:
 
 
 def _blocks(batch: Any) -> dict[_BlockKey, Tensor]:
+    """Find one tensor for each block of memory that `batch` is a view of."""
     found: dict[_BlockKey, Tensor] = {}
 
     def note(tensor: Tensor) -> Tensor:
-        found[_key(tensor)] = tensor
+        found[_block_key(tensor)] = tensor
         return tensor
 
     map_tensors(batch, note)
     return found
 
 
-def _key(tensor: Tensor) -> _BlockKey:
+def _block_key(tensor: Tensor) -> _BlockKey:
     return tensor.untyped_storage().data_ptr(), tensor.dtype
 
 

@@ -1,4 +1,4 @@
-"""What `FeverDataModule` hands out, and what it takes back to write predictions."""
+"""The types of batch that `FeverDataModule` yields, and the type of prediction that it writes."""
 
 from typing import NamedTuple
 
@@ -8,7 +8,7 @@ from ..ops.packed_text import PaddedText
 
 
 class FeverBatch(NamedTuple):
-    """B claims with K candidates each, the gold ones first.
+    """B claims with K candidate pieces of evidence each, of which the gold ones come first.
 
     With `layout="pairs"` every field has B * K rows and no K axis.
 
@@ -16,8 +16,8 @@ class FeverBatch(NamedTuple):
         claim_index: int64 [B].
         evidence_index: int64 [B, K], distinct within a row.
         label: float32 [B, K], 1 for gold. With `one_hot` it is [B, K, 2], and gold is [0, 1].
-        claim: [B, ...].
-        evidence: [B, K, ...].
+        claim: The padded features of the claims, [B, ...].
+        evidence: The padded features of the candidates, [B, K, ...].
     """
 
     claim_index: Tensor
@@ -28,11 +28,13 @@ class FeverBatch(NamedTuple):
 
 
 class VerdictBatch(NamedTuple):
-    """B claims with K sentences each: one gold set, if there is any, among retrieved ones.
+    """B claims with K sentences each: one gold set, if the claim has any, and retrieved sentences.
+
+    The other fields are as in `FeverBatch`.
 
     Attributes:
         label: int64 [B]: 0 SUPPORTS, 1 REFUTES, 2 NOT ENOUGH INFO. With `one_hot`, float32 [B, 3].
-        is_gold: bool [B, K]. Gold has no fixed place in a row.
+        is_gold: bool [B, K]. The sentences are shuffled, so gold can be anywhere in a row.
     """
 
     claim_index: Tensor
@@ -44,15 +46,18 @@ class VerdictBatch(NamedTuple):
 
 
 class FeverEvalBatch(NamedTuple):
-    """Claims to find evidence for. The three fields of the candidates are None with no limit on N.
+    """B claims to find evidence for, with N candidates each.
+
+    With `eval_candidates=None` the model ranks the whole corpus, and `evidence_index`, `label` and
+    `evidence` are None.
 
     Attributes:
-        evidence_index: int64 [B, N], the top of each candidate list, and -1 after a short one.
+        evidence_index: int64 [B, N], the top of each candidate list. A short one is padded with -1.
         label: float32 [B, N], 1 for gold.
-        gold_index: int64 [B, G], the members of each evidence set in turn, candidates or not.
-            It is -1 in padding, and below -1 for evidence that the corpus lacks.
-        gold_set: int64 [B, G], the set that each is a member of, and -1 in padding.
-        verdict: int64 [B], as `VerdictBatch.label`, and -1 for a claim with no label.
+        gold_index: int64 [B, G], the members of each evidence set in turn, whether or not they are
+            candidates. It is -1 in padding, and below -1 for evidence that the corpus lacks.
+        gold_set: int64 [B, G], the set that each member belongs to, and -1 in padding.
+        verdict: int64 [B], coded as `VerdictBatch.label`, and -1 for a claim with no label.
     """
 
     claim_index: Tensor
@@ -66,7 +71,7 @@ class FeverEvalBatch(NamedTuple):
 
 
 class CorpusBatch(NamedTuple):
-    """A run of the corpus: int64 `evidence_index` [B], and `evidence` [B, ...]."""
+    """B consecutive pieces of the corpus: int64 `evidence_index` [B], and `evidence` [B, ...]."""
 
     evidence_index: Tensor
     evidence: PaddedText
@@ -77,7 +82,7 @@ class FeverPrediction(NamedTuple):
 
     Attributes:
         claim_index: int64 [B].
-        evidence_index: int64 [B, n], best first. -1 is no evidence.
+        evidence_index: int64 [B, n], best first. Entries of -1 are ignored.
         verdict: int64 [B], if the model gives verdicts.
     """
 

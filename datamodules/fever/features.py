@@ -1,4 +1,7 @@
-"""The three kinds of features, each as ids for every text: the evidence first, then the claims."""
+"""Turns texts into feature ids: letter trigrams, a tokenizer's tokens, or the user's matrices.
+
+In each case the texts of the evidence come first, and those of the claims follow.
+"""
 
 import json
 import zlib
@@ -18,7 +21,7 @@ from ..io.cache import key_of
 from ..ops.offsets import offsets_of
 from ..ops.packed_text import PackedText, text_extents
 from .pretrained import from_pretrained
-from .readers.pages import composed
+from .readers.pages import to_nfc
 from .tables import Claims, Corpus
 from .words import Words, blocks_of, spell_trigram, trigrams_of
 
@@ -30,10 +33,15 @@ _TEXTS_PER_CALL = 1 << 13
 class Features:
     """The arrays of a `PackedText`, on the host.
 
+    A text is a list of words, and a word is a list of feature ids.
+
     Attributes:
-        weights: Empty where every weight is 1.
-        vocabulary: The trigram of each id, if they were fitted.
-        identity: Differs if the ids mean something else.
+        offsets: The offsets of each text in `words`.
+        word_offsets: The offsets of each distinct word in `ids` and `weights`.
+        weights: Empty if every weight is 1.
+        identity: A digest that changes whenever the meaning of the ids does.
+        vocabulary: The trigram of each id, if a vocabulary was fitted.
+        texts_cut: How many texts the tokenizer truncated.
     """
 
     offsets: NDArray[np.int64]
@@ -59,7 +67,11 @@ _NO_WEIGHTS = np.zeros(0, np.float32)
 
 
 def trigram_features(words: Words, fitted_texts: int, size: int, hashed: bool) -> Features:
-    """Ids below `size`: hashes, or the commonest trigrams of the first `fitted_texts` from 1 on."""
+    """Give each trigram an id below `size`.
+
+    If `hashed` is true, the id is a hash. Otherwise the commonest trigrams of the first
+    `fitted_texts` texts get the ids from 1 on, and all other trigrams get 0.
+    """
     word_offsets, numbers, codes = trigrams_of(words.lexicon)
     vocabulary = None
     if hashed:
@@ -79,7 +91,10 @@ def trigram_features(words: Words, fitted_texts: int, size: int, hashed: bool) -
 
 
 def load_tokenizer(tokenizer: Any) -> tuple[Any, str]:
-    """A Hugging Face tokenizer, given itself or its name, and a digest of how it cuts text."""
+    """Return a Hugging Face tokenizer, and a digest of the rules by which it splits text.
+
+    `tokenizer` is the tokenizer itself, or its name or folder.
+    """
     if not callable(tokenizer):
         tokenizer = from_pretrained("AutoTokenizer", tokenizer)
     if not hasattr(tokenizer, "get_vocab") or not callable(tokenizer):
@@ -88,7 +103,7 @@ def load_tokenizer(tokenizer: Any) -> tuple[Any, str]:
             f"not {type(tokenizer).__name__}."
         )
     if backend := getattr(tokenizer, "backend_tokenizer", None):
-        # These two change with each call.
+        # Each call of the tokenizer changes these two settings, so the digest leaves them out.
         rules = json.loads(backend.to_str()) | {"truncation": None, "padding": None}
     else:
         rules = [tokenizer.get_vocab(), repr(sorted(tokenizer.init_kwargs.items()))]
@@ -99,34 +114,41 @@ def load_tokenizer(tokenizer: Any) -> tuple[Any, str]:
 def token_features(
     columns: Sequence[pa.LargeStringArray], tokenizer: Any, identity: str, max_length: int
 ) -> Features:
+    """Tokenize the texts of all `columns`. Each token is stored as a word that has one id."""
     limit = min(max_length, tokenizer.model_max_length)
     if limit <= tokenizer.num_special_tokens_to_add():
         raise DataError(f"max_length={max_length} leaves no room beside the special tokens.")
     lengths, tokens, cut = [], [], 0
     for block in blocks_of(columns, _TEXTS_PER_CALL):
         texts = block.to_pylist()
-        # One token too many shows which texts are too long. Only those are done again.
+        # Allowing one token too many reveals the texts that are too long. Only those are
+        # tokenized again, at the real limit.
         rows = tokenizer(texts, truncation=True, max_length=limit + 1)["input_ids"]
-        if long := [at for at, row in enumerate(rows) if len(row) > limit]:
-            again = tokenizer([texts[at] for at in long], truncation=True, max_length=limit)
-            for at, row in zip(long, again["input_ids"], strict=True):
+        if too_long := [at for at, row in enumerate(rows) if len(row) > limit]:
+            truncated = tokenizer([texts[at] for at in too_long], truncation=True, max_length=limit)
+            for at, row in zip(too_long, truncated["input_ids"], strict=True):
                 rows[at] = row
-        cut += len(long)
+        cut += len(too_long)
         rows = [row if text.strip() else [] for text, row in zip(texts, rows, strict=True)]
         lengths.append(np.array([len(row) for row in rows]))
         tokens.append(np.fromiter(chain.from_iterable(rows), np.int32))
     size = max(tokenizer.get_vocab().values()) + 1
     packed = offsets_of(np.concatenate(lengths)), np.concatenate(tokens)
-    one_each: tuple[Any, Any, Any] = (
+    one_id_per_token: tuple[Any, Any, Any] = (
         offsets_of(np.ones(size, np.int64)),
         np.arange(size, dtype=np.int32),
         _NO_WEIGHTS,
     )
-    return Features(*packed, *one_each, size, identity, None, tokenizer.pad_token_id or 0, cut)
+    return Features(
+        *packed, *one_id_per_token, size, identity, None, tokenizer.pad_token_id or 0, cut
+    )
 
 
 def matrix_features(given: Mapping[Any, Any], corpus: Corpus, claims: Claims) -> Features:
-    """From {"claims": {id: matrix}, "evidence": {id: matrix}}, each [words, vocabulary]."""
+    """Pack the user's own features, given as {"claims": {id: matrix}, "evidence": {id: matrix}}.
+
+    Each matrix is a SciPy sparse [words, vocabulary].
+    """
     if set(given) != {"claims", "evidence"} or not all(
         isinstance(part, Mapping) for part in given.values()
     ):
@@ -173,4 +195,5 @@ def matrix_features(given: Mapping[Any, Any], corpus: Corpus, claims: Claims) ->
 
 
 def _matrix_key(key: Any) -> Any:
-    return tuple(map(_matrix_key, key)) if isinstance(key, tuple) else composed(str(key))
+    """Normalise an id, so that neither its type nor its Unicode form affects a look-up."""
+    return tuple(map(_matrix_key, key)) if isinstance(key, tuple) else to_nfc(str(key))

@@ -1,4 +1,4 @@
-"""Predictions as the JSON Lines that FEVER's scorer reads."""
+"""Turns predictions into the JSON Lines records that FEVER's scorer reads."""
 
 import unicodedata
 from collections.abc import Iterable
@@ -20,10 +20,13 @@ def prediction_records(
     claims: Claims,
     corpus: Corpus,
 ) -> list[dict[str, Any]]:
-    """A record for each of the `expected` claims, in their order: the scorer matches by line."""
+    """Build one record for each of the `expected` claims.
+
+    The records keep the order of the claims, because the scorer pairs them up line by line.
+    """
     records: dict[int, dict[str, Any]] = {}
     for batch in checked_batches(batches):
-        _check(batch)
+        _check_prediction(batch)
         verdicts = [None] * len(batch[0]) if batch.verdict is None else batch.verdict.tolist()
         rows = batch.claim_index.tolist(), batch.evidence_index.cpu().numpy(), verdicts
         for claim, units, verdict in zip(*rows, strict=True):
@@ -37,13 +40,13 @@ def prediction_records(
     return [{"id": ids[claim], **records[claim]} for claim in expected]
 
 
-def _check(batch: Any) -> None:
+def _check_prediction(batch: Any) -> None:
     if not isinstance(batch, FeverPrediction):
         raise DataError(f"predict_step must return a FeverPrediction, not {type(batch).__name__}.")
     fields = batch[:2] if batch.verdict is None else batch[:]
     for name, field, axes in zip(batch._fields, fields, (1, 2, 1), strict=False):
-        is_whole = isinstance(field, Tensor) and not field.is_floating_point()
-        if field is None or not is_whole or field.ndim != axes or len(field) != len(batch[0]):
+        is_integer = isinstance(field, Tensor) and not field.is_floating_point()
+        if field is None or not is_integer or field.ndim != axes or len(field) != len(batch[0]):
             shape = "[B, n]" if axes == 2 else "[B]"
             raise DataError(
                 f"A FeverPrediction's {name} must be an int64 tensor {shape}, "
@@ -61,11 +64,12 @@ def _record(
             f"be below {len(corpus):,} and from 0 to 2."
         )
 
-    def spelt(page: str) -> str:
+    def as_cited(page: str) -> str:
         # The scorer compares titles code point by code point with those in the claims.
         return unicodedata.normalize("NFD", page) if claims.cites_decomposed else page
 
     record: dict[str, Any] = {} if verdict is None else {"predicted_label": VERDICTS[verdict]}
     if corpus.unit != "sentence":
-        return record | {"predicted_pages": [spelt(page) for page in corpus.ids(units)]}
-    return record | {"predicted_evidence": [[spelt(page), at] for page, at in corpus.ids(units)]}
+        return record | {"predicted_pages": [as_cited(page) for page in corpus.ids(units)]}
+    sentences = [[as_cited(page), line] for page, line in corpus.ids(units)]
+    return record | {"predicted_evidence": sentences}

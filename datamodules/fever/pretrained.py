@@ -1,4 +1,4 @@
-"""Tokenizers and models from Hugging Face, which only the `hf` extra can load."""
+"""Loads tokenizers and models from Hugging Face. This needs the `hf` extra."""
 
 import os
 from typing import Any
@@ -7,7 +7,7 @@ from ..errors import DataError
 
 
 def from_pretrained(loader: str, name: Any, **settings: Any) -> Any:
-    """`transformers.<loader>.from_pretrained(name)`, for a name on the hub or a folder."""
+    """Call `transformers.<loader>.from_pretrained` with a name on the hub, or with a folder."""
     if not isinstance(name, str | os.PathLike):
         raise DataError(f"Expected a Hugging Face name or a folder, not {name!r}.")
     try:

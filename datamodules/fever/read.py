@@ -1,4 +1,4 @@
-"""The steps from a source to tables, each cached under what it depends on."""
+"""The steps that turn a source into tables. Each step is cached under the inputs that it uses."""
 
 import hashlib
 from collections.abc import Mapping
@@ -24,7 +24,7 @@ from .words import Words, split_words
 
 
 class PreparedSource:
-    """Reads the corpus and the claims at once, and the rest when it is asked for."""
+    """Reads the corpus and the claims when it is created, and prepares the rest on demand."""
 
     def __init__(
         self, source: Any, unit: EvidenceUnit, split_options: SplitOptions, cache: Cache
@@ -41,21 +41,22 @@ class PreparedSource:
             "corpus",
             (unit, self.is_beir),
             lambda pages: read_corpus([*pages.parts.values()], unit, self.is_beir),
-            _numbered(layout.pages),
+            _as_inputs(layout.pages),
         )
 
         def read(inputs: Inputs) -> Claims:
             claims = {split: inputs.parts[split] for split in layout.claims}
             queries = inputs.parts.get("queries")
-            own = replace(layout, origin=inputs.origin, claims=claims, queries=queries)
-            return read_claims(own, self.corpus, split_options)
+            to_read = replace(layout, origin=inputs.origin, claims=claims, queries=queries)
+            return read_claims(to_read, self.corpus, split_options)
 
         files = layout.claims | ({"queries": layout.queries} if layout.queries else {})
         self.claims = cache.fetch("claims", split_options, read, Inputs(files, layout.origin))
         self._words: Words | None = None
 
     def trigrams(self, size: int, hashed: bool) -> Features:
-        # Held-out claims must meet unknown trigrams, as new claims will.
+        """Return trigram features. A vocabulary is fitted on the corpus and the training claims."""
+        # Held-out claims are left out, so that they have unknown trigrams, as new claims will.
         fitted = len(self.corpus) + self.claims.split_sizes["train"]
         return self._cache.fetch(
             "trigrams",
@@ -75,24 +76,26 @@ class PreparedSource:
         )
 
     def matrices(self, given: Mapping[Any, Any]) -> Features:
-        """Not cached: hashing them would take as long as packing them."""
+        """Pack the user's matrices. Hashing them for the cache would take as long as that does."""
         return features.matrix_features(given, self.corpus, self.claims)
 
     def given_candidates(self, depth: int) -> Rankings | None:
-        """A list for each claim, if the source has candidate files."""
+        """Read each claim's candidate list, or return None if the source has no such files."""
         if not self._candidate_files:
             return None
         return self._cache.fetch(
             "candidates",
             depth,
-            lambda own: read_candidates([*own.parts.values()], self.claims, self.corpus, depth),
-            _numbered(self._candidate_files),
+            lambda inputs: read_candidates(
+                [*inputs.parts.values()], self.claims, self.corpus, depth
+            ),
+            _as_inputs(self._candidate_files),
         )
 
     def lexical(
         self, claims: NDArray[np.int64], method: LexicalMethod, depth: int
     ) -> NDArray[np.int32]:
-        """[claims, depth]: what built-in retrieval finds for these claims."""
+        """Return the top evidence of the built-in lexical retrieval: int32 [claims, depth]."""
         return self._cache.fetch(
             "lexical",
             (method, depth, hashlib.sha256(claims.tobytes()).hexdigest()),
@@ -101,7 +104,7 @@ class PreparedSource:
         )
 
     def forget_words(self) -> None:
-        """Free what only building needs."""
+        """Free the split words, which are only needed to build features and lexical lists."""
         self._words = None
 
     def _split_words(self) -> Words:
@@ -110,5 +113,5 @@ class PreparedSource:
         return self._words
 
 
-def _numbered(files: list[File]) -> Inputs:
+def _as_inputs(files: list[File]) -> Inputs:
     return Inputs({str(at): file for at, file in enumerate(files)})

@@ -19,7 +19,7 @@ FeverLayout = Literal["grouped", "pairs"]
 
 @dataclass(frozen=True)
 class CorpusOptions(options.Options):
-    """What a piece of evidence is, how texts become ids, and how candidate lists are made."""
+    """The options that define a piece of evidence, the text features and the candidate lists."""
 
     task: Task
     evidence: EvidenceUnit | None
@@ -67,7 +67,7 @@ class CorpusOptions(options.Options):
 
 @dataclass(frozen=True)
 class SlotOptions(options.Options):
-    """What fills the `num_candidates` slots of a training claim, and how batches show them."""
+    """The options for filling the `num_candidates` slots of a training claim, and for batches."""
 
     num_candidates: int
     max_positives: int
@@ -95,7 +95,7 @@ class SlotOptions(options.Options):
 
     @property
     def most_gold(self) -> int:
-        """At least one slot is left for a negative."""
+        """The most slots that gold evidence may take. At least one is left for a negative."""
         return min(self.max_positives, self.num_candidates - 1)
 
     @property
@@ -105,6 +105,7 @@ class SlotOptions(options.Options):
 
     @property
     def share_from_lists(self) -> float:
+        """The fraction of a claim's negatives that come from its list of candidates."""
         if self.hard_fraction is not None:
             return float(self.hard_fraction)
         return 0.5 if self.negatives == "mixed" else float(self.uses_lists)

@@ -1,4 +1,4 @@
-"""Synthetic claims and pages in the official format, with its oddities."""
+"""Synthetic claims and pages in FEVER's official format, including that format's quirks."""
 
 import random
 import unicodedata
@@ -20,7 +20,10 @@ _PAGES = 1000
 
 
 def synthetic_source() -> dict[str, list[Record]]:
-    """Each page states three facts and names a partner. A claim's title may be misspelt."""
+    """Generate the records of train, val, test and pages, which are the same on every call.
+
+    Each page states three facts and names a partner page. Some claims misspell their subject.
+    """
     # Only random() is promised to give the same numbers in every version of Python.
     uniform = random.Random(0).random
 

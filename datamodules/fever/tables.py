@@ -1,4 +1,4 @@
-"""Claims, the evidence that they are checked against, and ranked lists that join the two."""
+"""The host's tables of claims, of evidence, and of the candidate evidence for each claim."""
 
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -19,13 +19,16 @@ NO_EVIDENCE = -1
 
 @dataclass(frozen=True)
 class Corpus:
-    """Units of evidence, numbered in the order of their files.
+    """All the evidence, numbered in the order of its files.
+
+    A unit is one piece of evidence: a page's title, a page's text or a sentence, as `unit` says.
 
     Attributes:
-        page_ids: [pages], as the source spells them, in NFC.
-        texts: [units].
-        first_unit: int64 [pages + 1] where units are sentences, else empty.
-        lines: int32 [units], each sentence's line number, else empty.
+        page_ids: [pages], spelt as in the source, in the Unicode form NFC.
+        texts: [units], the text of each unit.
+        first_unit: int64 [pages + 1], the offsets of each page's sentences. It is empty unless the
+            units are sentences.
+        lines: int32 [units], the line number of each sentence. It is empty for other units too.
     """
 
     unit: EvidenceUnit
@@ -39,14 +42,17 @@ class Corpus:
         return len(self.texts)
 
     def ids(self, units: NDArray[Any]) -> list[Any]:
-        """A page id for each of `units`, or (page id, line) for sentences."""
+        """Return the page id of each of `units`, or (page id, line) if they are sentences."""
         if self.unit != "sentence":
             return list(self.page_ids.take(units).to_pylist())
         pages = self.page_ids.take(np.searchsorted(self.first_unit, units, "right") - 1)
         return list(zip(pages.to_pylist(), self.lines[units].tolist(), strict=True))
 
     def units(self, page: int, line: int | None) -> range:
-        """The units that stand for a line of a page, or with None for all of it. May be empty."""
+        """Find the units for one line of a page, or for the whole page if `line` is None.
+
+        The range is empty if the corpus lacks that page or line.
+        """
         if page < 0:
             return range(0)
         if self.unit != "sentence":
@@ -60,18 +66,21 @@ class Corpus:
 
 @dataclass(frozen=True)
 class Claims:
-    """The claims of all splits: train, then val, then test.
+    """The claims of all splits: those of train, then val, then test.
+
+    A claim's gold evidence consists of sets, each of which is enough to decide the claim.
 
     Attributes:
-        id_is_number: bool [claims]; `ids` holds each as text.
-        verdicts: int64 [claims], into VERDICTS, or NO_VERDICT.
-        gold_offsets: int64 [claims + 1], into `gold_index` and `gold_set`.
-        gold_index: int64, the members of each claim's distinct evidence sets, set by set. Evidence
-            that the corpus lacks has a number below -1 of its own.
-        gold_set: int64, the set of each member, from 0 within its claim.
-        references: How many references to evidence the files make, repeats included.
-        cites_decomposed: Whether the claims spell titles in NFD, as the official files do.
-        missing: Says how much gold the corpus lacks, if any.
+        id_is_number: bool [claims], whether the source's id is a number. `ids` holds all as text.
+        verdicts: int64 [claims], each an index into VERDICTS, or NO_VERDICT.
+        gold_offsets: int64 [claims + 1], the offsets of each claim in `gold_index` and `gold_set`.
+        gold_index: int64, the members of each claim's distinct evidence sets, one set after
+            another. Each piece of evidence that the corpus lacks gets its own number below -1.
+        gold_set: int64, the set that each member belongs to, counted from 0 within its claim.
+        references: How many references to evidence the files make, including repeats.
+        cites_decomposed: Whether the claims spell titles in the Unicode form NFD, as the official
+            files do.
+        missing: A message that says how much gold evidence the corpus lacks, if it lacks any.
     """
 
     ids: pa.LargeStringArray
@@ -91,27 +100,32 @@ class Claims:
         return len(self.ids)
 
     def rows(self, split: str) -> NDArray[np.int64]:
+        """Return the indices of the claims in `split`."""
         start = int(offsets_of(list(self.split_sizes.values()))[[*self.split_sizes].index(split)])
         return np.arange(start, start + self.split_sizes[split])
 
     def original_ids(self) -> list[int | str]:
+        """Return each claim's id with the type that it has in the source."""
         pairs = zip(self.ids.to_pylist(), self.id_is_number, strict=True)
         return [int(text) if is_number else text for text, is_number in pairs]
 
     def gold_pairs(self) -> NDArray[np.int32]:
-        """[n, 2]: sorted, distinct (claim, unit), over all sets, of what the corpus has."""
+        """Return the sorted, distinct (claim, unit) pairs of all evidence sets: int32 [n, 2].
+
+        Evidence that the corpus lacks is left out.
+        """
         pairs = np.stack([rows_of_entries(self.gold_offsets), self.gold_index], axis=1)
         return np.unique(pairs[self.gold_index >= 0], axis=0).astype(np.int32)
 
 
 @dataclass(frozen=True)
 class Rankings:
-    """Lists of evidence, best first.
+    """A ranked list of candidate evidence for each claim, best first.
 
     Attributes:
-        lists: int32 [claims, depth], each ending in NO_EVIDENCE if it is short.
-        is_listed: bool [claims], whether the claim has a list at all, be it empty.
-        missing: Says how many entries the corpus lacks, if any.
+        lists: int32 [claims, depth]. A short list is padded with NO_EVIDENCE.
+        is_listed: bool [claims], whether the source gives the claim a list, even an empty one.
+        missing: A message that says how many candidates the corpus lacks, if it lacks any.
     """
 
     lists: NDArray[np.int32]

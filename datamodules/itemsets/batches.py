@@ -1,4 +1,4 @@
-"""Turns the columns of an item set into batches: dicts by name, and dicts by type around those."""
+"""Builds batches from an item set: a dict of columns by name, within a dict by type if needed."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -11,34 +11,43 @@ from .tables import Columns, Items, ItemSetDict, by_type
 
 
 def named_columns(items: Items, columns: Columns) -> Any:
+    """Return the columns as a dict by name, or as they are if the set has no names."""
     return columns if items.names is None else dict(zip(items.names, columns, strict=True))
 
 
 def copies(columns: Columns) -> Columns:
-    """A step that changes its batch in place must not change the data."""
+    """Clone the columns, so that a step that changes its batch in place cannot change the data."""
     return tuple(column.clone() for column in columns)
 
 
 def typed_batches(items: ItemSetDict, rows: Tensor, sizes: list[int]) -> Iterator[dict[Any, Any]]:
-    """Waits for the device once, to learn how many items of each type each batch has."""
+    """Cut the items at `rows` into batches of these `sizes`, each a dict by type.
+
+    This waits for the device once, to learn how many items of each type each batch has.
+    """
     device, types = rows.device, len(items._sets)
-    kind = torch.bucketize(rows, torch.tensor(items._starts[1:], device=device), right=True)
-    batch = torch.repeat_interleave(torch.tensor(sizes, device=device), output_size=len(rows))
-    cells = torch.bincount(kind * len(sizes) + batch, minlength=types * len(sizes))
-    counts = cells.view(types, -1).tolist()
-    grouped = rows[kind.argsort(stable=True)].split_with_sizes(list(map(sum, counts)))
+    type_of_row = torch.bucketize(rows, torch.tensor(items._starts[1:], device=device), right=True)
+    batch_of_row = torch.repeat_interleave(
+        torch.tensor(sizes, device=device), output_size=len(rows)
+    )
+    flat_counts = torch.bincount(
+        type_of_row * len(sizes) + batch_of_row, minlength=types * len(sizes)
+    )
+    counts = flat_counts.view(types, -1).tolist()
+    grouped = rows[type_of_row.argsort(stable=True)].split_with_sizes(list(map(sum, counts)))
     batches: list[dict[Any, Any]] = [{} for _ in sizes]
-    for (key, part, start), own, own_sizes in zip(items._spans(), grouped, counts, strict=True):
-        for typed, columns in zip(
-            batches, ops.cut(part._take(own - start), own_sizes), strict=True
-        ):
+    for (key, part, start), type_rows, type_sizes in zip(
+        items._spans(), grouped, counts, strict=True
+    ):
+        pieces = ops.cut(part._take(type_rows - start), type_sizes)
+        for batch, columns in zip(batches, pieces, strict=True):
             if len(columns[0]):
-                typed[key] = named_columns(items, columns)
+                batch[key] = named_columns(items, columns)
     return iter(batches)
 
 
 def batches_in_order(items: Items, batch_size: int, drop_last: bool) -> Iterator[Any]:
-    """One pass over a set with streams. As in any other epoch, a batch may span types."""
+    """Yield one pass over a set that has streams. As with other sets, a batch may mix types."""
     is_typed = isinstance(items, ItemSetDict)
     batch, filled = {}, 0
     for key, part in by_type(items).items():

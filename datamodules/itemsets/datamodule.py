@@ -1,4 +1,4 @@
-"""Shuffled batches of any item set."""
+"""The DataModule that serves shuffled batches of any item set."""
 
 import os
 from collections.abc import Iterable, Iterator
@@ -30,14 +30,15 @@ _SCANNED_AT_ONCE = 1 << 22
 
 
 class ItemSetDataModule(BaseDataModule[Any]):
-    """Batches of an `ItemSet` or an `ItemSetDict`, made on the device.
+    """Serves batches of an `ItemSet` or an `ItemSetDict`, which it builds on the device.
 
-    A batch is `{name: tensor [B, ...]}`, or a tuple where the columns have no names. For an
-    `ItemSetDict` it is `{type: that}`, for the types in the batch. docs/itemsets.md has the rest.
+    A batch is `{name: tensor [B, ...]}`, or a tuple of tensors if the columns have no names. An
+    `ItemSetDict` gives a dict that holds one such batch for each type that is present.
+    docs/itemsets.md describes every option.
 
     Args:
-        source: An item set or what makes one, a .npz file, or a folder or mapping of train, val
-            and test. None gives synthetic data.
+        source: An item set, anything that `ItemSet` accepts, a .npz file, or a folder or mapping of
+            train, val and test. None gives synthetic data.
         split: "random" holds out `val_size` and `test_size` of a source that does not come split.
 
     Example:
@@ -86,8 +87,8 @@ class ItemSetDataModule(BaseDataModule[Any]):
 
     @property
     def num_features(self) -> int:
-        """The numbers in one item of the column named "features"."""
-        return self._named_columns("features", most=1)[0].shape[1:].numel()
+        """How many numbers each item has in the column named "features"."""
+        return self._named_columns("features", max_items=1)[0].shape[1:].numel()
 
     @property
     def num_classes(self) -> int:
@@ -105,7 +106,7 @@ class ItemSetDataModule(BaseDataModule[Any]):
         return self._delivering(StreamLoader(batches, self))
 
     def predict_dataloader(self) -> Any:
-        """The test items, or failing that those of val, or of train, in order."""
+        """Serve the test items in order. If there are none, serve those of val, or else train."""
         self._ensure_on_device()
         items = self._splits[split_to_predict(self._splits)]
         return self._delivering(self._in_order_loader(items))
@@ -113,9 +114,10 @@ class ItemSetDataModule(BaseDataModule[Any]):
     def write_predictions(
         self, predictions: Iterable[Prediction | Tensor], path: str | os.PathLike[str]
     ) -> None:
-        """Save the result of `trainer.predict` as .csv or .parquet: row, prediction and score.
+        """Save the result of `trainer.predict` as .csv or .parquet.
 
-        `row` is the item's place in the file or set that it came from, after `type` if it has one.
+        The columns are row, prediction and score. `row` is the item's position in the file or set
+        that it came from. If the items have types, a column `type` comes first.
         """
         file = self._predictions_path(path)
         rows = source_rows(self._splits, self._splitting if self._is_split_here else None)
@@ -174,7 +176,9 @@ class ItemSetDataModule(BaseDataModule[Any]):
         rows = range(part.start, part.stop)
         if isinstance(items, ItemSet):
             return named_columns(items, copies(items._take(rows)))
-        return {key: named_columns(items, copies(own)) for key, own in items._take(rows).items()}
+        return {
+            key: named_columns(items, copies(columns)) for key, columns in items._take(rows).items()
+        }
 
     def summary_lines(self) -> list[str]:
         counts = ", ".join(
@@ -187,14 +191,15 @@ class ItemSetDataModule(BaseDataModule[Any]):
         return _contents(self._splits["train"])
 
     def resume_identity(self) -> Identity:
-        """The held-out items, and all shapes and dtypes."""
+        """Yield what else must match to resume: the held-out items, and all shapes and dtypes."""
         for name, items in self._splits.items():
             forms = [(column.dtype, list(column.shape)) for column in tensor_columns(items)]
             if items._length != 0:
                 yield repr((name, forms)).encode()
                 yield from _contents(items) if name != "train" else ()
 
-    def _named_columns(self, name: str, most: int | None = None) -> list[Tensor]:
+    def _named_columns(self, name: str, max_items: int | None = None) -> list[Tensor]:
+        """Return the column `name` of each split and type, cut to its first `max_items` items."""
         self._ensure_loaded()
         names = self._splits["train"].names or ()
         parts = [part for items in self._splits.values() for part in by_type(items).values()]
@@ -202,21 +207,22 @@ class ItemSetDataModule(BaseDataModule[Any]):
             raise _NoSuchColumn(f"The item set has no column {name!r} of known length.")
         at = names.index(name)
         columns = (part._sized_columns()[at] for part in parts if len(part))
-        return [item_columns.take(column, range(len(column))[:most]) for column in columns]
+        return [item_columns.take(column, range(len(column))[:max_items]) for column in columns]
 
 
 class _NoSuchColumn(DataError, AttributeError):
-    """Also an AttributeError, so that `hasattr` tells which sizes a set can offer."""
+    """This is an AttributeError too, so that `hasattr(datamodule, "num_classes")` works."""
 
 
 def _contents(items: Items) -> Identity:
+    """Yield the structure and the data of `items`, for a fingerprint."""
     for key, part in by_type(items).items():
         yield repr((key, part.names, part._length)).encode()
         yield from map(raw_bytes, tensor_columns(part))
 
 
 def _count_nan(column: Tensor) -> int:
-    """In blocks, as a mapped column may be larger than memory."""
+    """Count NaNs a block at a time, because a memory-mapped column may be larger than memory."""
     if not column.is_floating_point():
         return 0
     rows = max(1, _SCANNED_AT_ONCE // max(1, column.shape[1:].numel()))

@@ -17,13 +17,13 @@ from ..ops import take_rows
 
 _ITERATION_BLOCK = 4096
 _LARGEST_SIZE = 2**63 - 1
-# Marks a tensor over a read-only mapping, where a write would end the process.
+# This attribute marks a tensor that views a read-only memory map. A write to it would crash.
 _READ_ONLY = "_freshbatch_read_only"
 
 
 @dataclass(frozen=True)
 class Count:
-    """The numbers 0 to size - 1, which take no memory."""
+    """A column of the numbers 0 to size - 1, which are computed on demand and take no memory."""
 
     size: int
     dtype: torch.dtype
@@ -38,13 +38,15 @@ class Count:
 
 @dataclass
 class _History:
+    """What earlier passes over a stream saw, from which we can tell that it is exhausted."""
+
     iterator: Iterator[Any] | None = None
     had_items: bool = False
 
 
 @dataclass(frozen=True)
 class Stream:
-    """An iterable with no length. Copies on other devices share what is known of earlier passes."""
+    """A column that reads an iterable with no length. Copies made by `to` share its `history`."""
 
     iterable: Iterable[Any]
     device: torch.device | None = None
@@ -54,26 +56,28 @@ class Stream:
         return replace(self, device=device)
 
     def __iter__(self) -> Iterator[Any]:
-        # A generator, so that an iter() which is never advanced does not count as a pass.
+        # Lightning creates iterators that it never consumes. This method is a generator so that
+        # those do not count as a pass.
         iterator = iter(self.iterable)
         is_closed = inspect.isgenerator(iterator) and (
             inspect.getgeneratorstate(iterator) == inspect.GEN_CLOSED
         )
         if is_closed or iterator is self.history.iterator:
-            raise _spent()
+            raise _exhausted_error()
         self.history.iterator = iterator
         is_empty = True
         for item in iterator:
             is_empty, self.history.had_items = False, True
             yield item
-        if is_empty and self.history.had_items:  # a fresh wrapper around something spent
-            raise _spent()
+        if is_empty and self.history.had_items:  # a new iterator over an exhausted source
+            raise _exhausted_error()
 
 
 Column = Count | Tensor | Stream
 
 
 def as_column(items: Any) -> Column:
+    """Convert what the user gave for one column into a count, a tensor or a stream."""
     if isinstance(items, numbers.Number) or getattr(items, "ndim", None) == 0:
         return _as_count(items)
     if isinstance(items, str | bytes | Mapping | Set) or not (
@@ -84,18 +88,18 @@ def as_column(items: Any) -> Column:
             f"{type(items).__name__}. Give several columns as a tuple, and types as an ItemSetDict."
         )
     if _is_read_only_mapping(items):
-        with warnings.catch_warnings(action="ignore"):  # `take` hands out no view of it
+        with warnings.catch_warnings(action="ignore"):  # safe, as `take` never returns a view
             column = torch.from_numpy(items)
         setattr(column, _READ_ONLY, True)
         return column
     if hasattr(items, "__array__"):
         return as_tensor(items)
-    iterable: Any = items  # a sized object may iterate by __getitem__ alone
+    iterable: Any = items  # an object with a length may be iterable through __getitem__ alone
     return as_tensor(list(iterable)) if isinstance(items, Sized) else Stream(iterable)
 
 
 def as_tensor(values: Any, device: torch.device | None = None) -> Tensor:
-    """Numbers as a tensor, sharing an array's memory where torch can."""
+    """Convert numbers to a tensor, which shares the memory of an array where torch allows it."""
     try:
         tensor = _convert(values)
     except (TypeError, ValueError, RuntimeError) as error:
@@ -107,9 +111,9 @@ def as_tensor(values: Any, device: torch.device | None = None) -> Tensor:
 
 
 def take(column: Count | Tensor, rows: range | Tensor) -> Tensor:
-    """The column at `rows`, which are trusted to be in range. A forward range gives a view."""
+    """Return the column at `rows`, without checking them. An ascending range gives a view."""
     if isinstance(rows, range):
-        if len(rows) <= 1:  # whose start or step may lie beyond what torch accepts
+        if len(rows) <= 1:  # such a range may have a start or step that is too large for torch
             rows = range(rows[0], rows[0] + 1) if rows else range(0)
         if isinstance(column, Tensor) and rows.step > 0:
             view = column[rows.start : rows.stop : rows.step]
@@ -121,7 +125,7 @@ def take(column: Count | Tensor, rows: range | Tensor) -> Tensor:
 
 
 def iterate(column: Column) -> Iterator[Any]:
-    """The column's items. Those of a stream are as it gave them."""
+    """Yield the column's items. Those of a stream are not converted to tensors."""
     if isinstance(column, Stream):
         yield from column
         return
@@ -139,7 +143,7 @@ def describe(column: Column) -> str:
 
 
 def as_rows(index: Any, size: int) -> int | range | Tensor:
-    """An index into `size` items, checked, and with negative entries counted from the end."""
+    """Check an index into `size` items, and resolve its negative entries from the end."""
     if isinstance(index, slice):
         return range(size)[index]
     if isinstance(index, list | range | np.ndarray):
@@ -165,13 +169,13 @@ def _index_tensor(array: np.ndarray[Any, Any], size: int) -> Tensor:
 
 
 def _checked_rows(index: Tensor, size: int) -> Tensor:
-    """Waits for the device: on a GPU, an unchecked index would end the process."""
+    """Check an index tensor. This waits for the device, but a bad index would crash a GPU run."""
     if index.dtype == torch.bool:
         if index.shape != (size,):
             raise IndexError(f"A mask for {size:,} items cannot be of shape {list(index.shape)}.")
         return index.nonzero().view(-1)
     rows = index.long()
-    lowest = -size if index.dtype.is_signed else 0  # the top half of uint64 wraps around
+    lowest = -size if index.dtype.is_signed else 0  # huge uint64 values turn negative in int64
     if len(outside := rows[(rows < lowest) | (rows >= size)]):
         raise _out_of_range(int(outside[0]), size)
     return torch.where(rows < 0, rows + size, rows)
@@ -210,12 +214,13 @@ def _convert(values: Any) -> Tensor:
 
 
 def _suits_torch(array: np.ndarray[Any, Any]) -> bool:
-    has_odd_steps = any(step < 0 or step % max(array.itemsize, 1) for step in array.strides)
-    return array.dtype.isnative and not has_odd_steps
+    """Tell whether torch can share the array's memory, given its byte order and its strides."""
+    has_odd_strides = any(step < 0 or step % max(array.itemsize, 1) for step in array.strides)
+    return array.dtype.isnative and not has_odd_strides
 
 
 def _is_read_only_mapping(items: Any) -> bool:
-    """Such as np.load(mmap_mode="r") gives. It may be far too large to copy."""
+    """Detect an array from `np.load(mmap_mode="r")` or the like, which may be too large to copy."""
     if type(items) not in (np.ndarray, np.memmap) or items.flags.writeable:
         return False
     owner = items
@@ -235,7 +240,7 @@ def _out_of_range(index: int, size: int) -> IndexError:
     return IndexError(f"Index {index} is out of range for {size:,} items.")
 
 
-def _spent() -> DataError:
+def _exhausted_error() -> DataError:
     return DataError(
         "This item set's stream is spent: a generator or iterator can be read only once. For "
         "several passes, give an object whose __iter__ starts a new generator each time."

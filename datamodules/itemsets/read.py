@@ -1,4 +1,4 @@
-"""From any `source` of an ItemSetDataModule to an item set for each split."""
+"""Reads any `source` of an ItemSetDataModule into one item set for each split."""
 
 import os
 from collections.abc import Mapping
@@ -16,19 +16,23 @@ from ..io.parts import SPLIT_NAMES, existing_path, note_unread, parts_of_files, 
 from .synthetic import synthetic_points
 from .tables import Items, ItemSet, ItemSetDict
 
-_WHOLE = "whole"
+# The name of the only part of a source that does not come split.
+_UNSPLIT = "whole"
 
 
 def read_itemsets(
     source: Any, splitting: SplitOptions, uses_cache: bool, notes: list[str]
 ) -> tuple[str, dict[str, Items], bool]:
-    """The source in words, its splits, and whether `splitting` made them, as it had none."""
+    """Return a description of the source, its splits, and whether we made those splits.
+
+    We split by `splitting` only if the source does not come split.
+    """
     origin, parts = _find_parts(source, notes)
 
     def read(inputs: Inputs) -> dict[str, Items]:
         splits = {name: _read(part) for name, part in inputs.parts.items()}
-        if _WHOLE in splits:
-            return _split(splits[_WHOLE], splitting, inputs.notes)
+        if _UNSPLIT in splits:
+            return _split(splits[_UNSPLIT], splitting, inputs.notes)
         _check_alike(splits)
         return splits
 
@@ -36,12 +40,10 @@ def read_itemsets(
         sets: dict[str, Any] = read(inputs)
         return {name: (items._columns, items.names) for name, items in sets.items()}
 
-    is_split_here, inputs = (
-        _WHOLE in parts and splitting.split != "none",
-        Inputs(parts, origin, notes),
-    )
+    is_split_here = _UNSPLIT in parts and splitting.split != "none"
+    inputs = Inputs(parts, origin, notes)
     are_files = all(isinstance(part, File) for part in parts.values())
-    # A mapped file that nothing is done to is as good as an entry.
+    # A memory-mapped file that needs no splitting loads as fast as a cache entry would.
     if not are_files or (not is_split_here and all(map(is_mapped, parts.values()))):
         return origin, read(inputs), is_split_here
     stored = Cache(uses_cache).fetch("items", is_split_here and splitting, read_columns, inputs)
@@ -49,11 +51,12 @@ def read_itemsets(
 
 
 def _find_parts(source: Any, notes: list[str]) -> tuple[str, dict[str, Any]]:
+    """Return a description of the source, and the file or object for each of its parts."""
     if source is None:
         origin = "synthetic points in clusters (pass a source to use your own)"
-        return origin, {_WHOLE: synthetic_points()}
+        return origin, {_UNSPLIT: synthetic_points()}
     is_path = isinstance(source, str | os.PathLike)
-    origin, parts = str(source) if is_path else "item sets in memory", {_WHOLE: source}
+    origin, parts = str(source) if is_path else "item sets in memory", {_UNSPLIT: source}
     if isinstance(source, Mapping):
         parts = parts_of_mapping(source)
     elif is_path and is_container(path := existing_path(source)):
@@ -66,7 +69,10 @@ def _find_parts(source: Any, notes: list[str]) -> tuple[str, dict[str, Any]]:
 
 
 def _check_alike(splits: dict[str, Items]) -> None:
-    """Batches must have one form in all splits. The shapes may differ, as padding does."""
+    """Check that all splits give batches of the same structure.
+
+    The shapes may differ, because each split may have been padded to its own width.
+    """
     names = {name: items.names for name, items in splits.items()}
     if len(set(names.values())) > 1:
         raise DataError(f"All splits must have the same names, not {names}.")
@@ -102,6 +108,7 @@ def _read(source: Any) -> Items:
 
 
 def _split(items: Items, splitting: SplitOptions, notes: list[str]) -> dict[str, Items]:
+    """Split a source at random. If it has types, each type is split separately."""
     if splitting.split == "none":
         return {"train": items}
     if items._length is None:

@@ -8,7 +8,10 @@ _POINTS, _FEATURES, _CLASSES, _CLUSTERS_PER_CLASS = 6000, 8, 4, 3
 
 
 def synthetic_points() -> ItemSet:
-    """Each class is a few Gaussian clusters, so a linear model falls short. Always the same."""
+    """Generate labelled points, which are the same on every call.
+
+    Each class consists of a few Gaussian clusters, so a linear model cannot separate them well.
+    """
     random = np.random.RandomState(0)
     centres = 1.5 * random.normal(size=(_CLASSES * _CLUSTERS_PER_CLASS, _FEATURES))
     cluster = random.randint(len(centres), size=_POINTS, dtype=np.int64)

@@ -1,4 +1,4 @@
-"""The things to batch: columns of one length, alone or by type. Modelled on DGL's GraphBolt."""
+"""Item sets: columns of equal length, optionally grouped by type, as in DGL's GraphBolt."""
 
 import copy
 import numbers
@@ -20,15 +20,17 @@ _NO_LENGTH = "An item set over a stream has no length and no index. It can only 
 
 
 class ItemSet:
-    """Items in one or more columns of one length.
+    """Items stored in one or more columns of equal length.
 
-    An int index gives one item; a slice, an index tensor or array, or a bool mask gives several.
-    One column comes as a tensor and several as a tuple. Tensors and arrays are not copied.
+    An int index gives one item. A slice, an index tensor or array, or a bool mask gives several. A
+    set with one column returns a tensor, and a set with several returns a tuple. Tensors and arrays
+    are not copied.
 
     Args:
-        items: One column, or a tuple of them. A column is an int n, for 0 to n - 1 (never
-            materialised); a 0-d integer tensor, the same in its dtype; a tensor, array or sequence
-            [n, ...]; or an iterable with no length, which can only be read in order.
+        items: One column, or a tuple of columns. A column is an int n, which stands for 0 to n - 1
+            and is never materialised; a 0-d integer tensor, which means the same in its dtype; a
+            tensor, array or sequence [n, ...]; or a stream, which is an iterable with no length
+            that can only be read in order.
         names: One name for each column.
 
     Example:
@@ -60,7 +62,7 @@ class ItemSet:
         return self._names
 
     def to(self, device: str | torch.device) -> Self:
-        """The same items on `device`. Those of a stream move as they are read."""
+        """Return the same items on `device`. The items of a stream are moved as they are read."""
         moved = copy.copy(self)
         moved._columns = tuple(column.to(torch.device(device)) for column in self._columns)
         return moved
@@ -88,11 +90,11 @@ class ItemSet:
         return [column for column in self._columns if not isinstance(column, Stream)]
 
     def _take(self, rows: range | Tensor) -> Columns:
-        """Unchecked, so that it does not wait for the device."""
+        """Return the columns at `rows`. Checking them would wait for the device, so we do not."""
         return tuple(item_columns.take(column, rows) for column in self._sized_columns())
 
     def _pieces(self, first: int, size: int) -> Iterator[Columns]:
-        """All items in order: `first` of them, and then `size` at a time."""
+        """Yield all items in order: `first` of them, and then `size` at a time."""
         if self._length is not None:
             for stop in range(first, self._length + size, size) if self._length else ():
                 yield self._take(range(max(0, stop - size), min(stop, self._length)))
@@ -118,10 +120,11 @@ class ItemSet:
 
 
 class ItemSetDict:
-    """Item sets by type, chained in insertion order. Also named `HeteroItemSet`.
+    """One item set for each type, chained in insertion order. Also named `HeteroItemSet`.
 
-    Iteration and an int index give `{type: item}`. A slice or an index tensor gives
-    `{type: columns}` for exactly the types that it touches, each in the order asked for.
+    Iteration and an int index give `{type: item}`. A slice or an index tensor gives `{type:
+    columns}` for exactly the types that it selects from. Within each type, the items keep the order
+    of the index.
 
     Args:
         itemsets: An `ItemSet` for each type, all with the same names. An int n stands for the set
@@ -156,7 +159,7 @@ class ItemSetDict:
         return self._names
 
     def to(self, device: str | torch.device) -> Self:
-        """The same items on `device`."""
+        """Return the same items on `device`."""
         return type(self)({key: part.to(device) for key, part in self._sets.items()})
 
     def __len__(self) -> int:
@@ -179,12 +182,12 @@ class ItemSetDict:
         return f"{type(self).__name__}({{\n{lines}}})"
 
     def _spans(self) -> Iterator[tuple[Hashable, ItemSet, int]]:
-        """Each type, its set, and where that starts in the chain."""
+        """Yield each type, its item set, and the index of that set's first item in the chain."""
         return zip(self._sets, self._sets.values(), self._starts, strict=False)
 
     def _take(self, rows: range | Tensor) -> dict[Any, Columns]:
         local = ((key, part, _within(rows, start, len(part))) for key, part, start in self._spans())
-        return {key: part._take(own) for key, part, own in local if len(own)}
+        return {key: part._take(local_rows) for key, part, local_rows in local if len(local_rows)}
 
 
 HeteroItemSet = ItemSetDict
@@ -203,7 +206,7 @@ def tensor_columns(items: Items) -> list[Tensor]:
 
 
 def _within(rows: range | Tensor, start: int, length: int) -> range | Tensor:
-    """Those of `rows` that fall among the `length` from `start`, counted from there."""
+    """Keep the `rows` from `start` to `start + length - 1`, and subtract `start` from them."""
     if isinstance(rows, Tensor):
         return rows[(rows >= start) & (rows < start + length)] - start
     shifted = range(rows.start - start, rows.stop - start, rows.step)
@@ -219,14 +222,16 @@ def _unwrap(columns: Columns) -> Tensor | Columns:
 def _checked_names(names: Any, columns: int) -> tuple[str, ...] | None:
     if names is None:
         return None
-    many = (names,) if isinstance(names, str) else names
-    if not isinstance(many, Sequence) or not all(isinstance(name, str) for name in many):
+    as_sequence = (names,) if isinstance(names, str) else names
+    if not isinstance(as_sequence, Sequence) or not all(
+        isinstance(name, str) for name in as_sequence
+    ):
         raise DataError(f"names must be a string, or a tuple or list of strings, not {names!r}.")
-    if len(many) != columns:
+    if len(as_sequence) != columns:
         raise DataError(
-            f"There are {len(many)} names, {list(many)}, for {columns} column(s). Give one name "
-            "for each column, and several columns as a tuple."
+            f"There are {len(as_sequence)} names, {list(as_sequence)}, for {columns} column(s). "
+            "Give one name for each column, and several columns as a tuple."
         )
-    if len(set(many)) < len(many):
-        raise DataError(f"names must differ from each other, unlike {list(many)}.")
-    return tuple(many)
+    if len(set(as_sequence)) < len(as_sequence):
+        raise DataError(f"names must differ from each other, unlike {list(as_sequence)}.")
+    return tuple(as_sequence)

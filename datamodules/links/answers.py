@@ -1,4 +1,4 @@
-"""The known answers to (entity, relation, ?): what draws avoid and what rankings leave out."""
+"""Collects the known answers to queries, which negative sampling and filtered ranking leave out."""
 
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -9,36 +9,55 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from .. import ops
-from .tables import RELATION, Schema, Side, Triples, blocks, ends, sorted_distinct
+from .tables import (
+    RELATION,
+    QueryKeys,
+    Schema,
+    Side,
+    Triples,
+    anchors_and_answers,
+    blocks,
+    sorted_distinct,
+)
 
 
 def answer_pairs(
-    schema: Schema, questions: NDArray[np.int64], row: NDArray[Any], answer: NDArray[Any]
+    schema: Schema, queries: QueryKeys, row: NDArray[Any], answer: NDArray[Any]
 ) -> NDArray[np.int32]:
-    """int32 [n, 2], the sorted and distinct (row, answer).
+    """Return the sorted, distinct (row, answer) pairs as int32 [n, 2].
 
-    Where the schema bars a node from being its own candidate, its row holds the node too.
+    Where the schema excludes self-loops, a query's anchor is added to its answers, so that the
+    anchor is never drawn or ranked.
 
     Args:
-        questions: [rows], `relation * entities + kept entity`.
+        queries: [rows], the query that each row stands for.
     """
     count = len(schema.entity_ids)
-    own = np.flatnonzero(schema.bars_self()[questions // count])
-    cells = np.empty(len(row) + len(own), np.int64)
-    given = cells[: len(row)]
+    self_rows = np.flatnonzero(schema.excludes_self_loops()[queries // count])
+    packed = np.empty(len(row) + len(self_rows), np.int64)
+    given = packed[: len(row)]
     for block in blocks(len(row)):
         given[block] = row[block].astype(np.int64) << 32 | answer[block]
-    cells[len(row) :] = own << 32 | questions[own] % count
-    cells = sorted_distinct(cells)
-    pairs = np.empty((len(cells), 2), np.int32)
-    for block in blocks(len(cells)):
-        pairs[block, 0], pairs[block, 1] = cells[block] >> 32, cells[block] & ops.MAX_IDS
+    packed[len(row) :] = self_rows << 32 | queries[self_rows] % count
+    packed = sorted_distinct(packed)
+    pairs = np.empty((len(packed), 2), np.int32)
+    for block in blocks(len(packed)):
+        pairs[block, 0], pairs[block, 1] = packed[block] >> 32, packed[block] & ops.MAX_IDS
     return pairs
 
 
 @dataclass(frozen=True)
 class RankingFilter:
-    """For one side of the validation and test edges: the entities that are no rivals."""
+    """The entities that filtered ranking leaves out, for a list of queries on one side.
+
+    Attributes:
+        table: The known answers of each distinct query.
+        row: [n], the row in `table` of each query in the list.
+        sizes: [n], how many known answers each has. This stays on the host, so that building a mask
+            need not wait for the device.
+        bounds: [relations, 2], the range of entities that have the right node type. It is None if
+            the graph has only one type.
+    """
 
     table: ops.Ragged
     row: Tensor
@@ -46,14 +65,15 @@ class RankingFilter:
     bounds: Tensor | None
 
     @classmethod
-    def of(cls, schema: Schema, asked: NDArray[np.int64], known: Triples, side: Side) -> Self:
-        known_anchors, answers = ends(known, side)
-        of_known = schema.query_keys(known_anchors, known[:, RELATION])
-        questions, row = np.unique(asked, return_inverse=True)
-        is_asked = np.isin(of_known, questions)
-        _, rows = np.unique(np.concatenate([questions, of_known[is_asked]]), return_inverse=True)
-        pairs = answer_pairs(schema, questions, rows[len(questions) :], answers[is_asked])
-        shape = len(questions), len(schema.entity_ids)
+    def of(cls, schema: Schema, asked: QueryKeys, known: Triples, side: Side) -> Self:
+        """Look up the answers to the queries `asked` in the `known` edges. Some may have none."""
+        known_anchors, answers = anchors_and_answers(known, side)
+        known_queries = schema.query_keys(known_anchors, known[:, RELATION])
+        queries, row = np.unique(asked, return_inverse=True)
+        is_asked = np.isin(known_queries, queries)
+        _, rows = np.unique(np.concatenate([queries, known_queries[is_asked]]), return_inverse=True)
+        pairs = answer_pairs(schema, queries, rows[len(queries) :], answers[is_asked])
+        shape = len(queries), len(schema.entity_ids)
         table = ops.Ragged.from_sorted(pairs, shape, indexed=False)
         bounds = torch.from_numpy(schema.bounds_at(side)) if len(schema.node_types) > 1 else None
         return cls(table, torch.from_numpy(row), table.lengths.numpy()[row], bounds)
@@ -63,7 +83,11 @@ class RankingFilter:
         return replace(self, table=self.table.to(device), row=self.row.to(device), bounds=bounds)
 
     def mask(self, part: slice, relation: Tensor) -> Tensor:
-        """bool [B, entities]: known answers, the edge's own among them, and other node types."""
+        """Return bool [B, entities] for the queries at `part`, whose relations are `relation`.
+
+        It is true for entities of the wrong node type, and for known answers. In validation and
+        test, those include the answer of the edge that is being ranked.
+        """
         count, device = self.table.num_ids, relation.device
         if self.bounds is None:
             mask = torch.zeros(len(relation), count, dtype=torch.bool, device=device)

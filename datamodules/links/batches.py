@@ -1,4 +1,4 @@
-"""The batches of link prediction."""
+"""The types of batch that `LinkDataModule` yields."""
 
 from typing import Literal, NamedTuple
 
@@ -9,16 +9,17 @@ Corrupt = Literal["tail", "head", "both"]
 
 
 def tail_columns(corrupt: Corrupt, width: int) -> int:
-    """How many of an edge's `width` negatives replace its tail. They come first."""
+    """Count how many of an edge's `width` negatives replace its tail. These come first."""
     return {"tail": width, "head": 0, "both": (width + 1) // 2}[corrupt]
 
 
 class FlatLinkBatch(NamedTuple):
-    """B edges and then their negatives, edge after edge. Each field is [B * (1 + K)].
+    """B edges, followed by the K negatives of each edge in turn. Each field is [B * (1 + K)].
 
     Attributes:
         label: float32, 1 for an edge and 0 for a negative.
-        positive: int64, the row of the edge that a negative was made from. An edge has its own.
+        positive: int64, the row of the edge that a negative was made from. For an edge, this is its
+            own row.
     """
 
     head: Tensor
@@ -29,10 +30,11 @@ class FlatLinkBatch(NamedTuple):
 
 
 class LinkBatch(NamedTuple):
-    """Edges as int64 `head`, `relation` and `tail` [B], with `neg` [B, K] entities.
+    """Edges as int64 `head`, `relation` and `tail` [B], with K negative entities in `neg` [B, K].
 
-    The negatives replace the tail, the head, or with `corrupt="both"` the tail in the first
-    ceil(K / 2) columns and the head in the rest. `neg_tail` and `neg_head` tell them apart.
+    The negatives replace either the tail or the head. With `corrupt="both"`, the first ceil(K / 2)
+    columns replace the tail and the rest replace the head. `neg_tail` and `neg_head` select those
+    columns.
 
     Example:
         >>> edge = torch.tensor([0]), torch.tensor([0]), torch.tensor([1])
@@ -52,22 +54,22 @@ class LinkBatch(NamedTuple):
 
     @property
     def neg_tail(self) -> Tensor:
-        """The columns of `neg` that replace the tail; perhaps none."""
+        """The columns of `neg` that replace the tail. There may be none."""
         return self.neg[:, : tail_columns(self._corrupt, self.neg.shape[1])]
 
     @property
     def neg_head(self) -> Tensor:
-        """The columns of `neg` that replace the head; perhaps none."""
+        """The columns of `neg` that replace the head. There may be none."""
         return self.neg[:, tail_columns(self._corrupt, self.neg.shape[1]) :]
 
     def flatten(self) -> FlatLinkBatch:
-        """The same edges and negatives, a row for each."""
+        """Return the same batch with one row for each edge and for each negative."""
         edges, width = self.neg.shape
         tails, heads = self.neg_tail, self.neg_head
         head = torch.cat([self.head[:, None].expand_as(tails), heads], dim=1)
         tail = torch.cat([tails, self.tail[:, None].expand_as(heads)], dim=1)
-        own = torch.arange(edges, device=self.neg.device)
-        positive = torch.cat([own, own[:, None].expand(-1, width).flatten()])
+        edge_rows = torch.arange(edges, device=self.neg.device)
+        positive = torch.cat([edge_rows, edge_rows[:, None].expand(-1, width).flatten()])
         label = torch.zeros_like(positive, dtype=torch.float32)
         label[:edges] = 1
         return FlatLinkBatch(
@@ -79,8 +81,8 @@ class LinkBatch(NamedTuple):
         )
 
 
-# The side is part of the type, so a batch keeps its four fields and still explains itself after
-# Lightning has rebuilt it on another device.
+# The class of a batch records which side its negatives replace. That way a batch unpacks into four
+# fields, and still knows its side after Lightning has rebuilt it on another device.
 class HeadLinkBatch(LinkBatch):
     __slots__ = ()
 
@@ -108,11 +110,12 @@ class LinkEvalBatch(NamedTuple):
     """Validation or test edges: int64 `head`, `relation` and `tail` [B].
 
     Attributes:
-        head_filter: bool [B, num_entities], true for what is no rival of the head: the heads of
-            known edges in any split, this one included, and entities that cannot stand there.
-            None with `full_ranking=False`.
+        head_filter: bool [B, num_entities], true for the entities to leave out when ranking the
+            head. These are the heads of known edges in any split, including this edge, and the
+            entities that cannot be its head. It is None with `full_ranking=False`.
         tail_filter: The same for the tail.
-        inverse: int64 [B], if all relations have one: rank heads as the tails of (tail, inverse).
+        inverse: int64 [B], the inverse of each relation, or None unless all relations have one. If
+            it is given, rank heads as the answers to (tail, inverse, ?).
         neg: int64 [M, 3], this batch's share of the split's fixed negative triples. M may be 0.
     """
 
@@ -126,11 +129,11 @@ class LinkEvalBatch(NamedTuple):
 
 
 class LinkPredictBatch(NamedTuple):
-    """Questions (`head`, `relation`, ?), each int64 [B].
+    """Queries (`head`, `relation`, ?) to predict tails for. Both fields are int64 [B].
 
     Attributes:
-        tail_filter: bool [B, num_entities], true for what is no new answer: the tails that the
-            earlier splits have, and entities that cannot stand there.
+        tail_filter: bool [B, num_entities], true for the entities to leave out. These are the tails
+            that earlier splits already have, and the entities that cannot be the tail.
     """
 
     head: Tensor

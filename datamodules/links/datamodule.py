@@ -1,4 +1,4 @@
-"""Edges with fresh negatives, for plain graphs, typed graphs and knowledge graphs."""
+"""The DataModule for link prediction on plain graphs, typed graphs and knowledge graphs."""
 
 import os
 from collections.abc import Iterable, Iterator
@@ -31,25 +31,26 @@ from .read import find_edges, read_edges
 from .readers.blocks import checked_sizes
 from .readers.columns import EdgeColumns
 from .settings import LinkLayout, LinkNegatives, LinkOptions
-from .splits import LinkSplitOptions, is_unseen, split_edges
+from .splits import LinkSplitOptions, split_edges, unseen_entities
 from .tables import PARTS, LinkGraph, Schema, Side
 
 
 class LinkDataModule(BaseDataModule[Any]):
-    """Training edges, each with `num_negatives` entities of the right type that are new each epoch.
+    """Serves training edges, each with `num_negatives` negative entities of the right node type.
 
-    Training gives `LinkBatch` or `FlatLinkBatch`, and evaluation `LinkEvalBatch`. docs/links.md
-    describes every option.
+    The negatives are drawn afresh in each epoch. Training yields `LinkBatch` or `FlatLinkBatch`,
+    and evaluation yields `LinkEvalBatch`. docs/links.md describes every option.
 
     Args:
         source: A file of pairs or of head-relation-tail triples, an array or `ItemSet` of them, an
             `ItemSetDict` with keys like "user:like:item", a PyG graph, a data set's name, or a
             folder or mapping of train, val and test. None gives synthetic data.
         corrupt: The end of an edge that negatives replace.
-        reciprocal: Also train on each edge backwards, under a relation of its own.
-        exclude_known: Never draw a training edge. By default on, except for knowledge graphs.
-        undirected: By default true for a file of pairs, and for pairs in memory that come in both
-            directions.
+        reciprocal: Also train on each edge reversed, under an inverse relation that is added.
+        exclude_known: Never draw a negative that forms a training edge. This is on by default,
+            except for knowledge graphs.
+        undirected: By default this is true for a file of pairs, and for pairs in memory that come
+            in both directions.
 
     Example:
         >>> ring = torch.tensor([[0, 1], [1, 2], [2, 0]])
@@ -139,34 +140,37 @@ class LinkDataModule(BaseDataModule[Any]):
 
     @property
     def num_entities(self) -> int:
-        """Over all node types."""
+        """The number of entities, summed over all node types."""
         return len(self._schema.entity_ids)
 
     @property
     def num_relations(self) -> int:
-        """With the reciprocal ones, which come last."""
+        """The number of relations, including the reciprocal ones, which are numbered last."""
         return len(self._schema.relation_ids)
 
     @property
     def num_features(self) -> int:
-        """The width of `features`, or 0."""
+        """The width of `features`, or 0 if the graph has none."""
         self._ensure_loaded()
         return 0 if self._host_features is None else self._host_features.shape[1]
 
     @property
     def num_unseen_entities(self) -> int:
-        """The entities that no training edge touches."""
+        """The number of entities that no training edge touches."""
         self._ensure_loaded()
-        return int(is_unseen(self._graph).sum())
+        return int(unseen_entities(self._graph).sum())
 
     @property
     def entity_ids(self) -> NDArray[Any]:
-        """[num_entities]: the source's id of each, within its node type. Files give strings."""
+        """[num_entities]: the source's id of each entity, which is unique within its node type.
+
+        Ids that were read from files are strings.
+        """
         return self._schema.entity_ids.to_numpy()
 
     @property
     def relation_ids(self) -> NDArray[Any]:
-        """[num_relations]: the source's id of each. A reciprocal one ends in "^-1"."""
+        """[num_relations]: the source's id of each relation. A reciprocal one ends in "^-1"."""
         return self._schema.relation_ids.to_numpy()
 
     @property
@@ -181,17 +185,18 @@ class LinkDataModule(BaseDataModule[Any]):
         return None if self._features is None else self._features.to(self.device)
 
     def message_graph(self) -> tuple[Tensor, Tensor]:
-        """int64 `edge_index` [2, E] and `edge_type` [E] of the training edges, on the device.
+        """Return the training edges for message passing, on the device.
 
-        Undirected edges, and all with `reciprocal=True`, are there in both directions.
+        The result is int64 `edge_index` [2, E] and `edge_type` [E]. Undirected edges appear in both
+        directions, and so do all edges with `reciprocal=True`.
         """
         self._ensure_on_device()
-        columns = self._schema.columns(self._graph.both_ways("train"))
+        columns = self._schema.columns(self._graph.keys_with_inverses("train"))
         head, relation, tail = (torch.from_numpy(column).to(self.device) for column in columns)
         return torch.stack([head, tail]), relation
 
     def triples(self, part: str = "train") -> Tensor:
-        """int64 [n, 3] on the device: a copy of one part, with each edge in one direction.
+        """Return a copy of one part as int64 [n, 3] on the device, with each edge in one direction.
 
         Args:
             part: "train", "val", "test", "val_negatives" or "test_negatives".
@@ -202,9 +207,9 @@ class LinkDataModule(BaseDataModule[Any]):
         return torch.from_numpy(self._graph.triples(part)).to(self.device)
 
     def predict_dataloader(self) -> FixedLoader[LinkPredictBatch]:
-        """Each distinct (head, relation) of the test edges, or failing that of val, or of train."""
+        """Serve each distinct (head, relation) of the test edges, or else of val, or of train."""
         self._ensure_on_device()
-        return self._delivering(self._evaluation.questions(self.eval_batch_size))
+        return self._delivering(self._evaluation.prediction_loader(self.eval_batch_size))
 
     def write_predictions(
         self, predictions: Iterable[LinkPrediction], path: str | os.PathLike[str]
@@ -246,18 +251,18 @@ class LinkDataModule(BaseDataModule[Any]):
         tails = tail_columns(self._options.corrupt, width)
         wanted: dict[Side, int] = {"tail": tails, "head": width - tails}
         widths = {side: count for side, count in wanted.items() if count}
-        # The number of negatives is no setting here, so that all numbers share an entry.
+        # The cache key leaves out the number of negatives, so that all numbers share one entry.
         sides: list[Side] = list(widths) or ["tail"]
         settings = sides, exclude and bool(widths), self._options.skip_full_nodes
         training = cache.fetch(
             "training-edges",
             settings,
-            lambda own: TrainingEdges.of(graph, *settings, own.notes),
+            lambda inputs: TrainingEdges.of(graph, *settings, inputs.notes),
             Inputs(notes=self.notes),
         )
         self._training, self._widths = training, widths
         if not training.skipped:
-            self._graph = graph.viewing(training.corrupters[0].edges)
+            self._graph = graph.sharing_training_edges(training.corrupters[0].edges)
         if len(training) * width > ops.MAX_SLOTS:
             raise DataError("An epoch can hold 2**60 negatives. Lower num_negatives.")
 
@@ -293,8 +298,8 @@ class LinkDataModule(BaseDataModule[Any]):
         return map(LinkBatch.flatten, batches) if self._options.layout == "flat" else batches
 
     def held_out_loader(self, split: EvalSplit) -> FixedLoader[LinkEvalBatch] | None:
-        unranked = None if self._options.full_ranking else self.batch_size
-        return self._evaluation.held_out(split, self.eval_batch_size or unranked)
+        default_size = None if self._options.full_ranking else self.batch_size
+        return self._evaluation.held_out_loader(split, self.eval_batch_size or default_size)
 
     def summary_lines(self) -> list[str]:
         graph, schema = self._graph, self._graph.schema
@@ -320,7 +325,7 @@ class LinkDataModule(BaseDataModule[Any]):
         yield self._graph.triples("train")
 
     def resume_identity(self) -> Identity:
-        """The node types and features, and the held-out edges."""
+        """Yield what else must match to resume: node types, features and held-out edges."""
         graph = self._graph
         yield repr(graph.schema.node_types).encode()
         yield from (graph.schema.end_types, graph.triples("val"), graph.triples("test"))

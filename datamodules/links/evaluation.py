@@ -1,4 +1,4 @@
-"""The batches on which link models are validated, tested and asked for tails."""
+"""Builds the batches on which link models are validated, tested and asked to predict tails."""
 
 from functools import partial
 
@@ -12,11 +12,11 @@ from ..io.parts import SPLIT_NAMES
 from ..limits import EVAL_CELLS, Limits
 from .answers import RankingFilter
 from .batches import LinkEvalBatch, LinkPredictBatch
-from .tables import HEAD, NO_INVERSE, RELATION, LinkGraph, Side, ends, reverse
+from .tables import HEAD, NO_INVERSE, RELATION, LinkGraph, Side, anchors_and_answers, reverse
 
 
 class LinkEvaluation:
-    """Loaders over a graph's held-out edges, which never wait for the device."""
+    """Makes loaders over a graph's held-out edges. They never wait for the device."""
 
     def __init__(
         self, graph: LinkGraph, full_ranking: bool, device: torch.device, limits: Limits
@@ -25,44 +25,53 @@ class LinkEvaluation:
         self._device, self._limits = device, limits
         self._filters: dict[str, list[RankingFilter]] = {}
 
-    def held_out(self, split: str, batch_size: int | None) -> FixedLoader[LinkEvalBatch] | None:
+    def held_out_loader(
+        self, split: str, batch_size: int | None
+    ) -> FixedLoader[LinkEvalBatch] | None:
+        """Serve the edges of "val" or "test", or return None if that split has no edges."""
         graph, device = self._graph, self._device
-        if len(asked := graph.triples(split)) == 0:
+        if len(triples := graph.triples(split)) == 0:
             return None
-        batch_size = self._checked(batch_size, len(asked), 2 * self._full_ranking)
+        batch_size = self._checked_batch_size(batch_size, len(triples), 2 * self._full_ranking)
         if self._full_ranking and split not in self._filters:
-            known = graph.schema.triples(graph.both_ways(*SPLIT_NAMES))
+            known = graph.schema.triples(graph.keys_with_inverses(*SPLIT_NAMES))
 
             def filter_for(side: Side) -> RankingFilter:
-                queries = graph.schema.query_keys(ends(asked, side)[0], asked[:, RELATION])
+                anchors, _ = anchors_and_answers(triples, side)
+                queries = graph.schema.query_keys(anchors, triples[:, RELATION])
                 return RankingFilter.of(graph.schema, queries, known, side)
 
             self._filters[split] = [filter_for("head"), filter_for("tail")]
-        filters = [one.to(device) for one in self._filters.get(split, [])]
+        filters = [ranking_filter.to(device) for ranking_filter in self._filters.get(split, [])]
         has_inverses = (graph.inverse != NO_INVERSE).all()
         inverse = torch.tensor(graph.inverse, device=device) if has_inverses else None
-        edges = torch.tensor(asked, device=device)
+        edges = torch.tensor(triples, device=device)
         negatives = torch.tensor(graph.triples(f"{split}_negatives"), device=device)
         make = partial(_eval_batch, edges, negatives, filters, inverse)
         return FixedLoader.of_slices(len(edges), batch_size, make)
 
-    def questions(self, batch_size: int | None) -> FixedLoader[LinkPredictBatch]:
-        """Those of the last split that has edges, whose own answers stay open unless it trains."""
+    def prediction_loader(self, batch_size: int | None) -> FixedLoader[LinkPredictBatch]:
+        """Serve the distinct tail queries of the test edges, or else those of val, or of train.
+
+        The filter hides the tails that earlier splits have. It does not hide the split's own tails,
+        unless that split is train.
+        """
         graph = self._graph
         split = predicted_split(lambda name: len(graph.parts[name]) > 0)
         edges = graph.triples(split)
         undirected = edges[graph.is_undirected()[edges[:, RELATION]]]
         edges = np.concatenate([edges, reverse(undirected, graph.inverse)])
-        asked = np.unique(edges[:, [HEAD, RELATION]], axis=0)
-        batch_size = self._checked(batch_size, len(asked), 1)
+        queries = np.unique(edges[:, [HEAD, RELATION]], axis=0)
+        batch_size = self._checked_batch_size(batch_size, len(queries), 1)
         filtered_splits = ("train", "val") if split == "test" else ("train",)
-        known = graph.schema.triples(graph.both_ways(*filtered_splits))
-        keys = graph.schema.query_keys(*asked.T)
+        known = graph.schema.triples(graph.keys_with_inverses(*filtered_splits))
+        keys = graph.schema.query_keys(*queries.T)
         tails = RankingFilter.of(graph.schema, keys, known, "tail").to(self._device)
-        make = partial(_predict_batch, torch.tensor(asked, device=self._device), tails)
-        return FixedLoader.of_slices(len(asked), batch_size, make)
+        make = partial(_predict_batch, torch.tensor(queries, device=self._device), tails)
+        return FixedLoader.of_slices(len(queries), batch_size, make)
 
-    def _checked(self, batch_size: int | None, rows: int, masks: int) -> int:
+    def _checked_batch_size(self, batch_size: int | None, rows: int, masks: int) -> int:
+        """Choose the batch size, and refuse it if that many `masks` would exceed the limit."""
         entities = len(self._graph.schema.entity_ids)
         batch_size = batch_size or max(1, EVAL_CELLS // entities)
         rows = min(rows, batch_size)
@@ -79,14 +88,16 @@ def _eval_batch(
     part: slice,
 ) -> LinkEvalBatch:
     head, relation, tail = (column.clone() for column in edges[part].unbind(1))
-    heads, tails = [one.mask(part, relation) for one in filters] or (None, None)
+    masks = [ranking_filter.mask(part, relation) for ranking_filter in filters]
+    heads, tails = masks or (None, None)
+    # Each batch gets a share of the split's negatives in proportion to its edges.
     start, stop = (at * len(negatives) // len(edges) for at in (part.start, part.stop))
-    backwards = None if inverse is None else inverse[relation]
+    inverse_relation = None if inverse is None else inverse[relation]
     return LinkEvalBatch(
-        head, relation, tail, heads, tails, backwards, negatives[start:stop].clone()
+        head, relation, tail, heads, tails, inverse_relation, negatives[start:stop].clone()
     )
 
 
-def _predict_batch(asked: Tensor, tails: RankingFilter, part: slice) -> LinkPredictBatch:
-    head, relation = (column.clone() for column in asked[part].unbind(1))
+def _predict_batch(queries: Tensor, tails: RankingFilter, part: slice) -> LinkPredictBatch:
+    head, relation = (column.clone() for column in queries[part].unbind(1))
     return LinkPredictBatch(head, relation, tails.mask(part, relation))

@@ -1,4 +1,4 @@
-"""From any `source` of a LinkDataModule to one log of edges with numbered ids."""
+"""Reads any `source` of a LinkDataModule into one log of edges, and numbers its ids."""
 
 import os
 import re
@@ -21,7 +21,7 @@ from .synthetic import SYNTHETIC_ORIGIN, synthetic_triples
 from .tables import PARTS, EdgeLog
 
 _CONVE = "https://github.com/TimDettmers/ConvE/raw/master"
-# No checksums are published for these.
+# The publishers of these data sets give no checksums, so the downloads cannot be verified.
 NAMED_GRAPHS = {
     "codex-s": Download("https://zenodo.org/record/4281094/files/codex-s.tar.gz", None, "links"),
     **{
@@ -33,7 +33,10 @@ _NEGATIVES = re.compile(r"(?i)(^|[._-])neg(ative)?s?(?=$|[._-])")
 
 
 def find_edges(source: Any, notes: list[str]) -> tuple[str, dict[str, Any], bool]:
-    """The source in words, the file or object of each name in PARTS, and whether it comes split."""
+    """Return a description of the source, its parts, and whether it comes split.
+
+    The parts map names in PARTS to the file or object that holds them.
+    """
     if source is None:
         return SYNTHETIC_ORIGIN, {"train": None}, False
     parts, comes_split = _find_parts(source, notes)
@@ -51,7 +54,7 @@ def find_edges(source: Any, notes: list[str]) -> tuple[str, dict[str, Any], bool
 def read_edges(
     inputs: Inputs, comes_split: bool, columns: EdgeColumns, sizes: Mapping[str, int]
 ) -> EdgeLog:
-    """What `find_edges` found."""
+    """Read the parts that `find_edges` found, and combine them into one log."""
     origin, parts, notes = inputs.origin, inputs.parts, inputs.notes
     if parts["train"] is None:
         return EdgeLog(origin, *number_blocks([synthetic_triples()], sizes))
@@ -79,7 +82,7 @@ def read_edges(
 
 
 def _find_parts(source: Any, notes: list[str]) -> tuple[dict[str, Any], bool]:
-    """The source of each name in PARTS, training first, and whether the source comes split."""
+    """Return the source of each part, with "train" first, and whether the source comes split."""
     if isinstance(source, Mapping):
         if any(isinstance(key, tuple) or ":" in str(key) for key in source):
             raise DataError(
@@ -99,25 +102,26 @@ def _find_parts(source: Any, notes: list[str]) -> tuple[dict[str, Any], bool]:
     files = list_files(path)
     if len(files) == 1 and not path.is_dir():
         return {"train": files[0]}, False
-    listed = [file for file in files if _NEGATIVES.search(file.name.name)]
-    parts = parts_of_files([file for file in files if file not in listed], str(path))
-    for file in [file for file in listed if "train" in file.name.name.lower()]:
+    negative_files = [file for file in files if _NEGATIVES.search(file.name.name)]
+    parts = parts_of_files([file for file in files if file not in negative_files], str(path))
+    for file in [file for file in negative_files if "train" in file.name.name.lower()]:
         notes.append(f"{file.origin} is not read: training negatives are drawn afresh.")
-        listed.remove(file)
+        negative_files.remove(file)
         files.remove(file)
-    parts = _with_negatives(parts, parts_of_files([parts["train"], *listed], str(path)))
+    parts = _with_negatives(parts, parts_of_files([parts["train"], *negative_files], str(path)))
     note_unread(files, parts.values(), str(path), notes)
     return parts, True
 
 
 def _with_negatives(parts: dict[str, Any], negatives: dict[str, Any]) -> dict[str, Any]:
+    """Add the sources of the held-out splits' negatives, under names like "val_negatives"."""
     return parts | {
         f"{name}_negatives": part for name, part in negatives.items() if name != "train"
     }
 
 
 def _path_of(source: str | os.PathLike[str]) -> Path:
-    """A path that exists wins over a data set of that name."""
+    """Resolve a path or the name of a data set. If a path of that name exists, it is preferred."""
     try:
         return existing_path(source)
     except DataError as error:

@@ -15,7 +15,7 @@ LinkNegatives = Literal["uniform"]
 
 @dataclass(frozen=True)
 class LinkOptions(options.Options):
-    """docs/links.md describes each of them."""
+    """The options for negatives, layout and ranking. docs/links.md describes each of them."""
 
     num_negatives: int
     negatives: LinkNegatives | NegativeSampler

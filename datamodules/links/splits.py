@@ -1,4 +1,4 @@
-"""From a log of edges to train, val and test, with fixed negatives to evaluate on."""
+"""Splits a log of edges into train, val and test, and draws fixed negatives to evaluate on."""
 
 from dataclasses import dataclass, replace
 
@@ -23,6 +23,8 @@ _LEFT_OUT = {
 
 @dataclass(frozen=True)
 class LinkSplitOptions(SplitOptions):
+    """The options for splitting edges. docs/links.md describes each of them."""
+
     undirected: bool | None
     reciprocal: bool
     eval_negatives: int | None
@@ -35,7 +37,10 @@ class LinkSplitOptions(SplitOptions):
 
 
 def split_edges(log: EdgeLog, settings: LinkSplitOptions, notes: list[str]) -> LinkGraph:
-    """Splits that share no edge in either direction. What is merged or left out goes to `notes`."""
+    """Make splits that share no edge, in either direction.
+
+    Whatever is merged or left out is reported in `notes`.
+    """
     schema = log.schema
     if len(schema.entity_ids) ** 2 * 2 * len(schema.relation_ids) > ops.MAX_SLOTS:
         raise DataError(
@@ -54,7 +59,7 @@ def split_edges(log: EdgeLog, settings: LinkSplitOptions, notes: list[str]) -> L
         rows, part = rows[is_edge], np.zeros_like(part[is_edge])
 
     inverse = _find_inverses(log, rows, part, settings.undirected)
-    if (inverse != NO_INVERSE).any():  # the same key for an edge and its mirror image
+    if (inverse != NO_INVERSE).any():  # give an edge and its inverse the same key
         mirrored = schema.reversed(rows, inverse)
         np.minimum(rows, mirrored, out=rows, where=mirrored >= 0)
     keys = _without_repeats(rows, part, inverse, notes)
@@ -69,8 +74,8 @@ def split_edges(log: EdgeLog, settings: LinkSplitOptions, notes: list[str]) -> L
     return _with_reciprocals(graph) if settings.reciprocal else graph
 
 
-def is_unseen(graph: LinkGraph) -> NDArray[np.bool_]:
-    """[entities]: whether no training edge touches it."""
+def unseen_entities(graph: LinkGraph) -> NDArray[np.bool_]:
+    """Mark the entities that no training edge touches: bool [entities]."""
     unseen = np.ones(len(graph.schema.entity_ids), bool)
     train = graph.keys("train")
     for block in blocks(len(train)):
@@ -82,7 +87,10 @@ def is_unseen(graph: LinkGraph) -> NDArray[np.bool_]:
 def _find_inverses(
     log: EdgeLog, keys: Keys, part: NDArray[np.int8], undirected: bool | None
 ) -> NDArray[np.int64]:
-    """Which relations mirror themselves or another. Apart, one would give the other away."""
+    """Find the inverse of each relation, which is itself if it is undirected, or NO_INVERSE.
+
+    An edge and its inverse must fall in the same split, or the one would leak the other.
+    """
     schema = log.schema
     relations = np.arange(len(schema.relation_ids))
     if undirected and not schema.is_within_type().any():
@@ -98,20 +106,24 @@ def _find_inverses(
         forward = np.split(train, train.searchsorted(relations[1:] * cells))
         for relation, own in enumerate(forward):
             for other in relations[relation + (undirected is False) :]:
-                is_free = inverse[relation] == inverse[other] == NO_INVERSE
-                if is_free and _mirrors(schema, own, forward[other], other):
+                are_unpaired = inverse[relation] == inverse[other] == NO_INVERSE
+                if are_unpaired and _is_inverse(schema, own, forward[other], other):
                     inverse[relation], inverse[other] = other, relation
     is_own_inverse = schema.is_within_type() & bool(undirected) & (inverse == NO_INVERSE)
     return np.where(is_own_inverse, relations, inverse)
 
 
-def _mirrors(schema: Schema, own: Keys, others: Keys, other: int) -> bool:
-    """Whether `others`, of the relation `other`, are `own` backwards. Both are sorted."""
+def _is_inverse(schema: Schema, own: Keys, others: Keys, other: int) -> bool:
+    """Tell whether the edges `others`, of the relation `other`, are the edges `own` reversed.
+
+    Both arrays must be sorted.
+    """
     if not len(own) or len(own) != len(others):
         return False
     inverse = np.full(len(schema.relation_ids), other)
-    few = own[:: 1 + len(own) // 64]  # which spare most directed graphs the sort
-    if not _is_among(schema.reversed(few, inverse), others).all():
+    # Testing a few edges first rules out most directed graphs without the full sort.
+    sample = own[:: 1 + len(own) // 64]
+    if not _is_among(schema.reversed(sample, inverse), others).all():
         return False
     return np.array_equal(np.sort(schema.reversed(own, inverse)), others)
 
@@ -119,7 +131,7 @@ def _mirrors(schema: Schema, own: Keys, others: Keys, other: int) -> bool:
 def _without_repeats(
     keys: NDArray[np.int64], part: NDArray[np.int8], inverse: NDArray[np.int64], notes: list[str]
 ) -> dict[str, NDArray[np.int64]]:
-    """Each part's sorted keys. One that several parts have stays in the earliest."""
+    """Return each part's sorted, distinct keys. A key in several parts stays in the earliest."""
     kept: dict[str, NDArray[np.int64]] = {}
     repeats = 0
     for code, name in enumerate(PARTS):
@@ -138,17 +150,24 @@ def _without_repeats(
     return kept
 
 
-def _is_among(keys: NDArray[np.int64], ordered: NDArray[np.int64]) -> NDArray[np.bool_]:
+def _is_among(keys: NDArray[np.int64], sorted_keys: NDArray[np.int64]) -> NDArray[np.bool_]:
+    """Mark the `keys` that occur in `sorted_keys`."""
     found = np.zeros(len(keys), bool)
-    if len(ordered):
-        order = keys.argsort()  # searches in order find their path in the cache
-        asked = keys[order]
-        found[order] = ordered.take(ordered.searchsorted(asked), mode="clip") == asked
+    if len(sorted_keys):
+        order = keys.argsort()  # binary searches in ascending order reuse the CPU's cache
+        sorted_queries = keys[order]
+        found[order] = (
+            sorted_keys.take(sorted_keys.searchsorted(sorted_queries), mode="clip")
+            == sorted_queries
+        )
     return found
 
 
 def _with_negatives(graph: LinkGraph, settings: LinkSplitOptions, notes: list[str]) -> LinkGraph:
-    """Draw negatives for the splits that came without, as many for each relation as asked."""
+    """Draw evaluation negatives for the held-out splits that the source gave none for.
+
+    Each relation gets `eval_negatives` negatives for each of its held-out edges.
+    """
     schema, parts = graph.schema, dict(graph.parts)
     per_edge = settings.eval_negatives
     per_edge = int(not schema.is_knowledge_graph) if per_edge is None else per_edge
@@ -161,12 +180,12 @@ def _with_negatives(graph: LinkGraph, settings: LinkSplitOptions, notes: list[st
     if not per_edge or not lacking:
         return graph
 
-    taken = np.sort(graph.keys(*PARTS))
-    wanted = per_edge * np.stack([_per_relation(graph, name) for name in lacking], axis=1)
+    existing = np.sort(graph.keys(*PARTS))
+    wanted = per_edge * np.stack([_edges_per_relation(graph, name) for name in lacking], axis=1)
     shares = []
     for relation in np.flatnonzero(wanted.any(axis=1)).tolist():
         total = int(wanted[relation].sum())
-        found = _non_edges(graph, relation, total, taken, settings)
+        found = _draw_non_edges(graph, relation, total, existing, settings)
         shares.append(np.split(found, wanted[relation].cumsum()[:-1] * len(found) // total))
     for name, pieces in zip(lacking, zip(*shares, strict=True), strict=True):
         parts[f"{name}_negatives"] = np.concatenate(pieces)
@@ -175,16 +194,20 @@ def _with_negatives(graph: LinkGraph, settings: LinkSplitOptions, notes: list[st
     return replace(graph, parts=parts)
 
 
-def _per_relation(graph: LinkGraph, *names: str) -> NDArray[np.int64]:
-    """[relations]: how many edges of these parts each has."""
+def _edges_per_relation(graph: LinkGraph, *names: str) -> NDArray[np.int64]:
+    """Count the edges that each relation has in the named parts: int64 [relations]."""
     schema = graph.schema
     return np.bincount(schema.relations(graph.keys(*names)), minlength=len(schema.relation_ids))
 
 
-def _non_edges(
-    graph: LinkGraph, relation: int, count: int, taken: Keys, settings: SplitOptions
+def _draw_non_edges(
+    graph: LinkGraph, relation: int, count: int, existing: Keys, settings: SplitOptions
 ) -> Keys:
-    """The first `count` free cells in a shuffle of all: uniform, distinct, and with no retries."""
+    """Draw up to `count` (head, tail) pairs of one relation that are not among `existing`.
+
+    We walk through a shuffle of all possible pairs, and take the first ones that are free. The
+    result is therefore uniform and distinct, and no draw has to be retried.
+    """
     schema = graph.schema
     heads, tails = (range(*schema.bounds_at(side)[relation]) for side in ("head", "tail"))
     cells = range(len(heads) * len(tails))
@@ -195,33 +218,40 @@ def _non_edges(
         cells, step = cells[step:], 2 * step
         head, tail = cell // len(tails) + heads.start, cell % len(tails) + tails.start
         keys = schema.keys(np.stack([head, np.full_like(head, relation), tail], axis=1))
-        is_allowed = (head != tail) | ~schema.bars_self()[relation]
+        is_allowed = (head != tail) | ~schema.excludes_self_loops()[relation]
         keys = keys[is_allowed & (head <= tail) if is_undirected else is_allowed]
-        found.append(keys[~_is_among(keys, taken)])
+        found.append(keys[~_is_among(keys, existing)])
     return np.concatenate(found)[:count]
 
 
 def _note_unseen(graph: LinkGraph, notes: list[str]) -> None:
-    if (unseen := is_unseen(graph)).any():
+    """Report the entities and relations that training never sees."""
+    if (unseen := unseen_entities(graph)).any():
         head, _, tail = graph.schema.columns(graph.keys(*HELD_OUT))
         touched = np.count_nonzero(unseen[head] | unseen[tail])
         notes.append(
             f"Entities unseen in training: {unseen.sum():,}. Validation and test edges that touch "
             f"one, and are evaluated all the same: {touched:,}."
         )
-    is_held_out = _per_relation(graph, *HELD_OUT) > 0
-    if is_held_out.any() and (count := (_per_relation(graph, "train")[is_held_out] == 0).sum()):
+    is_held_out = _edges_per_relation(graph, *HELD_OUT) > 0
+    if is_held_out.any() and (
+        count := (_edges_per_relation(graph, "train")[is_held_out] == 0).sum()
+    ):
         notes.append(f"Relations unseen in training, evaluated all the same: {count:,}.")
 
 
 def _note_reversed(graph: LinkGraph, notes: list[str]) -> None:
-    """One missing row makes a graph directed, and then training gives most answers away."""
+    """Report the directed held-out edges whose reverse is a training edge.
+
+    A single missing row makes an undirected graph count as directed. Training then leaks most of
+    the answers, and the user should know.
+    """
     schema, held_out = graph.schema, graph.keys(*HELD_OUT)
     held_out = held_out[graph.inverse[schema.relations(held_out)] == NO_INVERSE]
     if schema.is_knowledge_graph or len(held_out) == 0:
         return
-    cells = len(schema.entity_ids) ** 2  # a key's remainder leaves out the relation
-    known = np.sort(graph.both_ways("train") % cells)
+    cells = len(schema.entity_ids) ** 2  # a key modulo this is its head and tail, without relation
+    known = np.sort(graph.keys_with_inverses("train") % cells)
     if found := np.count_nonzero(_is_among(schema.reversed(held_out) % cells, known)):
         notes.append(
             f"Directed validation and test edges whose reverse is in training: {found:,} of "
@@ -231,7 +261,7 @@ def _note_reversed(graph: LinkGraph, notes: list[str]) -> None:
 
 
 def _with_reciprocals(graph: LinkGraph) -> LinkGraph:
-    """Append an inverse for each relation that has none."""
+    """Add an inverse relation, named like "r^-1", for each relation that has none."""
     schema, lacking = graph.schema, np.flatnonzero(graph.inverse == NO_INVERSE)
     if len(lacking) == 0:
         return graph

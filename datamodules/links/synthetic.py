@@ -9,7 +9,11 @@ _ENTITIES, _RELATIONS, _DIMENSIONS, _ANSWERS = 400, 6, 3, 4
 
 
 def synthetic_triples() -> Block:
-    """Entities are points on a sphere, and each relation turns it. Always the same."""
+    """Generate a knowledge graph, which is the same on every call.
+
+    Entities are points on a sphere, and each relation is a rotation of the sphere. The tails of a
+    head are the points nearest to where the rotation takes it.
+    """
     random = np.random.RandomState(0)
     points = random.normal(size=(_ENTITIES, _DIMENSIONS))
     points /= np.linalg.norm(points, axis=1, keepdims=True)

@@ -1,4 +1,9 @@
-"""Graphs for link prediction on the host: the edges as they were read, and after splitting."""
+"""The host's tables for link prediction: the edges as they were read, and after splitting.
+
+Link prediction answers queries. A query keeps the relation and one end of an edge, the anchor, and
+asks for the entity at the other end, the answer. Its `side` is the end that is asked for, so (head,
+relation, ?) is a query for the tail.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -21,15 +26,19 @@ HEAD, RELATION, TAIL = range(3)
 PARTS = (*SPLIT_NAMES, "val_negatives", "test_negatives")
 NO_INVERSE = -1
 
-_BLOCK = 1 << 15  # temporaries of this many rows stay in the cache
+_BLOCK = 1 << 15  # temporary arrays of this many rows fit in the CPU's cache
 
 
 @dataclass(frozen=True)
 class Schema:
-    """The entities and relations. Entities are numbered over all node types, type after type.
+    """The entities and relations of a graph.
+
+    Entities are numbered over all node types, one type after another.
 
     Attributes:
-        end_types: [relations, 2], the place in `node_types` of each relation's heads and tails.
+        node_types: The range of entity indices that each node type has.
+        end_types: [relations, 2], the node types of each relation's heads and tails, as positions
+            in `node_types`.
         is_knowledge_graph: Whether the source had a column of relations.
     """
 
@@ -40,20 +49,23 @@ class Schema:
     is_knowledge_graph: bool
 
     def types_at(self, side: Side) -> NDArray[np.int64]:
-        """[relations]: the node type on that side of each."""
+        """Return the node type that each relation has on `side`: [relations]."""
         return self.end_types[:, int(side == "tail")]
 
     def bounds_at(self, side: Side) -> NDArray[np.int64]:
-        """[relations, 2]: where the entities that may stand on that side start and stop."""
+        """Return the start and stop of the entities that each relation allows on `side`.
+
+        The result is [relations, 2].
+        """
         bounds = np.array([[nodes.start, nodes.stop] for nodes in self.node_types.values()])
         return bounds[self.types_at(side)]
 
     def is_within_type(self) -> NDArray[np.bool_]:
-        """[relations]: whether its heads and tails are of one type."""
+        """Mark the relations whose heads and tails have the same node type."""
         return np.asarray(self.types_at("head") == self.types_at("tail"))
 
-    def bars_self(self) -> NDArray[np.bool_]:
-        """[relations]: whether a node is no candidate for itself, as in plain graphs."""
+    def excludes_self_loops(self) -> NDArray[np.bool_]:
+        """Mark the relations in which a node is not a candidate for itself, as in plain graphs."""
         return self.is_within_type() & (not self.is_knowledge_graph)
 
     def query_keys(self, anchor: NDArray[np.int64], relation: NDArray[np.int64]) -> QueryKeys:
@@ -61,7 +73,7 @@ class Schema:
         return relation * len(self.entity_ids) + anchor
 
     def keys(self, triples: Triples) -> Keys:
-        """[n]: one number for each triple, which sorts by relation, head and then tail."""
+        """Pack each triple into one number, which sorts by relation, then head, then tail."""
         count, keys = len(self.entity_ids), np.empty(len(triples), np.int64)
         for block in blocks(len(keys)):
             head, relation, tail = triples[block].T
@@ -69,11 +81,11 @@ class Schema:
         return keys
 
     def columns(self, keys: Keys) -> tuple[NDArray[np.int64], ...]:
-        """Head, relation and tail. NumPy vectorises `//` by one number, but not `divmod`."""
+        """Unpack keys into their heads, relations and tails."""
         count = len(self.entity_ids)
-        question = keys // count
-        relation = question // count
-        return question - relation * count, relation, keys - question * count
+        query = keys // count  # NumPy vectorises `//` by one number, but not `divmod`
+        relation = query // count
+        return query - relation * count, relation, keys - query * count
 
     def triples(self, keys: Keys) -> Triples:
         triples = np.empty((len(keys), 3), np.int64)
@@ -85,7 +97,11 @@ class Schema:
         return keys // len(self.entity_ids) ** 2
 
     def reversed(self, keys: Keys, inverse: NDArray[np.int64] | None = None) -> Keys:
-        """With head and tail swapped, under the `inverse` relation. Negative where it has none."""
+        """Swap the head and the tail of each key.
+
+        If `inverse` is given, each relation is replaced by its inverse too. The key is then
+        negative where the relation has no inverse.
+        """
         count, swapped = len(self.entity_ids), np.empty_like(keys)
         for block in blocks(len(keys)):
             head, relation, tail = self.columns(keys[block])
@@ -94,19 +110,21 @@ class Schema:
         return swapped
 
     def name(self, entity: int) -> str:
-        """The entity as its source calls it, for messages."""
+        """Describe an entity by its id in the source, for messages."""
         kind = next(name for name, nodes in self.node_types.items() if entity in nodes)
         return f"{self.entity_ids[entity]!r}" + (f" ({kind})" if len(self.node_types) > 1 else "")
 
 
 @dataclass(frozen=True)
 class EdgeLog:
-    """Edges in any order, perhaps repeated.
+    """The edges as they were read: in any order, and possibly with repeats.
 
     Attributes:
-        part: Each row's place in PARTS, if the source comes split.
-        is_from_files: Files list an undirected edge once, and arrays in both directions.
-        features: [entities, width], if the source has any.
+        origin: A description of the source, for messages.
+        part: The index in PARTS of each row's part, if the source comes split.
+        is_from_files: This matters because a file lists an undirected edge once, while an array
+            lists it in both directions.
+        features: [entities, width], if the source has node features.
     """
 
     origin: str
@@ -118,49 +136,53 @@ class EdgeLog:
 
 
 @dataclass(frozen=True)
-class AskedEdges:
-    """Edges as answers to questions, (kept entity, relation, ?), in the form that draws gather.
+class QueryEdges:
+    """Edges stored as (query, answer) pairs, which is the form that the sampling kernels read.
+
+    Each distinct query has a row number, under which a `Ragged` table can list its known answers.
 
     Attributes:
-        pairs: int32 [n, 2], the row of each edge's question, and its entity on `side`.
-        questions: int32 [rows, 2], each row's kept entity and relation, sorted by relation first.
-            None if there is one relation, and each entity's row is its own index.
+        side: The end of the edges that is the answer.
+        pairs: int32 [n, 2], the row of each edge's query, and the edge's answer.
+        queries: int32 [rows, 2], the anchor and the relation of each row, sorted by relation first.
+            It may be None if there is only one relation, and then the row of a query is its anchor.
     """
 
     side: Side
     pairs: Tensor
-    questions: Tensor | None
+    queries: Tensor | None
 
     @classmethod
     def of(cls, schema: Schema, keys: Keys, side: Side) -> Self:
         count, relations = len(schema.entity_ids), len(schema.relation_ids)
         keys = keys if side == "tail" else schema.reversed(keys)
-        row, questions = keys // count, None
+        row, queries = keys // count, None
         pairs = np.empty((len(keys), 2), np.int32)
         for block in blocks(len(keys)):
             pairs[block, 1] = keys[block] - row[block] * count
         if relations > 1 or count > 2 * len(keys):
-            distinct, row = _numbered(row, relations * count)
-            kept_and_relation = np.stack([distinct % count, distinct // count], axis=1)
-            questions = torch.from_numpy(kept_and_relation.astype(np.int32))
+            distinct, row = _unique_with_inverse(row, relations * count)
+            anchor_and_relation = np.stack([distinct % count, distinct // count], axis=1)
+            queries = torch.from_numpy(anchor_and_relation.astype(np.int32))
         pairs[:, 0] = row
-        return cls(side, torch.from_numpy(pairs), questions)
+        return cls(side, torch.from_numpy(pairs), queries)
 
     def __len__(self) -> int:
         return len(self.pairs)
 
     def to(self, device: torch.device) -> Self:
-        questions = None if self.questions is None else self.questions.to(device)
-        return replace(self, pairs=self.pairs.to(device), questions=questions)
+        queries = None if self.queries is None else self.queries.to(device)
+        return replace(self, pairs=self.pairs.to(device), queries=queries)
 
     def rows(self, schema: Schema) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
-        """[rows] each: the kept entity and the relation."""
-        if self.questions is None:
+        """Return the anchor [rows] and the relation [rows] of each row's query."""
+        if self.queries is None:
             return np.arange(count := len(schema.entity_ids)), np.zeros(count, np.int64)
-        kept, relation = self.questions.numpy().T.astype(np.int64, order="C")
-        return kept, relation
+        anchor, relation = self.queries.numpy().T.astype(np.int64, order="C")
+        return anchor, relation
 
     def keys(self, schema: Schema) -> Keys:
+        """Convert the edges back to the keys of `Schema.keys`."""
         row, entity = self.pairs.numpy().T
         keys = (schema.query_keys(*self.rows(schema)) * len(schema.entity_ids))[row] + entity
         return keys if self.side == "tail" else schema.reversed(keys)
@@ -168,50 +190,60 @@ class AskedEdges:
 
 @dataclass(frozen=True)
 class LinkGraph:
-    """Distinct edges and evaluation negatives under the names in PARTS, each in one direction.
+    """A graph after splitting: its distinct edges, and its evaluation negatives.
 
     Attributes:
-        parts: The training edges may be a view of those that epochs gather, to save a copy.
-        inverse: [relations], the relation that holds each one's edges backwards, or NO_INVERSE.
+        parts: The edges for each name in PARTS, each stored in one direction only. To save a copy,
+            the training edges may be a view of those that epochs are made from.
+        inverse: [relations], the relation that holds each relation's edges reversed, or NO_INVERSE.
             An undirected relation is its own inverse.
     """
 
     schema: Schema
-    parts: dict[str, Keys | AskedEdges]
+    parts: dict[str, Keys | QueryEdges]
     inverse: NDArray[np.int64]
 
     def is_undirected(self) -> NDArray[np.bool_]:
         return np.equal(self.inverse, np.arange(len(self.inverse)))
 
     def keys(self, *names: str) -> Keys:
-        """Of these parts in turn. Not always a copy."""
+        """Concatenate the edges of the named parts. The result may be the stored array itself."""
         parts = (self.parts[name] for name in names)
-        keys = [part.keys(self.schema) if isinstance(part, AskedEdges) else part for part in parts]
+        keys = [part.keys(self.schema) if isinstance(part, QueryEdges) else part for part in parts]
         return keys[0] if len(keys) == 1 else np.concatenate(keys)
 
     def triples(self, *names: str) -> Triples:
         return self.schema.triples(self.keys(*names))
 
-    def both_ways(self, *names: str) -> Keys:
-        """The edges of these parts, and then backwards where their relation has an inverse."""
+    def keys_with_inverses(self, *names: str) -> Keys:
+        """Return the edges of the named parts, followed by the inverse of each that has one."""
         forward = self.keys(*names)
         if (self.inverse == NO_INVERSE).all():
             return forward
         backward = self.schema.reversed(forward, self.inverse)
         return np.concatenate([forward, backward[(backward >= 0) & (backward != forward)]])
 
-    def viewing(self, edges: AskedEdges) -> Self:
-        """The same graph, given `both_ways("train")` as `edges`."""
+    def sharing_training_edges(self, edges: QueryEdges) -> Self:
+        """Return the same graph with its training part as a view of `edges`, to save memory.
+
+        `edges` must hold `keys_with_inverses("train")`, in that order.
+        """
         train = replace(edges, pairs=edges.pairs[: len(self.parts["train"])])
         return replace(self, parts=self.parts | {"train": train})
 
 
 def blocks(count: int) -> Iterator[slice]:
+    """Cut range(count) into slices that are small enough for the CPU's cache."""
     return (slice(start, start + _BLOCK) for start in range(0, count, _BLOCK))
 
 
-def _numbered(values: NDArray[np.int64], limit: int) -> tuple[NDArray[Any], NDArray[Any]]:
-    """The distinct ones of `values` in range(limit), sorted, and each value's place among them."""
+def _unique_with_inverse(
+    values: NDArray[np.int64], limit: int
+) -> tuple[NDArray[Any], NDArray[Any]]:
+    """Compute `np.unique(values, return_inverse=True)` for values in range(limit).
+
+    If `limit` is small, a table of flags replaces the sort.
+    """
     if limit > 8 * len(values):
         return np.unique(values, return_inverse=True)
     is_present = np.zeros(limit, bool)
@@ -220,17 +252,20 @@ def _numbered(values: NDArray[np.int64], limit: int) -> tuple[NDArray[Any], NDAr
 
 
 def reverse(triples: Triples, inverse: NDArray[np.int64]) -> Triples:
+    """Swap the head and the tail of each triple, and replace its relation by the inverse."""
     return np.stack([triples[:, TAIL], inverse[triples[:, RELATION]], triples[:, HEAD]], axis=1)
 
 
-def ends(triples: Triples, side: Side) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
-    """The entities that stay, and those on `side` that are asked for or replaced."""
-    kept, asked = (HEAD, TAIL) if side == "tail" else (TAIL, HEAD)
-    return triples[:, kept], triples[:, asked]
+def anchors_and_answers(
+    triples: Triples, side: Side
+) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """Return the entities that a query for `side` keeps, and those that it asks for."""
+    anchor, answer = (HEAD, TAIL) if side == "tail" else (TAIL, HEAD)
+    return triples[:, anchor], triples[:, answer]
 
 
 def sorted_distinct(keys: NDArray[Any]) -> NDArray[Any]:
-    """As np.unique, whose hash table is many times slower on millions of distinct keys."""
+    """Compute `np.unique` by sorting. Its hash table is many times slower on millions of keys."""
     keys = np.sort(keys)
     is_new = np.ones(len(keys), bool)
     np.not_equal(keys[1:], keys[:-1], out=is_new[1:])

@@ -1,4 +1,4 @@
-"""The batches that the user-item DataModules hand out."""
+"""The types of batch that the user-item DataModules yield."""
 
 from typing import NamedTuple
 
@@ -6,7 +6,13 @@ from torch import Tensor
 
 
 class BPRBatch(NamedTuple):
-    """int64 `user` [B], `pos` [B] and `neg`: [B], or [B, num_negatives] when grouped."""
+    """Users, each with an item that they have and with sampled negative items.
+
+    Attributes:
+        user: int64 [B].
+        pos: int64 [B], the positive item.
+        neg: int64 [B], or [B, num_negatives] in the grouped layout.
+    """
 
     user: Tensor
     pos: Tensor
@@ -14,7 +20,7 @@ class BPRBatch(NamedTuple):
 
 
 class ObservationBatch(NamedTuple):
-    """int64 `user` [B] and `item` [B], and float32 `label` [B]."""
+    """Labelled user-item pairs: int64 `user` [B], int64 `item` [B] and float32 `label` [B]."""
 
     user: Tensor
     item: Tensor
@@ -22,10 +28,12 @@ class ObservationBatch(NamedTuple):
 
 
 class UserBatch(NamedTuple):
-    """int64 `user` [B], and their `items`.
+    """Users, each with all of their training items.
 
-    `items` is float32 [B, num_items], dense or sparse, with row i belonging to `user[i]`. In the
-    flat layout it is `(user, item, label)`, each [pairs], in the order of `user`.
+    Attributes:
+        user: int64 [B].
+        items: float32 [B, num_items], dense or sparse, in which row i belongs to `user[i]`. In the
+            flat layout it is `(user, item, label)` instead, each [pairs], in the order of `user`.
     """
 
     user: Tensor
@@ -33,12 +41,13 @@ class UserBatch(NamedTuple):
 
 
 class RankingBatch(NamedTuple):
-    """Users to rank the whole catalogue for.
+    """Users for whom the model ranks all items, in validation or test.
 
     Attributes:
         user: int64 [B].
-        target: bool [B, num_items], the items to find. Every row has at least one.
-        seen: bool [B, num_items], the items to mask: training ones, and at test validation ones.
+        target: bool [B, num_items], the held-out items to find. Every row has at least one.
+        seen: bool [B, num_items], the items to leave out of the ranking. These are the user's
+            training items, and in the test their validation items too.
     """
 
     user: Tensor
@@ -47,11 +56,11 @@ class RankingBatch(NamedTuple):
 
 
 class CandidateBatch(NamedTuple):
-    """Held-out pairs to rank among N negatives each.
+    """Held-out pairs, each of which the model ranks among N negatives.
 
     Attributes:
         user: int64 [B]. A user appears once for each held-out item.
-        candidates: int64 [B, 1 + N], the held-out item and then the negatives.
+        candidates: int64 [B, 1 + N], the held-out item followed by the negatives.
         label: float32 [B, 1 + N], 1 in the first column and 0 in the others.
     """
 
@@ -61,7 +70,12 @@ class CandidateBatch(NamedTuple):
 
 
 class PredictBatch(NamedTuple):
-    """int64 `user` [B] to recommend to, and bool `seen` [B, num_items]: their known items."""
+    """Users to recommend items to.
+
+    Attributes:
+        user: int64 [B].
+        seen: bool [B, num_items], the items that each user is already known to have.
+    """
 
     user: Tensor
     seen: Tensor

@@ -1,4 +1,7 @@
-"""The negatives of sampled evaluation: int32 [held-out pairs, N], drawn once or given in files."""
+"""Finds the negatives for sampled evaluation, which are drawn once or read from files.
+
+The result for each held-out split is int32 [held-out pairs, N].
+"""
 
 from collections.abc import Mapping
 
@@ -18,7 +21,7 @@ _BLOCK = 1 << 20
 def draw_negatives(
     log: Log, splits: Mapping[str, Interactions], count: int, seed: int
 ) -> Negatives:
-    """For each held-out pair, `count` distinct items that its user has in no split."""
+    """Draw `count` distinct items for each held-out pair, which its user has in no split."""
     known = ops.Ragged.from_sorted(np.stack([log.user, log.item], axis=1), splits["train"].shape)
     unseen = known.num_ids - known.lengths.numpy()
     backend = ops.get_backend("auto", known.device)
@@ -42,35 +45,39 @@ def draw_negatives(
 
 
 def match_negatives(log: Log, splits: Mapping[str, Interactions], notes: list[str]) -> Negatives:
-    """Line the given negatives up with the held-out pairs. A split has them for all or for none."""
+    """Put the negatives that files gave into the order of the held-out pairs.
+
+    A split must have negatives for all of its pairs or for none.
+    """
     negatives: Negatives = {}
     known = log.pair_keys(log.user, log.item)
     for given in log.negatives:
-        cells = log.pair_keys(given.user, given.item)
+        listed = log.pair_keys(given.user, given.item)
         used = 0
         for name in HELD_OUT:
             wanted = log.pair_keys(splits[name].users, splits[name].items)
-            if np.isin(wanted, cells).any():
-                negatives[name] = _rows_for(wanted, cells, given, log, name)
+            if np.isin(wanted, listed).any():
+                negatives[name] = _negatives_for(wanted, listed, given, log, name)
                 used += len(wanted)
         if used == 0:
             raise DataError(
                 f"{given.origin} names no validation or test pair. Give the source with the split "
                 "that it was made for."
             )
-        if used < len(cells):
+        if used < len(listed):
             notes.append(
-                f"Unused lines of {given.origin}, repeated or not held out: {len(cells) - used:,}."
+                f"Unused lines of {given.origin}, repeated or not held out: {len(listed) - used:,}."
             )
         if leaks := np.isin(log.pair_keys(given.user[:, None], given.negatives), known).sum():
             notes.append(f"Negatives in {given.origin} that their user has, kept: {leaks:,}.")
     return negatives
 
 
-def _rows_for(
-    wanted: NDArray[np.int64], cells: NDArray[np.int64], given: GivenNegatives, log: Log, name: str
+def _negatives_for(
+    wanted: NDArray[np.int64], listed: NDArray[np.int64], given: GivenNegatives, log: Log, name: str
 ) -> NDArray[np.int32]:
-    distinct, line = np.unique(cells, return_index=True)
+    """Look up the negatives of the `wanted` pair keys. `listed` has the key of each file line."""
+    distinct, line = np.unique(listed, return_index=True)
     if len(missing := np.setdiff1d(wanted, distinct)):
         user, item = divmod(missing[0], len(log.item_ids))
         raise DataError(

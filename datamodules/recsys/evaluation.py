@@ -1,4 +1,4 @@
-"""The batches on which recommenders are validated, tested and asked for recommendations."""
+"""Builds the batches on which recommenders are validated, tested and asked to recommend."""
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
@@ -16,12 +16,13 @@ from ..limits import EVAL_CELLS, Limits
 from .batches import CandidateBatch, PredictBatch, RankingBatch
 from .tables import Interactions
 
-# Fewer than EVAL_CELLS, as models gather an embedding for each candidate.
+# The candidates in a batch of the default size. This is less than EVAL_CELLS, because a model
+# gathers a whole embedding for each candidate.
 _CANDIDATE_CELLS = 1 << 16
 
 
 class Evaluation:
-    """The splits on the device, and loaders over them that never wait for it."""
+    """Holds the splits on the device, and makes loaders that never wait for the device."""
 
     def __init__(
         self,
@@ -39,17 +40,23 @@ class Evaluation:
         self._device, self._limits = device, limits
         self._num_users, self._num_items = splits["train"].shape
 
-    def held_out(self, split: str, batch_size: int | None, mask_seen: bool) -> FixedLoader[Any]:
+    def held_out_loader(
+        self, split: str, batch_size: int | None, mask_seen: bool
+    ) -> FixedLoader[Any]:
+        """Rank a split's items among its sampled negatives if it has any, or among all items."""
         if (negatives := self._negatives.get(split)) is not None:
             batch_size = batch_size or max(1, _CANDIDATE_CELLS // negatives.shape[1])
-            self._check(min(batch_size, len(negatives)), 1 + negatives.shape[1], 8 + 4)
+            self._check_batch_size(min(batch_size, len(negatives)), 1 + negatives.shape[1], 8 + 4)
             make = partial(_candidate_batch, self.tables[split].pairs, negatives)
             return FixedLoader.of_slices(len(negatives), batch_size, make)
         earlier = SPLIT_NAMES[: SPLIT_NAMES.index(split)] if mask_seen else ()
         users = np.flatnonzero(self._degrees[split])
         return self._masks_loader(RankingBatch, users, [[split], earlier], batch_size)
 
-    def everyone(self, batch_size: int | None, mask_seen: bool) -> FixedLoader[PredictBatch]:
+    def prediction_loader(
+        self, batch_size: int | None, mask_seen: bool
+    ) -> FixedLoader[PredictBatch]:
+        """Serve every user. With `mask_seen`, `seen` marks their items in all splits."""
         users = np.arange(self._num_users)
         return self._masks_loader(
             PredictBatch, users, [SPLIT_NAMES if mask_seen else ()], batch_size
@@ -62,14 +69,17 @@ class Evaluation:
         splits_of_masks: Sequence[Sequence[str]],
         batch_size: int | None,
     ) -> FixedLoader[Batch]:
-        """Batches of users with, for each list of splits, a mask of their items in those."""
+        """Serve `users` in batches that have one mask for each entry of `splits_of_masks`.
+
+        A mask is bool [B, num_items], and marks the items that each user has in those splits.
+        """
         batch_size = batch_size or max(1, EVAL_CELLS // self._num_items)
-        self._check(min(batch_size, len(users)), self._num_items, len(splits_of_masks))
+        self._check_batch_size(min(batch_size, len(users)), self._num_items, len(splits_of_masks))
         on_device = torch.from_numpy(users).to(self._device)
         make = partial(self._masks_batch, batch_type, users, on_device, splits_of_masks)
         return FixedLoader.of_slices(len(users), batch_size, make)
 
-    def _check(self, users: int, items: int, cell_bytes: int) -> None:
+    def _check_batch_size(self, users: int, items: int, cell_bytes: int) -> None:
         batch = f"An evaluation batch of {users:,} users by {items:,} items"
         self._limits.check_batch(users * items * cell_bytes, batch, "Lower eval_batch_size")
 

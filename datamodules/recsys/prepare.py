@@ -1,4 +1,4 @@
-"""Cleaning a log before it is split: repeated pairs, thresholds and the k-core."""
+"""Cleans a log before it is split: merges repeated pairs, and applies thresholds and the k-core."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -16,6 +16,8 @@ RepeatRule = Literal["max", "sum", "last"]
 
 @dataclass(frozen=True)
 class PrepareOptions(options.Options):
+    """The options for cleaning a log."""
+
     repeats: RepeatRule
     keep_zeros: bool
     min_value: float | None
@@ -26,18 +28,21 @@ class PrepareOptions(options.Options):
         options.flag("keep_zeros", self.keep_zeros)
         if self.min_value is not None:
             options.number("min_value", self.min_value)
-        if len(self.core) != 2:
+        if len(self.min_degrees) != 2:
             raise DataError(f"k_core must be one number, or [users, items], not {self.k_core}.")
 
     @property
-    def core(self) -> list[int]:
-        """The fewest pairs that a user, and an item, may have."""
+    def min_degrees(self) -> list[int]:
+        """The fewest pairs that a user may have, and the fewest that an item may have."""
         both = self.k_core if isinstance(self.k_core, list | tuple) else [self.k_core] * 2
         return [options.whole_number("k_core", k, 0) for k in both]
 
 
 def prepare(log: Log, settings: PrepareOptions, notes: list[str]) -> Log:
-    """Distinct pairs, sorted by user and item. Whatever is merged or left out goes into `notes`."""
+    """Return the log's distinct pairs, sorted by user and item.
+
+    Whatever is merged or left out is reported in `notes`.
+    """
     log = _merge_repeats(log, settings.repeats, notes)
     merged = len(log)
     if log.value is not None and not settings.keep_zeros:
@@ -48,29 +53,28 @@ def prepare(log: Log, settings: PrepareOptions, notes: list[str]) -> Log:
             raise DataError(f"min_value needs values, but {log.origin} has none. Set value_column.")
         reason = f"Pairs below min_value={settings.min_value:g}, left out: {{:,}}."
         log = _keep(log, log.value >= np.float32(settings.min_value), reason, notes)
-    if log.value is not None and (doubtful := np.count_nonzero(log.value <= 0)):
+    if log.value is not None and (non_positive := np.count_nonzero(log.value <= 0)):
         notes.append(
             f"Pairs of value 0 or below, which ranking, BPR and binarize take as positives: "
-            f"{doubtful:,}. min_value would leave them out."
+            f"{non_positive:,}. min_value would leave them out."
         )
-    if max(settings.core) > 1:
+    if max(settings.min_degrees) > 1:
         reason = f"Pairs outside k_core={settings.k_core}, left out: {{:,}}."
-        log = _keep(log, _in_core(log, *settings.core), reason, notes)
+        log = _keep(log, _in_k_core(log, *settings.min_degrees), reason, notes)
     if len(log) == 0:
         raise DataError(" ".join([f"{log.origin} holds no user-item pairs.", *notes]))
     if len(log) == merged:
         return log
     compact = log.without_unused_ids()
-    users, items = (
-        len(log.user_ids) - len(compact.user_ids),
-        len(log.item_ids) - len(compact.item_ids),
-    )
+    users = len(log.user_ids) - len(compact.user_ids)
+    items = len(log.item_ids) - len(compact.item_ids)
     if users or items:
         notes.append(f"Left with no pair, and so removed: {users:,} users and {items:,} items.")
     return compact
 
 
 def _keep(log: Log, is_kept: NDArray[np.bool_], reason: str, notes: list[str]) -> Log:
+    """Keep the marked rows. If any are dropped, format `reason` with their count as a note."""
     if is_kept.all():
         return log
     notes.append(reason.format(np.count_nonzero(~is_kept)))
@@ -78,15 +82,19 @@ def _keep(log: Log, is_kept: NDArray[np.bool_], reason: str, notes: list[str]) -
 
 
 def _merge_repeats(log: Log, rule: RepeatRule, notes: list[str]) -> Log:
-    """A pair keeps its earliest split. Its time is the first, or with "last" the last row's."""
-    cell = log.pair_keys(log.user, log.item)
-    if rule == "last":  # stable, so that the source's order decides between equal times
-        order = np.lexsort([cell] if log.time is None else [log.time, cell])
+    """Sort the log, and merge the rows that have the same user and item.
+
+    A pair that several splits have stays in the earliest. It gets the time of its first occurrence,
+    except that the rule "last" keeps the last row as it is.
+    """
+    keys = log.pair_keys(log.user, log.item)
+    if rule == "last":  # lexsort is stable, so the source's order breaks ties in time
+        order = np.lexsort([keys] if log.time is None else [log.time, keys])
     else:
-        order = np.argsort(cell)
-    is_first = np.diff(cell[order], prepend=-1) > 0
+        order = np.argsort(keys)
+    is_first = np.diff(keys[order], prepend=-1) > 0
     log = log.select(order)
-    del cell, order
+    del keys, order
     if is_first.all():
         return log
     starts = np.flatnonzero(is_first)
@@ -108,8 +116,11 @@ def _merge_repeats(log: Log, rule: RepeatRule, notes: list[str]) -> Log:
     return replace(log.select(starts), value=value, time=time)
 
 
-def _in_core(log: Log, per_user: int, per_item: int) -> NDArray[np.bool_]:
-    """Drop thin users and items until none is left: each drop can thin out others."""
+def _in_k_core(log: Log, per_user: int, per_item: int) -> NDArray[np.bool_]:
+    """Mark the rows that remain once all users and items with too few pairs are dropped.
+
+    Dropping one can leave another with too few, so this repeats until nothing changes.
+    """
     rows, user, item = np.arange(len(log)), log.user, log.item
     while True:
         stays = (np.bincount(user) >= per_user)[user] & (np.bincount(item) >= per_item)[item]

@@ -1,4 +1,4 @@
-"""From any `source` of user-item data to one log with numbered ids."""
+"""Reads any `source` of user-item data into one log, and numbers its ids."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -25,20 +25,24 @@ from .readers.records import Records
 from .synthetic import synthetic_records
 from .tables import GivenNegatives, Log
 
-_WHOLE, _NEGATIVES = "whole", "negatives"
+_UNSPLIT, _NEGATIVES = "whole", "negatives"
 
 
 def find_interactions(
     source: Any, negative_paths: Sequence[Any] | None, notes: list[str]
 ) -> dict[str, Any]:
-    """The files and objects to read, by role. With no `negative_paths`, those beside the source."""
-    if isinstance(source, Mapping) and not scipy.sparse.issparse(source):  # DOK is a dict
+    """Find the files and objects to read, and key each by its role, such as "train".
+
+    If `negative_paths` is None, any files of evaluation negatives beside the source are used.
+    """
+    # SciPy's DOK matrices are dicts too, but they do not map splits to sources.
+    if isinstance(source, Mapping) and not scipy.sparse.issparse(source):
         located = Located(parts=parts_of_mapping(source))
     elif isinstance(source, str | os.PathLike):
         located = locate_files(source, notes)
     else:
         located = Located(source)
-    parts = dict(located.parts) or {_WHOLE: located.whole}
+    parts = dict(located.parts) or {_UNSPLIT: located.whole}
     for name, part in parts.items():
         if isinstance(part, str | os.PathLike):
             parts[name] = locate_files(part, notes).whole
@@ -51,7 +55,7 @@ def find_interactions(
 
 
 def read_interactions(found: dict[str, Any], settings: ReadOptions, notes: list[str]) -> Log:
-    """What `find_interactions` found."""
+    """Read the parts that `find_interactions` found, and combine them into one log."""
     files = FileReader(settings, notes)
 
     def read(part: Any, role: str) -> Records:
@@ -75,7 +79,7 @@ def read_interactions(found: dict[str, Any], settings: ReadOptions, notes: list[
     names = [name for name in SPLIT_NAMES if name in found]
     parts = [read(found[name], f"The {name} source") for name in names]
     if not parts:
-        whole = found[_WHOLE]
+        whole = found[_UNSPLIT]
         parts = [synthetic_records() if whole is None else read(whole, "The source")]
     negatives = [file for role, file in found.items() if role.startswith(_NEGATIVES)]
     log = _combine(parts, [read_negatives(read_text(f), f.origin) for f in negatives])
@@ -101,6 +105,7 @@ def _read_object(source: Any, role: str, settings: ReadOptions, notes: list[str]
 
 
 def _combine(parts: list[Records], negatives: list[NegativeRecords]) -> Log:
+    """Concatenate the parts, and number their ids together with those of the given negatives."""
     origin = ", ".join(part.origin for part in parts)
     origin += f" (columns {parts[0].columns})" if parts[0].columns else ""
     shapes = [part.shape for part in parts if part.shape is not None]
@@ -109,7 +114,10 @@ def _combine(parts: list[Records], negatives: list[NegativeRecords]) -> Log:
     items += [given.negatives for given in negatives]
     if len(shapes) == len(parts):
         user_ids, item_ids = (Ids(max(sizes)) for sizes in zip(*shapes, strict=True))
-        users, items = [_index(c, user_ids) for c in users], [_index(c, item_ids) for c in items]
+        users, items = (
+            [_as_indices(c, user_ids) for c in users],
+            [_as_indices(c, item_ids) for c in items],
+        )
     elif not shapes:
         (user_ids, users), (item_ids, items) = Ids.encode(users), Ids.encode(items)
     else:
@@ -134,18 +142,22 @@ def _combine(parts: list[Records], negatives: list[NegativeRecords]) -> Log:
         np.concatenate(users[: len(parts)]),
         np.concatenate(items[: len(parts)]),
         np.concatenate(values) if any(part.value is not None for part in parts) else None,
-        _joined([part.split for part in parts]),
-        _joined([part.time for part in parts]),
+        _concatenate_optional([part.split for part in parts]),
+        _concatenate_optional([part.time for part in parts]),
         given,
     )
 
 
-def _joined(columns: list[Any]) -> NDArray[Any] | None:
+def _concatenate_optional(columns: list[Any]) -> NDArray[Any] | None:
+    """Concatenate an optional column of the parts, or return None if any part lacks it."""
     return None if any(column is None for column in columns) else np.concatenate(columns)
 
 
-def _index(column: Any, ids: Ids) -> NDArray[np.int32]:
-    """Beside a matrix, the text of a negatives file holds indices too."""
+def _as_indices(column: Any, ids: Ids) -> NDArray[np.int32]:
+    """Return a column as indices, for a source that is an array or a matrix.
+
+    A file of negatives is read as text, but for such a source that text must hold indices too.
+    """
     if isinstance(column, np.ndarray):
         return column
     try:

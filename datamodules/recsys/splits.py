@@ -17,7 +17,10 @@ SplitMethod = Literal["random", "time", "leave_last_out", "global_time", "column
 
 @dataclass(frozen=True)
 class LogSplitOptions(SplitOptions):
-    """`val_time` and `test_time` are as the user gave them, until `with_parsed_times`."""
+    """The options for splitting a log.
+
+    `val_time` and `test_time` hold what the user gave, until `with_parsed_times` converts them.
+    """
 
     val_time: Any
     test_time: Any
@@ -38,7 +41,7 @@ class LogSplitOptions(SplitOptions):
         return self.split in ("time", "leave_last_out", "global_time")
 
     def with_parsed_times(self, day_first: bool | None) -> Self:
-        """The same options, with the two times in microseconds."""
+        """Return the same options with `val_time` and `test_time` in microseconds."""
         val, test = (
             None if given is None else parse_time(name, given, day_first)
             for name, given in (("val_time", self.val_time), ("test_time", self.test_time))
@@ -49,13 +52,16 @@ class LogSplitOptions(SplitOptions):
 
 
 def check_source(log: Log, settings: LogSplitOptions, notes: list[str]) -> Log:
-    """Decide between the split that the options ask for and the one that the source comes with."""
+    """Reconcile the split that the options ask for with the one that the source comes with.
+
+    This runs before the log is cleaned, and applies a split by global time at once.
+    """
     if len(log) == 0:
         raise DataError(f"{log.origin} holds no user-item pairs.")
     if settings.val_from_train and (log.split is None or (log.split == VAL).any()):
         raise DataError("val_from_train is for a source that comes split, with no validation part.")
-    carves = settings.val_from_train and settings.split != "global_time"
-    if settings.needs_time and log.split is not None and not carves:
+    splits_train_per_user = settings.val_from_train and settings.split != "global_time"
+    if settings.needs_time and log.split is not None and not splits_train_per_user:
         raise DataError(f"{log.origin} comes split already. Leave out split={settings.split!r}.")
     if settings.needs_time and log.time is None:
         raise DataError(
@@ -65,7 +71,7 @@ def check_source(log: Log, settings: LogSplitOptions, notes: list[str]) -> Log:
     if settings.split == "column" and log.split is None:
         raise DataError(f"{log.origin} has no split column. Set split_column.")
     if settings.split == "global_time" and log.time is not None:
-        # This comes before repeats are merged, or training would get values from after the cut.
+        # Cut before repeats are merged. Otherwise values from after the cut would reach training.
         splitter = TimeSplitter(settings, log.time, settings.val_time, settings.test_time)
         return replace(log, split=splitter.assign(notes))
     if log.split is None:
@@ -83,7 +89,7 @@ def check_source(log: Log, settings: LogSplitOptions, notes: list[str]) -> Log:
 
 
 def split_log(log: Log, settings: LogSplitOptions, notes: list[str]) -> dict[str, Interactions]:
-    """The three splits of a prepared log."""
+    """Divide a prepared log into train, val and test."""
     if log.split is not None:
         split = log.split.copy()
         if settings.val_from_train and (is_train := split == TRAIN).any():
@@ -105,5 +111,6 @@ def split_log(log: Log, settings: LogSplitOptions, notes: list[str]) -> dict[str
 
 
 def _split_per_user(log: Log, settings: LogSplitOptions, notes: list[str]) -> Parts:
-    time, one_each = log.time if settings.needs_time else None, settings.split == "leave_last_out"
+    time = log.time if settings.needs_time else None
+    one_each = settings.split == "leave_last_out"
     return PerUserSplitter(settings, log.user, time, one_each).assign(notes)

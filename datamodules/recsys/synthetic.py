@@ -1,4 +1,4 @@
-"""Synthetic purchases with tastes to learn, for runs without a source."""
+"""Synthetic purchases that follow learnable tastes, for runs without a source."""
 
 import numpy as np
 
@@ -10,12 +10,15 @@ _START, _YEAR = 1_577_836_800 * 10**6, 365 * 86_400 * 10**6  # 2020, in microsec
 
 
 def synthetic_records() -> Records:
-    """Each user favours two genres, and some items sell better than others. Always the same."""
-    random = np.random.RandomState(0)  # unlike Generator's, its streams never change
+    """Generate purchases, which are the same on every call.
+
+    Each user favours two genres, and some items sell better than others.
+    """
+    random = np.random.RandomState(0)  # unlike Generator, it is the same in all NumPy versions
     genre = random.randint(_GENRES, size=_ITEMS)
     favourites = random.randint(_GENRES, size=(_USERS, 2, 1))
     appeal = _TASTE_STRENGTH * (favourites == genre).any(axis=1) + random.normal(size=_ITEMS)
-    # The top of Gumbel-perturbed scores is a sample without replacement.
+    # Taking the top scores after adding Gumbel noise samples without replacement.
     ranking = np.argsort(-(appeal + random.gumbel(size=appeal.shape)), axis=1)
     user, rank = np.nonzero(np.arange(_ITEMS) < random.randint(10, 50, size=(_USERS, 1)))
     return Records(

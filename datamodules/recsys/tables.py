@@ -1,4 +1,4 @@
-"""User-item data on the host: the log as it was read, and the distinct pairs of one split."""
+"""The host's tables of user-item data: the log as it was read, and the pairs of each split."""
 
 from dataclasses import dataclass, fields, replace
 from typing import Any, Self
@@ -12,7 +12,10 @@ from ..core.ids import Ids
 
 @dataclass(frozen=True)
 class GivenNegatives:
-    """From a file: the `negatives` [n, N] among which to rank each held-out (user, item) [n]."""
+    """Evaluation negatives that were read from the file that `origin` names.
+
+    Each held-out pair of `user` [n] and `item` [n] is ranked among its row of `negatives` [n, N].
+    """
 
     origin: str
     user: NDArray[np.int32]
@@ -22,13 +25,13 @@ class GivenNegatives:
 
 @dataclass(frozen=True)
 class Log:
-    """Rows in any order, perhaps repeated. Arrays are [n].
+    """User-item interactions in any order, possibly with repeats. Each array is [n].
 
     Attributes:
-        origin: The source in words.
-        value: None where the source has none, which means 1.
-        split: Each row's place in SPLIT_NAMES, if the source comes split.
-        time: Microseconds since 1970, if the source has times and they are needed.
+        origin: A description of the source, for messages.
+        value: None if the source has no values, in which case each value counts as 1.
+        split: The index in SPLIT_NAMES of each row's split, if the source comes split.
+        time: Microseconds since 1970, if the source has times and an option needs them.
     """
 
     origin: str
@@ -49,7 +52,7 @@ class Log:
         return user.astype(np.int64) * len(self.item_ids) + item
 
     def select(self, rows: NDArray[Any]) -> Self:
-        """The rows that a mask or an index array picks."""
+        """Return the rows that a mask or an index array selects."""
         columns = {field.name: getattr(self, field.name) for field in fields(self)}
         picked: dict[str, Any] = {
             name: column[rows] for name, column in columns.items() if isinstance(column, np.ndarray)
@@ -57,6 +60,7 @@ class Log:
         return replace(self, **picked)
 
     def without_unused_ids(self) -> Self:
+        """Drop the users and items that no row or given negative has, and renumber the rest."""
         has_user, has_item = np.zeros(len(self.user_ids), bool), np.zeros(len(self.item_ids), bool)
         has_user[self.user] = has_item[self.item] = True
         for given in self.negatives:
@@ -79,7 +83,13 @@ class Log:
 
 @dataclass(frozen=True)
 class Interactions:
-    """Sorted, distinct `pairs` int32 [n, 2], with `values` float32 [n] or None for all ones."""
+    """The user-item pairs of one split.
+
+    Attributes:
+        pairs: int32 [n, 2], sorted and distinct.
+        values: float32 [n], or None if every value is 1.
+        shape: The number of users and the number of items.
+    """
 
     pairs: NDArray[np.int32]
     values: NDArray[np.float32] | None
@@ -97,7 +107,7 @@ class Interactions:
         return self.pairs[:, 1]
 
     def degrees(self) -> NDArray[np.int64]:
-        """[users]: how many items each has."""
+        """Count the items of each user: int64 [users]."""
         return np.bincount(self.users, minlength=self.shape[0])
 
     def select(self, mask: NDArray[np.bool_]) -> Self:
@@ -111,12 +121,12 @@ class Interactions:
 
 @dataclass(frozen=True)
 class SplitLog:
-    """A source once it has been read, cleaned and split.
+    """A source after it has been read, cleaned and split.
 
     Attributes:
-        origin: The source in words.
+        origin: A description of the source, for messages.
         splits: The pairs of "train", "val" and "test".
-        negatives: For a split with sampled evaluation, int32 [held-out pairs, N].
+        negatives: int32 [held-out pairs, N] for each split that uses sampled evaluation.
     """
 
     origin: str

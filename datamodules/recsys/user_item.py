@@ -67,7 +67,9 @@ class UserItemDataModule(BaseDataModule[Batch]):
 
     def predict_dataloader(self) -> FixedLoader[PredictBatch]:
         self._ensure_on_device()
-        return self._delivering(self._evaluation.everyone(self.eval_batch_size, self.mask_seen))
+        return self._delivering(
+            self._evaluation.prediction_loader(self.eval_batch_size, self.mask_seen)
+        )
 
     def write_predictions(
         self, predictions: Iterable[Recommendations], path: str | os.PathLike[str]
@@ -125,4 +127,4 @@ class UserItemDataModule(BaseDataModule[Batch]):
             yield b"" if split.values is None or (split.values == 1).all() else split.values
 
     def held_out_loader(self, split: EvalSplit) -> FixedLoader[Any]:
-        return self._evaluation.held_out(split, self.eval_batch_size, self.mask_seen)
+        return self._evaluation.held_out_loader(split, self.eval_batch_size, self.mask_seen)

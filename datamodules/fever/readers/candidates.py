@@ -1,4 +1,4 @@
-"""Candidate lists that another system made: TREC run files and JSON Lines."""
+"""Reads the candidate lists that another system retrieved, from TREC run files or JSON Lines."""
 
 import math
 import re
@@ -18,32 +18,36 @@ from .claims import Reference
 from .pages import ESCAPES, find_pages, unescaped
 
 _LIST_KEYS = ("candidates", "predicted_evidence", "predicted_pages", "pages", "titles", "evidence")
-_ADDRESS = re.compile(r"^https?://([\w-]+\.)*wikipedia\.org/wiki/")
+_WIKIPEDIA_URL = re.compile(r"^https?://([\w-]+\.)*wikipedia\.org/wiki/")
 _TO_ID = str.maketrans({" ": "_"} | {character: escape for escape, character in ESCAPES.items()})
 
 
-def _title(name: str) -> str:
-    """An address without its host and its #section, which no title holds. Other names as given."""
-    return _ADDRESS.sub("", name).partition("#")[0] if _ADDRESS.match(name) else name
+def _title_in_url(name: str) -> str:
+    """Extract the title from a Wikipedia URL, and return any other name unchanged.
+
+    A "#section" can safely be cut off, because no title contains "#".
+    """
+    return _WIKIPEDIA_URL.sub("", name).partition("#")[0] if _WIKIPEDIA_URL.match(name) else name
 
 
-# Tried in turn: FEVER's ids have escapes, and BEIR's do not. A title may hold a real percent sign,
-# so decoding comes last.
+# We try these spellings of a name in turn, because FEVER's ids have escapes and BEIR's do not.
+# URL decoding comes last, because a title may contain a real percent sign.
 _SPELLINGS: tuple[Callable[[str], str], ...] = (
     lambda name: name,
-    lambda name: _title(name).translate(_TO_ID),
-    lambda name: unescaped(_title(name)).replace(" ", "_"),
-    lambda name: unquote(_title(name)).translate(_TO_ID),
-    lambda name: unquote(_title(name)).replace(" ", "_"),
+    lambda name: _title_in_url(name).translate(_TO_ID),
+    lambda name: unescaped(_title_in_url(name)).replace(" ", "_"),
+    lambda name: unquote(_title_in_url(name)).translate(_TO_ID),
+    lambda name: unquote(_title_in_url(name)).replace(" ", "_"),
 )
 
 
 def read_candidates(files: list[File], claims: Claims, corpus: Corpus, depth: int) -> Rankings:
+    """Read each claim's list from `files`, and keep its first `depth` pieces of evidence."""
     row_of = {claim_id: row for row, claim_id in enumerate(claims.ids.to_pylist())}
     named: dict[str, list[Reference]] = {}
     places: dict[str, str] = {}
     counts: Counter[str] = Counter()
-    for place, claim_id, references in chain.from_iterable(_lists(f, counts) for f in files):
+    for place, claim_id, references in chain.from_iterable(_read_lists(f, counts) for f in files):
         if claim_id in named:
             raise DataError(
                 f"{place}: claim {claim_id} already has a list, at {places[claim_id]}. Keep one."
@@ -55,7 +59,9 @@ def read_candidates(files: list[File], claims: Claims, corpus: Corpus, depth: in
             f"No list in {files[0].origin} has the id of a claim. Its ids are like "
             f"{list(named)[:3]}, and the claims' like {list(row_of)[:3]}."
         )
-    page_of = _find({name for references in known.values() for name, _ in references}, corpus)
+    page_of = _resolve_names(
+        {name for references in known.values() for name, _ in references}, corpus
+    )
 
     lists = np.full((len(claims), depth), NO_EVIDENCE, np.int32)
     is_listed = np.zeros(len(claims), np.bool_)
@@ -79,7 +85,8 @@ def read_candidates(files: list[File], claims: Claims, corpus: Corpus, depth: in
     return Rankings(lists, is_listed, [missing] if absent else [], notes)
 
 
-def _find(names: set[str], corpus: Corpus) -> dict[str, int]:
+def _resolve_names(names: set[str], corpus: Corpus) -> dict[str, int]:
+    """Map each name to the page that its first matching spelling finds, or to -1."""
     page_of = dict.fromkeys(names, -1)
     for spell in _SPELLINGS:
         pending = [name for name, page in page_of.items() if page < 0]
@@ -88,8 +95,8 @@ def _find(names: set[str], corpus: Corpus) -> dict[str, int]:
     return page_of
 
 
-def _lists(file: File, counts: Counter[str]) -> Iterator[tuple[str, str, list[Reference]]]:
-    """Each claim's place in the file, its id and its list."""
+def _read_lists(file: File, counts: Counter[str]) -> Iterator[tuple[str, str, list[Reference]]]:
+    """Yield the location in the file, the claim id and the candidates of each list."""
     lines = jsonl.numbered_lines(file)
     if (first := next(lines, None)) is None:
         return
@@ -124,7 +131,7 @@ def _reference(entry: Any, key: str, place: str) -> Reference:
 def _trec_lists(
     lines: Iterator[tuple[str, str]], counts: Counter[str]
 ) -> Iterator[tuple[str, str, list[Reference]]]:
-    """As in trec_eval the score orders a list, whatever the order of the lines."""
+    """Read a TREC run. As in trec_eval, each list is ordered by score and not by line."""
     runs: defaultdict[str, list[tuple[float, float, str]]] = defaultdict(list)
     places: dict[str, str] = {}
     for place, line in lines:
@@ -143,6 +150,6 @@ def _trec_lists(
         places.setdefault(claim_id, place)
     for claim_id, place in places.items():
         run = sorted(runs.pop(claim_id))
-        disagrees = any(one[1] > following[1] for one, following in pairwise(run))
+        disagrees = any(entry[1] > following[1] for entry, following in pairwise(run))
         counts["TREC lists whose ranks and scores disagree, put highest score first"] += disagrees
         yield place, claim_id, [(name, None) for *_, name in run]

@@ -1,4 +1,4 @@
-"""FEVER claims and BEIR queries, with their evidence sets resolved against the corpus."""
+"""Reads FEVER claims and BEIR queries, and finds their gold evidence in the corpus."""
 
 import math
 import re
@@ -17,8 +17,9 @@ from ...io.parts import SPLIT_NAMES
 from ...ops.offsets import offsets_of
 from ..tables import NO_VERDICT, NOT_ENOUGH_INFO, VERDICTS, Claims, Corpus
 from .layout import UNSPLIT, Layout
-from .pages import composed, find_pages, strings
+from .pages import find_pages, string_array, to_nfc
 
+# A page's title and a line number, or None for the whole page.
 Reference = tuple[str, int | None]
 
 _QUOTED = re.compile(r'"((?:[^"]|"")*)"')
@@ -26,6 +27,8 @@ _QUOTED = re.compile(r'"((?:[^"]|"")*)"')
 
 @dataclass
 class _Claim:
+    """A claim as it was read. `place` is its location in its file, for error messages."""
+
     place: str
     id: int | str
     text: str
@@ -45,7 +48,7 @@ def read_claims(layout: Layout, corpus: Corpus, split_options: SplitOptions) -> 
     claims = [claim for part in splits.values() for claim in part]
     if not claims:
         raise DataError(f"{layout.origin} has no claims.")
-    _by_id(claims)
+    _index_by_id(claims)  # refuses repeated ids
 
     titles = list({title for claim in claims for group in claim.sets for title, _ in group})
     page_of = dict(zip(titles, find_pages(corpus, titles).tolist(), strict=True))
@@ -53,24 +56,27 @@ def read_claims(layout: Layout, corpus: Corpus, split_options: SplitOptions) -> 
     golds = [_resolve(claim, corpus, page_of, absent) for claim in claims]
     members = np.array([member for gold in golds for member in gold], np.int64).reshape(-1, 2)
     references = sum(len(group) for claim in claims for group in claim.sets)
-    forms = [sum(unicodedata.is_normalized(f, title) for title in titles) for f in ("NFD", "NFC")]
+    titles_in_form = [
+        sum(unicodedata.is_normalized(f, title) for title in titles) for f in ("NFD", "NFC")
+    ]
     return Claims(
-        ids=strings([str(claim.id) for claim in claims]),
+        ids=string_array([str(claim.id) for claim in claims]),
         id_is_number=np.array([isinstance(claim.id, int) for claim in claims]),
-        texts=strings([composed(claim.text) for claim in claims]),
+        texts=string_array([to_nfc(claim.text) for claim in claims]),
         verdicts=np.array([claim.verdict for claim in claims], np.int64),
         split_sizes={name: len(part) for name, part in splits.items()},
         gold_offsets=offsets_of([len(gold) for gold in golds]),
         gold_index=members[:, 0].copy(),
         gold_set=members[:, 1].copy(),
         references=references,
-        cites_decomposed=layout.queries is None and forms[0] >= forms[1],
+        cites_decomposed=layout.queries is None and titles_in_form[0] >= titles_in_form[1],
         missing=_describe_absent(absent, references, corpus),
         notes=notes,
     )
 
 
 def verdict_of(label: Any, place: str) -> int:
+    """Return the index of `label` in VERDICTS. Case is ignored, and "_" may stand for a space."""
     name = label.strip().upper().replace("_", " ") if isinstance(label, str) else None
     if name not in VERDICTS:
         raise DataError(f"{place}: the label must be one of {list(VERDICTS)}, not {label!r}.")
@@ -78,7 +84,7 @@ def verdict_of(label: Any, place: str) -> int:
 
 
 def evidence_sets(evidence: Any, place: str) -> list[list[Reference]]:
-    """The (page, line) of each set, less the nulls that stand for no evidence."""
+    """Return the (page, line) references of each set, without the nulls that mean no evidence."""
     shape = "a list of sets, each a list of [annotation, id, page, line]"
     if not isinstance(evidence, list) or not all(isinstance(group, list) for group in evidence):
         raise DataError(f"{place}: evidence must be {shape}, not {str(evidence)[:60]}.")
@@ -116,7 +122,7 @@ def _fever_claims(file: File) -> Iterator[_Claim]:
 
 
 def _beir_claims(file: File, qrels: dict[str, File], notes: list[str]) -> dict[str, list[_Claim]]:
-    queries = _by_id(
+    queries = _index_by_id(
         [
             _Claim(at, jsonl.id_field(record, "_id", at), jsonl.text_field(record, "text", at))
             for at, record in jsonl.read_records(file)
@@ -130,7 +136,7 @@ def _beir_claims(file: File, qrels: dict[str, File], notes: list[str]) -> dict[s
                 raise DataError(f"{place}: {file.origin} has no query {query_id!r}. Add it.")
             query = queries[query_id]
             claim = claims.setdefault(query_id, _Claim(place, query.id, query.text))
-            if grade > 0:  # any one relevant document is enough, so each is a set
+            if grade > 0:  # one relevant document is enough, so each forms a set of its own
                 claim.sets.append([(document, None)])
         splits[split] = list(claims.values())
     if unjudged := len(queries) - sum(map(len, splits.values())):
@@ -139,9 +145,10 @@ def _beir_claims(file: File, qrels: dict[str, File], notes: list[str]) -> dict[s
 
 
 def _judgements(file: File, queries: Container[str]) -> Iterator[tuple[str, str, str, float]]:
+    """Yield the location, query id, document id and relevance grade of each line of qrels."""
     for row, (place, line) in enumerate(jsonl.numbered_lines(file)):
         cells = [_unquoted(cell.strip()) for cell in line.split("\t" if "\t" in line else None)]
-        if len(cells) == 4:  # TREC's form has a constant second column
+        if len(cells) == 4:  # TREC's format has an extra, constant second column
             del cells[1]
         try:
             query_id, document, grade = cells
@@ -149,7 +156,7 @@ def _judgements(file: File, queries: Container[str]) -> Iterator[tuple[str, str,
                 raise ValueError(grade)
             yield place, query_id, document, float(grade)
         except ValueError as error:
-            if row > 0 or len(cells) != 3 or cells[0] in queries:  # else it is the header
+            if row > 0 or len(cells) != 3 or cells[0] in queries:  # otherwise it is the header
                 raise DataError(
                     f"{place}: expected query-id, corpus-id and score, parted by tabs, "
                     f"not {line[:60]!r}."
@@ -157,12 +164,12 @@ def _judgements(file: File, queries: Container[str]) -> Iterator[tuple[str, str,
 
 
 def _unquoted(cell: str) -> str:
-    """BEIR writes qrels with Python's csv, which quotes an id that holds a quotation mark."""
+    """Undo the quoting of Python's csv, with which BEIR writes ids that hold a quotation mark."""
     quoted = _QUOTED.fullmatch(cell)
     return quoted[1].replace('""', '"') if quoted else cell
 
 
-def _by_id(claims: list[_Claim]) -> dict[str, _Claim]:
+def _index_by_id(claims: list[_Claim]) -> dict[str, _Claim]:
     found: dict[str, _Claim] = {}
     for claim in claims:
         if (first := found.setdefault(str(claim.id), claim)) is not claim:
@@ -173,11 +180,11 @@ def _by_id(claims: list[_Claim]) -> dict[str, _Claim]:
     return found
 
 
-def _split(claims: list[_Claim], chosen: SplitOptions) -> dict[str, list[_Claim]]:
-    """Claims with the same text stay together, or the test would be on training texts."""
-    if chosen.split == "none":
+def _split(claims: list[_Claim], split_options: SplitOptions) -> dict[str, list[_Claim]]:
+    """Split the claims. Those with the same text stay together, so no training text is tested."""
+    if split_options.split == "none":
         return {"train": claims}
-    parts = GroupSplitter(chosen, [claim.text for claim in claims]).assign([])
+    parts = GroupSplitter(split_options, [claim.text for claim in claims]).assign([])
     splits: dict[str, list[_Claim]] = {}
     for claim, part in zip(claims, parts.tolist(), strict=True):
         splits.setdefault(SPLIT_NAMES[part], []).append(claim)
@@ -187,8 +194,11 @@ def _split(claims: list[_Claim], chosen: SplitOptions) -> dict[str, list[_Claim]
 def _resolve(
     claim: _Claim, corpus: Corpus, page_of: dict[str, int], absent: list[tuple[_Claim, Reference]]
 ) -> list[tuple[int, int]]:
-    """(unit, set number) for each member of the claim's distinct sets."""
-    stand_ins: dict[Reference, int] = {}
+    """Return (unit, set number) for each member of the claim's distinct evidence sets.
+
+    A reference that the corpus lacks gets a placeholder below -1, and is appended to `absent`.
+    """
+    placeholders: dict[Reference, int] = {}
     sets: dict[tuple[int, ...], None] = {}
     for group in claim.sets:
         members = set()
@@ -197,8 +207,8 @@ def _resolve(
                 members.add(units[0])
             else:
                 absent.append((claim, (title, line)))
-                name = composed(title), line if corpus.unit == "sentence" else None
-                members.add(stand_ins.setdefault(name, -2 - len(stand_ins)))
+                name = to_nfc(title), line if corpus.unit == "sentence" else None
+                members.add(placeholders.setdefault(name, -2 - len(placeholders)))
         sets[tuple(sorted(members))] = None
     return [(unit, number) for number, members in enumerate(sets) for unit in members]
 

@@ -1,4 +1,4 @@
-"""Which files of a source hold the claims, the pages and the candidate lists."""
+"""Finds the files of a source that hold the claims, the pages and the candidate lists."""
 
 import os
 import re
@@ -42,11 +42,13 @@ _EXAMPLE = "{train:train.jsonl,val:dev.jsonl,pages:wiki-pages.zip}"
 
 @dataclass(frozen=True)
 class Layout:
-    """The files of a source.
+    """The files of a source, by what they hold.
 
     Attributes:
-        claims: By split, or under UNSPLIT. For BEIR these are the qrels.
-        queries: BEIR's queries; None for FEVER's format.
+        origin: A description of the source, for messages.
+        claims: The file of each split, or a single file under UNSPLIT. For BEIR these are the
+            qrels, which say what documents are relevant to each query.
+        queries: BEIR's file of queries. It is None for FEVER's format.
     """
 
     origin: str
@@ -57,6 +59,7 @@ class Layout:
 
 
 def find_layout(source: Any) -> Layout:
+    """Find the files of a folder, an archive or a mapping. "fever" downloads the official data."""
     if source is None:
         return _of_mapping(synthetic_source(), "synthetic claims and pages")
     if isinstance(source, Mapping):
@@ -82,7 +85,10 @@ def find_layout(source: Any) -> Layout:
 
 
 def _holds_data(path: Path) -> bool:
-    """A project's own package named fever must not hide the data set."""
+    """Tell whether a folder has JSON Lines files.
+
+    A project may have a package of its own named fever, which must not hide the data set.
+    """
     return path.is_dir() and any(_JSON_LINES.fullmatch(f.name.name) for f in list_files(path))
 
 
@@ -113,14 +119,15 @@ def _of_mapping(source: Mapping[Any, Any], origin: str | None) -> Layout:
 
 
 def _files(part: Any, name: str) -> list[File]:
+    """Return the files for one entry of a mapping: a path, a list of paths or a list of records."""
     if isinstance(part, str | os.PathLike):
         path = existing_path(part)
         if not is_container(path):
             return [File.at(path)]
-        if not (files := _shards(list_files(path)) if name == "pages" else list_files(path)):
+        if not (files := _page_shards(list_files(path)) if name == "pages" else list_files(path)):
             raise DataError(f"{path} holds no files of {name}. Add them, or name another path.")
         return files
-    # A data frame would iterate over its columns' names.
+    # A data frame is refused, because iterating over it gives its column names and not its rows.
     if isinstance(part, Mapping) or not isinstance(part, Iterable) or hasattr(part, "columns"):
         raise DataError(f"{name} must be a path or a list of records, not {type(part).__name__}.")
     items = list(part)
@@ -134,13 +141,13 @@ def _of_folder(path: Path) -> Layout:
     candidates = [f for f in files if any(p.startswith("candidates") for p in f.name.parts[-2:])]
     files = [file for file in files if file not in candidates]
     records = _json_lines(files)
-    if corpus := _named(records, "corpus"):
+    if corpus := _with_stem(records, "corpus"):
         return _of_beir(path, files, corpus, candidates)
-    pages = list(filter(_is_among_pages, _shards(files)))
+    pages = list(filter(_is_among_pages, _page_shards(files)))
     records = [file for file in records if file not in pages]
     packed = [Path(f.origin) for f in files if _PAGES.fullmatch(f.name.name) and path.is_dir()]
     if not pages and (archive := next(filter(is_container, packed), None)):
-        pages = _shards(list_files(archive))
+        pages = _page_shards(list_files(archive))
     if not pages:
         raise DataError(
             f"{path} has no wiki-pages folder or wiki-pages.zip, nor BEIR's corpus.jsonl. "
@@ -155,12 +162,13 @@ def _is_among_pages(file: File) -> bool:
 
 
 def _claim_files(path: Path, records: list[File]) -> dict[str, File]:
-    # The official download has both pairs, and shared_task_dev is paper_dev plus paper_test.
-    if _named(records, "paper_dev"):
-        covered = ("shared_task",) if _named(records, "paper_test") else ("shared_task_dev",)
+    # The official download has both paper_* and shared_task_* files. We prefer the former, since
+    # shared_task_dev is only paper_dev and paper_test together.
+    if _with_stem(records, "paper_dev"):
+        covered = ("shared_task",) if _with_stem(records, "paper_test") else ("shared_task_dev",)
         records = [f for f in records if not f.name.name.startswith(covered)]
     split = [file for file in records if split_words(file)]
-    if (unsplit := _named(records, UNSPLIT)) and not _named(records, "train"):
+    if (unsplit := _with_stem(records, UNSPLIT)) and not _with_stem(records, "train"):
         if len(found := {str(file.name) for file in unsplit + split}) > 1:
             raise DataError(
                 f"{path} has {sorted(found)}. Keep either one {UNSPLIT} file, to be split, or "
@@ -181,8 +189,8 @@ def _claim_files(path: Path, records: list[File]) -> dict[str, File]:
 def _of_beir(path: Path, files: list[File], corpus: list[File], candidates: list[File]) -> Layout:
     qrels = [file for file in files if file.name.parent.name == "qrels"]
     names = {"train": ["train"], "val": ["dev", "val", "valid", "validation"], "test": ["test"]}
-    found = {split: _named(qrels, *stems) for split, stems in names.items()}
-    queries = _named(_json_lines(files), "queries")
+    found = {split: _with_stem(qrels, *stems) for split, stems in names.items()}
+    queries = _with_stem(_json_lines(files), "queries")
     if not queries or not any(found.values()):
         raise DataError(
             f"{path} has corpus.jsonl, so it is read as BEIR, which also needs queries.jsonl and "
@@ -199,11 +207,12 @@ def _json_lines(files: list[File]) -> list[File]:
     return [file for file in files if _JSON_LINES.fullmatch(file.name.name)]
 
 
-def _shards(files: list[File]) -> list[File]:
-    """Those that can hold pages. The official archive has a licence too."""
+def _page_shards(files: list[File]) -> list[File]:
+    """Keep the files that can hold pages. The official archive also contains a licence."""
     forms = _JSON_LINES, _BARE_SHARD
     return [file for file in files if any(form.fullmatch(file.name.name) for form in forms)]
 
 
-def _named(files: list[File], *stems: str) -> list[File]:
+def _with_stem(files: list[File], *stems: str) -> list[File]:
+    """Keep the files whose name, up to its first dot and in lower case, is one of `stems`."""
     return [file for file in files if file.name.name.lower().partition(".")[0] in stems]

@@ -1,4 +1,4 @@
-"""Wikipedia pages and BEIR documents as units of evidence, and titles as references to them."""
+"""Reads Wikipedia pages and BEIR documents into a corpus, and finds pages by their titles."""
 
 import unicodedata
 from collections import Counter
@@ -17,22 +17,24 @@ from ...io.jsonl import Record, id_field, read_records, text_field
 from ...ops.offsets import offsets_of
 from ..tables import Corpus, EvidenceUnit
 
-# Only these: -DNA- is a real title.
+# FEVER uses only these escapes. A general pattern would be wrong, as "-DNA-" is a real title.
 ESCAPES = {"-LRB-": "(", "-RRB-": ")", "-LSB-": "[", "-RSB-": "]", "-COLON-": ":"}
 
 _PAGES_PER_BLOCK = 50_000
 _LONGEST_LINE_NUMBER = 9
 
 
-def composed(text: str) -> str:
+def to_nfc(text: str) -> str:
+    """Normalise to the composed Unicode form, so that equal titles compare as equal."""
     return unicodedata.normalize("NFC", text)
 
 
-def strings(texts: Sequence[str]) -> pa.LargeStringArray:
+def string_array(texts: Sequence[str]) -> pa.LargeStringArray:
     return pa.array(texts, pa.large_string())
 
 
 def unescaped(text: str) -> str:
+    """Replace FEVER's escapes, such as "-LRB-", with the characters that they stand for."""
     if "B-" in text or "N-" in text:  # most texts have no escape
         for escape, character in ESCAPES.items():
             text = text.replace(escape, character)
@@ -40,23 +42,27 @@ def unescaped(text: str) -> str:
 
 
 def find_pages(corpus: Corpus, titles: Sequence[str]) -> NDArray[np.int64]:
-    """The number of the page with each id, or -1. Case counts; the Unicode form does not."""
+    """Return the index of the page with each id, or -1 if there is none.
+
+    The match is case-sensitive, but ignores the Unicode form.
+    """
     if not titles:
         return np.zeros(0, np.int64)
-    found = pc.index_in(strings([composed(title) for title in titles]), corpus.page_ids)
+    found = pc.index_in(string_array([to_nfc(title) for title in titles]), corpus.page_ids)
     return np.array(found.fill_null(-1), np.int64)
 
 
 def read_corpus(files: list[File], unit: EvidenceUnit, is_beir: bool) -> Corpus:
+    """Read the pages in `files`, and cut them into pieces of evidence of the kind `unit`."""
     skipped: Counter[str] = Counter()
     pages = (
-        (page_id, _units(page_id, record, place, unit, is_beir, skipped))
+        (page_id, _page_texts(page_id, record, place, unit, is_beir, skipped))
         for place, page_id, record in _pages(files, is_beir, skipped)
     )
     id_blocks, text_blocks, counts, lines = [], [], [], []
     while block := list(islice(pages, _PAGES_PER_BLOCK)):
-        id_blocks.append(strings([page_id for page_id, _ in block]))
-        text_blocks.append(strings([composed(t) for _, units in block for t in units.values()]))
+        id_blocks.append(string_array([page_id for page_id, _ in block]))
+        text_blocks.append(string_array([to_nfc(t) for _, units in block for t in units.values()]))
         if unit == "sentence":
             counts.append(np.array([len(units) for _, units in block]))
             lines.append(np.array([line for _, units in block for line in units], np.int32))
@@ -65,7 +71,7 @@ def read_corpus(files: list[File], unit: EvidenceUnit, is_beir: bool) -> Corpus:
         raise DataError(f"{files[0].origin if files else 'The source'} has no {what}.")
     page_ids, texts = pa.concat_arrays(id_blocks), pa.concat_arrays(text_blocks)
     if len(page_ids.unique()) < len(page_ids):
-        _refuse_repeat(page_ids, files, is_beir)
+        _refuse_repeated_id(page_ids, files, is_beir)
     if unit == "title" and pc.max(pc.binary_length(texts)).as_py() == 0:
         raise DataError(f"No document of {files[0].origin} has a title. Set evidence='text'.")
     notes = [f"{what}: {count:,}." for what, count in skipped.items() if count]
@@ -78,17 +84,18 @@ def read_corpus(files: list[File], unit: EvidenceUnit, is_beir: bool) -> Corpus:
 def _pages(
     files: list[File], is_beir: bool, skipped: Counter[str]
 ) -> Iterator[tuple[str, str, Record]]:
+    """Yield each page's location in its file, its id and its record."""
     for file in files:
         for place, record in read_records(file):
             if page_id := str(id_field(record, "_id" if is_beir else "id", place)):
-                yield place, composed(page_id), record
+                yield place, to_nfc(page_id), record
             elif any(record.values()):
                 raise DataError(f"{place}: the page has text and an empty id. Give it one.")
             else:
                 skipped["Empty page records skipped"] += 1
 
 
-def _units(
+def _page_texts(
     page_id: str,
     record: Record,
     place: str,
@@ -96,7 +103,10 @@ def _units(
     is_beir: bool,
     skipped: Counter[str],
 ) -> dict[int, str]:
-    """The page's texts by line number. Each starts with the title, which pronouns refer to."""
+    """Return the page's pieces of evidence by line number.
+
+    Each text starts with the page's title, because the pronouns in it often refer to the title.
+    """
     if is_beir:
         title = text_field(record, "title", place, required=False)
     else:
@@ -116,7 +126,7 @@ def _units(
 
 
 def _sentences(lines: str, skipped: Counter[str]) -> dict[int, str]:
-    """From rows of number, sentence and links, parted by tabs."""
+    """Parse a page's "lines", whose rows hold a number, a sentence and links between tabs."""
     sentences: dict[int, str] = {}
     for row in lines.split("\n"):
         number, sentence, *_ = (*row.split("\t", 2), "")
@@ -129,7 +139,8 @@ def _sentences(lines: str, skipped: Counter[str]) -> dict[int, str]:
     return sentences
 
 
-def _refuse_repeat(page_ids: Any, files: list[File], is_beir: bool) -> None:
+def _refuse_repeated_id(page_ids: Any, files: list[File], is_beir: bool) -> None:
+    """Raise an error that says where the first repeated id occurs. This reads the files again."""
     counts = page_ids.value_counts()
     repeated = counts.field("values").filter(pc.greater(counts.field("counts"), 1))
     wanted = repeated[0].as_py()

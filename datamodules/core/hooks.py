@@ -1,4 +1,4 @@
-"""The callback that a DataModule adds to its Trainer: the epoch's end, and exact resuming."""
+"""The callback that a DataModule adds to its Trainer, to hear of each epoch's end and to resume."""
 
 import logging
 import math
@@ -7,8 +7,15 @@ from typing import Any, NamedTuple, Protocol
 
 from lightning.pytorch import Callback, LightningModule, Trainer
 
-from ..compat.plateau import Plateaus
-from ..compat.progress import Place
+from ..compat.plateau import PlateauSteps
+from ..compat.progress import (
+    TrainingProgress,
+    align_logger_step,
+    can_resume_exactly,
+    forget_validation,
+    has_counters,
+    total_batches_begun,
+)
 from ..errors import DataError
 from .snapshot import SideEffects
 
@@ -34,7 +41,7 @@ class Resumable(Protocol):
 
 
 class _BeforeValidation(NamedTuple):
-    """What a validation that runs again must start from."""
+    """The state from which a validation must start if a resumed run repeats it."""
 
     total_batches: int
     side_effects: dict[str, Any]
@@ -42,22 +49,30 @@ class _BeforeValidation(NamedTuple):
 
 
 class Hooks(Callback):
-    """Has no `state_dict`, so that Lightning never asks for it when a checkpoint is loaded."""
+    """Calls the DataModule's `on_train_epoch_end`, and saves and restores what Lightning does not.
+
+    It writes into the checkpoint directly and has no `state_dict`. Otherwise Lightning would ask
+    for this callback whenever such a checkpoint is loaded.
+    """
 
     def __init__(self) -> None:
         self._datamodule: Resumable | None = None
-        self._side_effects: SideEffects | None = None
         self._is_training = False
+        # This stays None if Lightning's counters cannot be read, which turns exact resuming off.
+        self._side_effects: SideEffects | None = None
         self._validated_after: int | None = None
-        self._to_restore: dict[str, Any] | None = None
+        self._to_restore: dict[str, Any] | None = None  # it is empty after an inexact resume
         self._was_resumed = False
         self._snapshot: tuple[int, dict[str, Any]] | None = None
-        self._validations: list[_BeforeValidation] = []  # those since the snapshot
-        self._plateaus = Plateaus()
+        self._validations: list[_BeforeValidation] = []  # those that began after the snapshot
+        self._plateaus = PlateauSteps()
 
     @classmethod
     def attach(cls, datamodule: Resumable, trainer: Trainer) -> None:
-        """Once for each Trainer, and first, so that it has heard of what a checkpoint follows."""
+        """Add the callback to `trainer` unless it is there, and point it at `datamodule`.
+
+        It goes first, so that it hears of each event before another callback saves a checkpoint.
+        """
         callbacks: list[Callback] = trainer.callbacks  # type: ignore[attr-defined]
         if not (hooks := next((c for c in callbacks if isinstance(c, cls)), None)):
             callbacks.insert(0, hooks := cls())
@@ -69,65 +84,70 @@ class Hooks(Callback):
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._is_training, self._snapshot, self._validations = True, None, []
-        self._plateaus.pass_batch()
+        saved, self._to_restore = self._to_restore, None
+        self._was_resumed = saved is not None
+        if not has_counters(trainer):
+            return
+        self._plateaus.start(trainer)
         self._side_effects = SideEffects(pl_module, trainer.strategy.root_device)
-        self._was_resumed = self._to_restore is not None
-        if self._to_restore is not None:
-            self._side_effects.restore(self._to_restore)
-            # Left over in a Trainer that has run before, this would cost the next epoch.
-            trainer.fit_loop.epoch_loop.val_loop._has_run = False
-            if "plateaus" in self._to_restore:
-                self._plateaus.restore(trainer, self._to_restore["plateaus"])
-            self._to_restore = None
+        if saved:
+            self._side_effects.restore(saved)
+            forget_validation(trainer)
+            self._plateaus.restore(trainer, saved.get("plateaus"))
 
     def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        # Resuming from the first batch runs this hook again, in which others may draw numbers.
-        self._take_snapshot(trainer.fit_loop.total_batch_idx + 1)
+        # A run that resumes from the first batch calls this hook again, and other callbacks may
+        # draw random numbers in it.
+        if self._side_effects:
+            self._take_snapshot(self._side_effects, total_batches_begun(trainer))
 
     def on_train_batch_start(
         self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int
     ) -> None:
-        self._plateaus.pass_batch()
+        self._plateaus.finish_batch()
         if self._was_resumed and pl_module.automatic_optimization:
-            trainer.fit_loop.epoch_loop._batches_that_stepped = trainer.global_step  # for loggers
+            align_logger_step(trainer)
             # A GradientAccumulationScheduler acts at an epoch's start, which may have been skipped.
             for callback in trainer.callbacks:  # type: ignore[attr-defined]
                 if scheduled := getattr(callback, "get_accumulate_grad_batches", None):
                     trainer.accumulate_grad_batches = scheduled(trainer.current_epoch)
         self._was_resumed = False
-        if batch_idx and batch_idx % trainer.accumulate_grad_batches == 0:
-            self._take_snapshot(trainer.fit_loop.total_batch_idx)
+        if self._side_effects and batch_idx and batch_idx % trainer.accumulate_grad_batches == 0:
+            self._take_snapshot(self._side_effects, total_batches_begun(trainer) - 1)
 
     def on_train_batch_end(self, trainer: Trainer, *_: Any, **__: Any) -> None:
-        self._plateaus.due_after = trainer.fit_loop.total_batch_idx + 1
+        if self._side_effects:
+            self._plateaus.due_after = total_batches_begun(trainer)
 
     def on_validation_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if self._is_training and self._side_effects and not trainer.sanity_checking:
             stoppers = {c.state_key: c.state_dict() for c in trainer.early_stopping_callbacks}
-            total = trainer.fit_loop.total_batch_idx + 1
+            total = total_batches_begun(trainer)
             self._validations.append(_BeforeValidation(total, self._side_effects.save(), stoppers))
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if self._is_training and not trainer.sanity_checking:
-            self._validated_after = trainer.fit_loop.total_batch_idx + 1
+        if self._is_training and self._side_effects and not trainer.sanity_checking:
+            self._validated_after = total_batches_begun(trainer)
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self._plateaus.pass_batch()
+        self._plateaus.finish_batch()
         if self._datamodule is not None:
             if math.isfinite(trainer.num_training_batches):
-                trainer.fit_loop._restarting = False  # else plateau schedulers miss this epoch
+                self._plateaus.allow_epoch_step(trainer)
             self._datamodule.on_train_epoch_end()
 
     def on_exception(
         self, trainer: Trainer, pl_module: LightningModule, exception: BaseException
     ) -> None:
+        # Lightning answers SIGTERM only after the schedulers have stepped on the latest batch.
         if trainer.received_sigterm and isinstance(exception, SystemExit):
-            self._plateaus.pass_batch()
+            self._plateaus.finish_batch()
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        # For a checkpoint that is saved later, after other code has drawn random numbers.
-        place = Place.of(trainer, self._validated_after)
-        self._snapshot = place.total_batches, self._side_effects_at(place)
+        # The user may save a checkpoint later, after other code has drawn random numbers.
+        if self._side_effects:
+            progress = TrainingProgress.of(trainer, self._validated_after)
+            self._snapshot = progress.total_batches, self._side_effects_at(progress)
         self._is_training = False
 
     def on_save_checkpoint(
@@ -135,23 +155,18 @@ class Hooks(Callback):
     ) -> None:
         if self._datamodule is None:
             return
-        # Lightning files a DataModule's state under its class name, where another would not look.
+        # Lightning stores a DataModule's state under its class name, where a DataModule of
+        # another class would not look.
         checkpoint["freshbatch_fingerprint"] = self._datamodule._fingerprint
-        if self._side_effects and math.isfinite(trainer.num_training_batches):  # not a stream
-            place = Place.of(trainer, self._validated_after)
-            saved = self._side_effects_at(place)
-            if trainer.world_size > 1:
-                # Each rank has generators of its own, and after an exception none can be asked.
-                saved = saved | {"generators": {}}
-            if (repeated := self._first_repeated(place)) and "callbacks" in checkpoint:
-                checkpoint["callbacks"] |= repeated.stoppers
+        if not math.isfinite(trainer.num_training_batches):  # a stream has no position to save
+            return
+        if self._side_effects:
             checkpoint["freshbatch_resume"] = {
-                "place": asdict(place),
                 "fingerprint": self._datamodule._resume_fingerprint,
-                "order": self._order(trainer),
-                "plateaus": self._plateaus.save(trainer, place),
-                **saved,
+                **self._exact_state(trainer, checkpoint),
             }
+        elif not has_counters(trainer):
+            checkpoint["freshbatch_resume"] = {"fingerprint": self._datamodule._resume_fingerprint}
 
     def on_load_checkpoint(
         self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
@@ -169,11 +184,15 @@ class Hooks(Callback):
                 "features or held-out data. Resume with the source and split options of that run, "
                 "or take only its weights with the model's load_from_checkpoint."
             )
-        place = Place(**saved["place"])
-        place.write_into(checkpoint["loops"]["fit_loop"])
+        if "place" not in saved or not can_resume_exactly(trainer, checkpoint):
+            self._to_restore = {}  # Lightning's own counters decide where the run goes on
+            return
+        progress = TrainingProgress(**saved["place"])
+        progress.write_into(checkpoint)
         self._to_restore = saved
-        self._validated_after = None if place.validate else place.total_batches
-        if place.batches and not place.is_last and saved["order"] != (now := self._order(trainer)):
+        self._validated_after = None if progress.validate else progress.total_batches
+        is_mid_epoch = progress.batches > 0 and not progress.is_last
+        if is_mid_epoch and saved["order"] != (now := self._order(trainer)):
             log.warning(
                 "The checkpoint is from the middle of an epoch with %s, and this run has %s. The "
                 "rest of that epoch will repeat some examples and skip others.",
@@ -181,27 +200,41 @@ class Hooks(Callback):
                 now,
             )
 
-    def _take_snapshot(self, total_batches: int) -> None:
-        """A checkpoint from before the next optimiser step will resume from here."""
-        if self._side_effects:
-            self._snapshot, self._validations = (total_batches, self._side_effects.save()), []
+    def _exact_state(self, trainer: Trainer, checkpoint: dict[str, Any]) -> dict[str, Any]:
+        """Return what exact resuming needs, and rewind early stopping's state in `checkpoint`."""
+        progress = TrainingProgress.of(trainer, self._validated_after)
+        state: dict[str, Any] = {"place": asdict(progress), "order": self._order(trainer)}
+        state |= self._side_effects_at(progress)
+        if trainer.world_size > 1:
+            # Each rank has generators of its own, and after an exception none can be asked.
+            state["generators"] = {}
+        if (repeated := self._first_repeated(progress)) and "callbacks" in checkpoint:
+            checkpoint["callbacks"] |= repeated.stoppers
+        if (plateaus := self._plateaus.save(trainer, progress)) is not None:
+            state["plateaus"] = plateaus
+        return state
 
-    def _first_repeated(self, place: Place) -> _BeforeValidation | None:
-        """Of the validations that have begun, the first that resuming from `place` runs again."""
-        first = place.total_batches + (not place.validate)
+    def _take_snapshot(self, side_effects: SideEffects, total_batches: int) -> None:
+        """Keep this moment's state, for a checkpoint that is saved before the optimiser steps."""
+        self._snapshot, self._validations = (total_batches, side_effects.save()), []
+
+    def _first_repeated(self, progress: TrainingProgress) -> _BeforeValidation | None:
+        """The first validation that has begun and that a run resumed at `progress` would repeat."""
+        first = progress.total_batches + (not progress.validate)
         return next((v for v in self._validations if v.total_batches >= first), None)
 
-    def _side_effects_at(self, place: Place) -> dict[str, Any]:
-        repeated = self._first_repeated(place)
-        if repeated and repeated.total_batches == place.total_batches:
+    def _side_effects_at(self, progress: TrainingProgress) -> dict[str, Any]:
+        """The generators and batch statistics as they were when the fit was at `progress`."""
+        repeated = self._first_repeated(progress)
+        if repeated and repeated.total_batches == progress.total_batches:
             return repeated.side_effects
-        if self._snapshot is not None and self._snapshot[0] == place.total_batches:
+        if self._snapshot is not None and self._snapshot[0] == progress.total_batches:
             return self._snapshot[1]
         assert self._side_effects is not None
         return self._side_effects.save()
 
     def _order(self, trainer: Trainer) -> str:
-        """What decides which examples the first so many batches hold."""
+        """Describe the settings that decide which examples each batch of an epoch holds."""
         data = self._datamodule
         assert data is not None
         return (

@@ -1,4 +1,4 @@
-"""The loaders: which batches a rank gets, from where in the epoch, and in what chunks."""
+"""The loaders decide which batches a rank gets, where a pass starts, and how it is chunked."""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -9,6 +9,7 @@ from typing import Any, Generic, Protocol, Self, TypeVar
 from lightning.pytorch import Trainer
 from lightning_utilities import apply_to_collection
 
+from ..compat.progress import batches_begun, is_restarting
 from ..errors import DataError
 from ..formats import LOADER_FORMAT, check_format
 from ..options import whole_number
@@ -38,7 +39,10 @@ class EpochSource(Protocol[_Made]):
 
 @dataclass(frozen=True)
 class RankShard:
-    """One rank's positions of an epoch, cut into as many batches as every other rank has."""
+    """The positions of an epoch that one rank trains on.
+
+    Every rank has the same number of batches, because DDP would otherwise hang.
+    """
 
     positions: range
     batch_size: int
@@ -61,7 +65,7 @@ class RankShard:
         return cls(range(rank, examples, ranks), batch_size, num_batches)
 
     def cut(self, first: int, stop: int) -> tuple[range, list[int]]:
-        """The positions of batches `first` to `stop`, and each one's size."""
+        """Return the positions that batches `first` to `stop - 1` cover, and each batch's size."""
         # A shard that would run out a batch early keeps one example back for the last.
         spare = len(self.positions) - self.num_batches
         start, end = (min(batch * self.batch_size, spare + batch) for batch in (first, stop))
@@ -72,17 +76,17 @@ class RankShard:
 
 
 class EpochLoader(Generic[Batch]):
-    """Training batches. Each pass is the next epoch, unless `set_epoch` names one.
+    """Hands out training batches. Each pass is the next epoch, unless `set_epoch` names one.
 
-    Not a DataLoader, so Lightning neither rebuilds nor wraps it. It must never gain a `dataset`
-    attribute, which beside `sampler` makes `overfit_batches` raise.
+    This is not a DataLoader, so Lightning neither rebuilds nor wraps it. It must never gain a
+    `dataset` attribute: `overfit_batches` raises on a loader with both that and `sampler`.
     """
 
     def __init__(self, datamodule: EpochSource[Batch], shard: RankShard) -> None:
         self._datamodule = datamodule
         self._shards = {datamodule._ranks(): shard}
         self._requested_epoch: int | None = None
-        self._place: list[int] | None = None
+        self._position: list[int] | None = None  # the epoch, and the batches handed out
         self._is_resuming = False
 
     @property
@@ -94,7 +98,7 @@ class EpochLoader(Generic[Batch]):
 
     @property
     def sampler(self) -> Self:
-        """Where Lightning looks for `set_epoch`."""
+        """Lightning looks for `set_epoch` on this attribute."""
         return self
 
     def set_epoch(self, epoch: int) -> None:
@@ -102,47 +106,53 @@ class EpochLoader(Generic[Batch]):
         self._requested_epoch = whole_number("epoch", epoch, 0)
 
     def state_dict(self) -> dict[str, int]:
-        """The latest pass's epoch and the batches that it has handed out, for your own loop."""
-        if self._place is None:
+        """The latest pass's epoch and how many batches it has handed out, to resume your loop."""
+        if self._position is None:
             return {}
-        return {"format": LOADER_FORMAT, "epoch": self._place[0], "batches": self._place[1]}
+        epoch, batches = self._position
+        return {"format": LOADER_FORMAT, "epoch": epoch, "batches": batches}
 
     def load_state_dict(self, state_dict: dict[str, int]) -> None:
         """Make the next pass finish that epoch, unless `set_epoch` names another."""
         if state_dict:
             check_format(state_dict["format"], LOADER_FORMAT)
-        self._place = [state_dict["epoch"], state_dict["batches"]] if state_dict else None
-        self._is_resuming = self._place is not None
+        self._position = [state_dict["epoch"], state_dict["batches"]] if state_dict else None
+        self._is_resuming = self._position is not None
 
     def __len__(self) -> int:
         return self._shard.num_batches
 
     def __iter__(self) -> Iterator[Batch]:
-        # A generator, because Lightning calls iter() spare times and before it restores its state.
+        # This is a generator, so nothing runs until the first batch is asked for. Lightning creates
+        # iterators that it never consumes, and creates one before it restores its state.
         epoch, done, trainer = self._start()
         shard = self._shard
         if done >= (shard.num_batches if trainer is None else trainer.num_training_batches):
             return
         epoch = self._datamodule._begin_epoch(epoch, trainer)
-        self._place = place = [epoch, done % shard.num_batches]  # Lightning cycles a short loader
+        # `done` can exceed the length, as Lightning cycles the shorter of several loaders.
+        self._position = position = [epoch, done % shard.num_batches]
         per_chunk = max(1, self._datamodule._examples_per_chunk() // shard.batch_size)
         chunks = (
             self._datamodule._make_chunk(
                 epoch, *shard.cut(first, min(first + per_chunk, shard.num_batches))
             )
-            for first in range(place[1], shard.num_batches, per_chunk)
+            for first in range(position[1], shard.num_batches, per_chunk)
         )
         for batch in self._datamodule._deliver(chain.from_iterable(chunks)):
-            place[1] += 1
+            position[1] += 1
             yield batch
 
     def _start(self) -> tuple[int | None, int, Trainer | None]:
-        """The epoch of the pass that begins, its batches that are done, and who asks for it."""
+        """Return the new pass's epoch, the batches to skip, and the Trainer if it is asking."""
         epoch, self._requested_epoch = self._requested_epoch, None
-        saved, self._is_resuming = self._place if self._is_resuming else None, False
+        saved, self._is_resuming = self._position if self._is_resuming else None, False
         if epoch is not None and (trainer := self._driving_trainer()):
             # Only the Trainer knows what was trained on, and its set_epoch can be one too high.
-            return trainer.current_epoch, trainer.fit_loop.batch_idx + 1, trainer
+            epoch, done = trainer.current_epoch, batches_begun(trainer)
+            if done is None:  # our own count is one too high if an exception struck in a step
+                done = saved[1] if saved is not None and saved[0] == epoch else 0
+            return epoch, done, trainer
         if saved is None or epoch not in (None, saved[0]):
             return epoch, 0, None
         if epoch is None and saved[1] >= len(self):
@@ -150,7 +160,7 @@ class EpochLoader(Generic[Batch]):
         return saved[0], saved[1], None
 
     def _driving_trainer(self) -> Trainer | None:
-        """The Trainer, if it trains on this very loader. A callback may be peeking at another."""
+        """The Trainer, if it trains on this loader. A callback may iterate over another one."""
         trainer = self._datamodule.trainer
         if trainer is None or not trainer.training:
             return None
@@ -160,10 +170,12 @@ class EpochLoader(Generic[Batch]):
 
 
 class FixedLoader(Generic[Batch]):
-    """Evaluation batches: the same in each pass and on each rank, so any model's mean is exact.
+    """Hands out evaluation batches.
+
+    They are the same in each pass and on each rank, so any model's mean over them is exact.
 
     Args:
-        batches: Starts a pass of `length` batches.
+        batches: A function that starts a pass of `length` batches.
     """
 
     def __init__(self, length: int, batches: Callable[[], Iterable[Batch]]) -> None:
@@ -172,7 +184,7 @@ class FixedLoader(Generic[Batch]):
 
     @classmethod
     def of_slices(cls, examples: int, batch_size: int, make: Callable[[slice], Batch]) -> Self:
-        """Each batch is made on its own, from its slice of range(examples)."""
+        """A loader that calls `make` for each batch, with its slice of `range(examples)`."""
         starts = range(0, examples, batch_size)
         return cls(len(starts), partial(_sliced, starts, make))
 
@@ -188,12 +200,14 @@ def _sliced(starts: range, make: Callable[[slice], Batch]) -> Iterator[Batch]:
 
 
 class StreamLoader(Generic[Batch]):
-    """Batches in the order of a source with no length, which has no positions to share or skip to.
+    """Hands out batches in the order of a source that has no length.
+
+    Such a source has no positions, so it can neither be divided among ranks nor resume mid-epoch.
 
     Args:
-        batches: Starts a pass.
-        datamodule: The owner, if these are training batches. Evaluation needs no such care: every
-            rank reads all of it, from the start.
+        batches: A function that starts a pass.
+        datamodule: The owner, if these are training batches. Those two limits do not matter in
+            evaluation, where every rank reads the whole stream from its start.
     """
 
     def __init__(
@@ -211,11 +225,11 @@ class StreamLoader(Generic[Batch]):
         self.deliver: Callable[[Iterable[Batch]], Iterator[Batch]] = iter
 
     def set_epoch(self, epoch: int) -> None:
-        """Changes nothing: a stream decides its own order."""
+        """Do nothing, because a stream decides its own order."""
         whole_number("epoch", epoch, 0)
 
     def __iter__(self) -> Iterator[Batch]:
-        # A generator, so that Lightning's spare calls of iter() take nothing from the stream.
+        # This is a generator, so the iterators that Lightning never consumes take no items.
         if self._datamodule is None:
             yield from self._delivered()
             return
@@ -231,17 +245,16 @@ class StreamLoader(Generic[Batch]):
             )
 
     def _delivered(self) -> Iterator[Batch]:
-        # One at a time: what is read ahead from a stream is lost if the pass ends early.
+        # Deliver one batch at a time: what is read ahead would be lost if the pass ended early.
         for batch in self._batches():
             yield from self.deliver([batch])
 
     @staticmethod
     def _refuse_mid_epoch(trainer: Trainer | None) -> None:
-        if trainer is None or not trainer.training or not trainer.fit_loop.restarting:
+        if trainer is None or not trainer.training or not is_restarting(trainer):
             return
-        progress = trainer.fit_loop.epoch_loop.batch_progress
-        done, limit = progress.current.ready, trainer.limit_train_batches
-        is_over = progress.is_last_batch or (isinstance(limit, int) and done >= limit)
+        done, limit = batches_begun(trainer) or 0, trainer.limit_train_batches
+        is_over = trainer.is_last_batch or (isinstance(limit, int) and done >= limit)
         if done and not is_over:
             raise DataError(
                 f"The checkpoint was saved {done:,} batches into an epoch, and a stream cannot "

@@ -1,4 +1,4 @@
-"""What a training step changes apart from the weights, and a checkpoint therefore misses."""
+"""Saves what a training step changes before the optimiser steps, so that it can be repeated."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -9,14 +9,14 @@ from torch.nn.parameter import is_lazy
 
 
 class SideEffects:
-    """The global generators, which dropout uses, and a model's running batch statistics."""
+    """Saves and restores torch's generators, which dropout uses, and running batch statistics."""
 
     def __init__(self, model: nn.Module, device: torch.device) -> None:
         self._device = device
         self._norms = {n: m for n, m in model.named_modules() if hasattr(m, "running_mean")}
 
     def save(self) -> dict[str, Any]:
-        """Takes microseconds, and does not wait for the device."""
+        """Copy the state. Every step calls this, so it must not wait for the device."""
         generators = {"cpu": torch.get_rng_state()}
         if self._device.type in ("cuda", "mps"):
             generators[self._device.type] = self._generator.get_rng_state(self._device)

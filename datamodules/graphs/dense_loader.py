@@ -12,6 +12,7 @@ import torch
 from torch.utils.data import DataLoader, IterableDataset
 
 from .. import options
+from ..compat.dataloader import name_saved_arguments
 from ..errors import DataError
 from ..limits import MAX_BATCH_BYTES, Limits
 from ..ops.pad import pad_arrays
@@ -252,7 +253,7 @@ class DensePaddingDataLoader(DataLoader[Any]):
         )
         # Lightning builds the loader again from its public attributes, collate_fn among them.
         vars(self).update(self._collater._keywords())
-        _name_saved_arguments(vars(self))
+        name_saved_arguments(self)
         if not isinstance(kwargs.pop("collate_fn", None), DensePaddingCollater | None):
             raise DataError(
                 "DensePaddingDataLoader has its own collate_fn. To add to it, call a "
@@ -267,15 +268,6 @@ class DensePaddingDataLoader(DataLoader[Any]):
     def __iter__(self) -> Any:
         self._collater._survey(self.dataset)  # before workers start, so that all of them agree
         return super().__iter__()
-
-
-def _name_saved_arguments(state: dict[str, Any]) -> None:
-    """Inside a hook, Lightning saves the call, and can then replace only keywords, like shuffle."""
-    names, values = state.get("__pl_saved_arg_names", ()), state.get("__pl_saved_args", ())
-    if names[:2] == ("dataset", "batch_size") and len(names) == len(values):
-        named = dict(zip(names[1:], values[1:], strict=True))
-        state["__pl_saved_kwargs"] = state["__pl_saved_kwargs"] | named
-        state["__pl_saved_args"], state["__pl_saved_arg_names"] = values[:1], names[:1]
 
 
 def _walk(samples: list[Any], route: Route, on_graphs: Handler, on_others: Handler) -> Any:

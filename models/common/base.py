@@ -3,13 +3,13 @@
 from typing import Any
 
 import torch
-from lightning.pytorch import Trainer
 from lightning.pytorch.utilities.types import STEP_OUTPUT, OptimizerLRScheduler
 from torch import Tensor
 from torch.optim.optimizer import ParamsT
 from torchmetrics import Metric
 
 from freshbatch import ops, options
+from freshbatch.compat import attached_trainer
 from freshbatch.errors import DataError
 from freshbatch.formats import CHECKPOINT_FORMAT, check_format
 
@@ -69,7 +69,7 @@ class BaseModel(RecordsHyperparameters):
         super().on_save_checkpoint(checkpoint)
         checkpoint["freshbatch_format"] = CHECKPOINT_FORMAT
         checkpoint["freshbatch_model"] = type(self).__name__
-        if self._attached_trainer() is not None:
+        if attached_trainer(self) is not None:
             checkpoint["freshbatch_epoch_loss"] = self._epoch_loss.sums(self.trainer)
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
@@ -80,9 +80,6 @@ class BaseModel(RecordsHyperparameters):
     def _trainer_datamodule(self) -> Any:
         """The Trainer's DataModule, or None if the Trainer was given loaders."""
         return self.trainer.datamodule  # type: ignore[attr-defined]
-
-    def _attached_trainer(self) -> Trainer | None:
-        return self._trainer
 
     def _set_learning_rate(self, lr: float, lr_decay: float = 1.0) -> None:
         self.lr = options.number("lr", lr, 0)
@@ -96,7 +93,7 @@ class BaseModel(RecordsHyperparameters):
 
     def _adam(self, parameters: ParamsT) -> OptimizerLRScheduler:
         """AdamW and its schedule. There is no weight decay unless a parameter group sets one."""
-        trainer = self._attached_trainer()
+        trainer = attached_trainer(self)
         clips = trainer is not None and bool(trainer.gradient_clip_val)
         if self.sparse and clips:
             raise DataError("torch cannot clip sparse gradients. Drop gradient_clip_val or sparse.")

@@ -1,4 +1,4 @@
-"""Forward, backward and optimiser step as one CUDA graph. Only `CudaRecorder` needs a GPU."""
+"""Runs forward, backward and the optimiser as one CUDA graph. Only `CudaRecorder` needs a GPU."""
 
 import gc
 from collections.abc import Callable, Iterator, Sequence
@@ -14,9 +14,9 @@ from torch.optim import Optimizer
 Batch = Sequence[Tensor]
 Step = Callable[[], Tensor]
 
-# Real training steps before a capture, in which Adam's state and cuBLAS's workspace get allocated.
+# This many ordinary steps precede a capture, to allocate Adam's state and cuBLAS's workspace.
 WARM_UP_STEPS = 3
-_KEPT_SETUPS = 2  # the full batch and the short one
+_KEPT_GRAPHS = 2  # one for full batches, and one for the short batch that ends an epoch
 
 
 class CudaRecorder:
@@ -35,7 +35,10 @@ class CudaRecorder:
             main.wait_stream(self._stream)
 
     def record(self, step: Step) -> tuple[Callable[[], None], Tensor]:
-        """What replays `step`, and the tensor that each replay fills. Recording runs no kernel."""
+        """Return a function that replays `step`, and the tensor that each replay fills.
+
+        Recording runs no kernel, so it does not train.
+        """
         graph = torch.cuda.CUDAGraph()
         # "thread_local" lets a loader's thread go on pinning and copying batches.
         with torch.cuda.graph(graph, stream=self._stream, capture_error_mode="thread_local"):
@@ -48,8 +51,8 @@ def recorder_for(device: torch.device) -> CudaRecorder | None:
 
 
 @dataclass
-class _Setup:
-    """What a graph reads at fixed addresses, and the graph once there is one."""
+class _GraphSlot:
+    """The tensors that a graph reads at fixed addresses, and the graph once it is captured."""
 
     batch: Batch
     rates: list[Tensor]
@@ -62,8 +65,8 @@ class CapturedStep:
     """Trains on one batch at each call, with a graph for each shape that keeps coming.
 
     Args:
-        loss: From a batch. It must not read from the device, or depend on Python values that
-            change: a replay repeats its kernels and none of its Python.
+        loss: Computes the loss of a batch. It must not read from the device, or depend on Python
+            values that change: a replay repeats its kernels and none of its Python.
         optimizer: A fused Adam or AdamW. Between steps it looks as in an ordinary run, so
             schedulers and checkpoints need not know.
     """
@@ -73,29 +76,29 @@ class CapturedStep:
     ) -> None:
         self._loss, self._optimizer, self._device = loss, optimizer, device
         self._recorder = recorder_for(device)
-        self._setups: dict[object, _Setup] = {}
+        self._slots: dict[object, _GraphSlot] = {}
 
     def __call__(self, batch: Batch) -> Tensor:
         if self._recorder is None:
             return self._train(batch)
-        setup = self._setup_for(batch)
-        for fixed, column in zip(setup.batch, batch, strict=True):
+        slot = self._slot_for(batch)
+        for fixed, column in zip(slot.batch, batch, strict=True):
             fixed.copy_(column)
         rates = [group["lr"] for group in self._optimizer.param_groups]
-        if rates != setup.rates_held:
-            for fixed, rate in zip(setup.rates, rates, strict=True):
+        if rates != slot.rates_held:
+            for fixed, rate in zip(slot.rates, rates, strict=True):
                 fixed.fill_(rate)
-            setup.rates_held = [float(rate) for rate in rates]
+            slot.rates_held = [float(rate) for rate in rates]
 
-        if setup.graph is None:
-            step = partial(self._train, setup.batch)
-            setup.steps += 1
-            if setup.steps <= WARM_UP_STEPS:
-                with self._lending(setup.rates, capturable=False):
+        if slot.graph is None:
+            step = partial(self._train, slot.batch)
+            slot.steps += 1
+            if slot.steps <= WARM_UP_STEPS:
+                with self._with_tensor_rates(slot.rates, capturable=False):
                     return self._recorder.run(step)
-            with self._lending(setup.rates, capturable=True), _no_garbage_collection():
-                setup.graph = self._recorder.record(step)
-        replay, loss = setup.graph
+            with self._with_tensor_rates(slot.rates, capturable=True), _no_garbage_collection():
+                slot.graph = self._recorder.record(step)
+        replay, loss = slot.graph
         replay()
         return loss.clone()  # a callback may keep it
 
@@ -108,23 +111,27 @@ class CapturedStep:
         self._optimizer.zero_grad(set_to_none=True)
         return loss.detach()
 
-    def _setup_for(self, batch: Batch) -> _Setup:
-        key = type(batch), *((column.shape, column.dtype) for column in batch), *self._baked_in()
-        if (setup := self._setups.pop(key, None)) is None:
-            if len(self._setups) == _KEPT_SETUPS:
-                del self._setups[next(iter(self._setups))]  # the one unused for longest
+    def _slot_for(self, batch: Batch) -> _GraphSlot:
+        key = (
+            type(batch),
+            *((column.shape, column.dtype) for column in batch),
+            *self._captured_constants(),
+        )
+        if (slot := self._slots.pop(key, None)) is None:
+            if len(self._slots) == _KEPT_GRAPHS:
+                del self._slots[next(iter(self._slots))]  # the one unused for longest
             columns = [column.new_empty(column.shape) for column in batch]
             # CUDA's fused Adam reads a tensor rate as float32, whatever the weights are.
             rates = [
                 torch.zeros((), dtype=torch.float32, device=self._device)
                 for _ in self._optimizer.param_groups
             ]
-            setup = _Setup(getattr(batch, "_make", tuple)(columns), rates)
-        self._setups[key] = setup
-        return setup
+            slot = _GraphSlot(getattr(batch, "_make", tuple)(columns), rates)
+        self._slots[key] = slot
+        return slot
 
-    def _baked_in(self) -> Iterator[object]:
-        """The settings and addresses that a graph holds, and that a callback might change."""
+    def _captured_constants(self) -> Iterator[object]:
+        """Yield the settings and addresses that a graph holds. If one changes, we capture anew."""
         state = self._optimizer.state
         for group in self._optimizer.param_groups:
             yield tuple(group["betas"]), group["eps"], group["weight_decay"]
@@ -133,8 +140,11 @@ class CapturedStep:
                 yield from map(Tensor.data_ptr, state.get(weight, {}).values())
 
     @contextmanager
-    def _lending(self, rates: list[Tensor], capturable: bool) -> Iterator[None]:
-        """torch refuses a capture without `capturable`, and warns of it outside one."""
+    def _with_tensor_rates(self, rates: list[Tensor], capturable: bool) -> Iterator[None]:
+        """Give the optimiser learning rates that live on the device, for the length of a step.
+
+        torch refuses to capture a step without `capturable`, and warns if it is set at other times.
+        """
         groups = self._optimizer.param_groups
         own: list[dict[str, Any]] = [{key: g[key] for key in ("lr", "capturable")} for g in groups]
         try:
@@ -148,7 +158,7 @@ class CapturedStep:
 
 @contextmanager
 def _no_garbage_collection() -> Iterator[None]:
-    """Collecting an earlier run's graph or pinned memory in mid-capture would void the capture."""
+    """Pause the collector: freeing an earlier run's graph or pinned memory would void a capture."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:

@@ -1,4 +1,4 @@
-"""The mean training loss of an epoch, at a fraction of what `self.log` costs at each step."""
+"""Averages an epoch's training loss, at a fraction of what `self.log` costs in each step."""
 
 import torch
 from lightning.pytorch import Trainer
@@ -6,9 +6,10 @@ from torch import Tensor
 
 
 class EpochLoss:
-    """Sums that stay on the device and change in place, so that a CUDA graph can hold them.
+    """Sums the loss and counts the examples of an epoch.
 
-    They are not buffers, which DDP would broadcast and a precision setting would round.
+    The sums stay on the device and change in place, so that a CUDA graph can update them. They are
+    not buffers, because DDP would broadcast those and a precision setting would round them.
     """
 
     def __init__(self, total: float = 0.0, examples: float = 0.0) -> None:
@@ -16,7 +17,7 @@ class EpochLoss:
         self._before_step: tuple[int, Tensor] | None = None
 
     def begin_batch(self, trainer: Trainer, batch_idx: int) -> None:
-        # Not in an epoch's hooks: after a resume, Lightning skips some and repeats others.
+        # An epoch's hooks cannot do this: after resuming, Lightning skips some and repeats others.
         if batch_idx == 0:
             self._sums.zero_()
         if batch_idx % trainer.accumulate_grad_batches == 0:
@@ -30,11 +31,11 @@ class EpochLoss:
 
     def move_to(self, device: torch.device) -> None:
         dtype = torch.float32 if device.type == "mps" else torch.float64  # MPS has no float64
-        # A copy, as under ddp_spawn all ranks start with one tensor in shared memory.
+        # Always copy, because under ddp_spawn all ranks start with one tensor in shared memory.
         self._sums, self._before_step = self._sums.to(dtype).to(device, copy=True), None
 
     def sums(self, trainer: Trainer) -> list[float]:
-        """The summed loss and the examples of all ranks, each of which must call this.
+        """Return the summed loss and the number of examples over all ranks. Each must call this.
 
         Batches whose optimiser step is still to come are left out, as a resume repeats them.
         """

@@ -1,22 +1,21 @@
-"""`fast_step=True`: a `CapturedStep` in place of the innermost of Lightning's loops.
+"""`fast_step=True` puts a `CapturedStep` in place of the innermost of Lightning's loops.
 
 The loops around it stay Lightning's, so batches, schedulers, callbacks, validation, `global_step`
 and checkpoints behave as in an ordinary run.
 """
 
 import logging
-from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 import torch
 from lightning.pytorch import Callback, LightningModule, Trainer, plugins
-from lightning.pytorch.loops.optimization.automatic import _AutomaticOptimization
 from lightning.pytorch.strategies import SingleDeviceStrategy
-from lightning.pytorch.utilities.model_helpers import is_overridden
+from lightning_utilities import is_overridden
 from torch import Tensor
 from torch.optim import Optimizer
 
+from freshbatch.compat import optimization
 from freshbatch.errors import DataError
 
 from .captured_step import Batch, CapturedStep
@@ -38,7 +37,7 @@ _MODEL_HOOKS = "backward", "optimizer_step", "optimizer_zero_grad", "configure_g
 
 
 def replayable(training_step: _Method) -> _Method:
-    """Marks a `training_step` that launches the same kernels for all batches of one shape."""
+    """Mark a `training_step` that launches the same kernels for all batches of one shape."""
     training_step.is_replayable = True  # type: ignore[attr-defined]
     return training_step
 
@@ -48,52 +47,42 @@ def start(model: LightningModule) -> None:
     trainer = model.trainer
     for obstacle in _obstacles(trainer, model):
         raise _refusal(obstacle)
+    if not optimization.can_replace_step(trainer):
+        return
     if model.device.type != "cuda":
         log.info("fast_step captures a graph on CUDA only. On %s it gains little.", model.device)
     _fuse(trainer.optimizers[0], model.device)
-    epoch_loop = trainer.fit_loop.epoch_loop
-    epoch_loop.automatic_optimization = _FastOptimization(epoch_loop.automatic_optimization)
+    optimization.replace_step(trainer, _captured_step(trainer, model))
 
 
 def stop(trainer: Trainer) -> None:
-    """Free the graphs, whose addresses mean nothing once the model leaves the device."""
-    if isinstance(loop := trainer.fit_loop.epoch_loop.automatic_optimization, _FastOptimization):
-        loop.step = None
+    """Free the CUDA graphs, whose addresses mean nothing once the model leaves the device."""
+    optimization.restore_step(trainer)
 
 
-class _FastOptimization(_AutomaticOptimization):
-    def __init__(self, ordinary: _AutomaticOptimization) -> None:
-        super().__init__(ordinary.trainer)
-        vars(self).update(vars(ordinary))  # shares its counters
-        self._optimizer = self.trainer.optimizers[0]
-        model, precision = self.trainer.lightning_module, self.trainer.precision_plugin
+def _captured_step(trainer: Trainer, model: LightningModule) -> optimization.TrainingStep:
+    precision, current_batch_idx = trainer.precision_plugin, 0
 
-        def loss(batch: Batch) -> Any:
-            with precision.train_step_context():
-                return model.training_step(batch, model.trainer.fit_loop.batch_idx)
+    def loss(batch: Batch) -> Any:
+        with precision.train_step_context():
+            return model.training_step(batch, current_batch_idx)
 
-        self.step: CapturedStep | None = CapturedStep(loss, self._optimizer, model.device)
+    captured = CapturedStep(loss, trainer.optimizers[0], model.device)
 
-    def run(self, optimizer: Optimizer, batch_idx: int, kwargs: OrderedDict[str, Any]) -> Any:
-        # After an exception, the Trainer may go on to fit another model.
-        if self.step is None or optimizer is not self._optimizer:
-            return super().run(optimizer, batch_idx, kwargs)
-        if self.trainer.accumulate_grad_batches != 1:  # a callback can raise it at any time
+    def step(batch: Any, batch_idx: int) -> Tensor:
+        nonlocal current_batch_idx
+        if trainer.accumulate_grad_batches != 1:  # a callback can raise it at any time
             raise _refusal("gradient accumulation")
-        batch = kwargs["batch"]
         if not isinstance(batch, tuple | list) or not all(isinstance(c, Tensor) for c in batch):
             raise _refusal("batches other than tuples of tensors")
-        progress = self.optim_progress.optimizer
-        progress.step.increment_ready()
-        loss = self.step(batch)
-        progress.zero_grad.increment_ready()
-        progress.zero_grad.increment_started()
-        progress.zero_grad.increment_completed()
-        progress.step.increment_completed()
-        return {"loss": loss}
+        current_batch_idx = batch_idx
+        return captured(batch)
+
+    return step
 
 
 def _obstacles(trainer: Trainer, model: LightningModule) -> Iterator[str]:
+    """Name each setting of this fit that a replayed CUDA graph could not honour."""
     precision = trainer.precision_plugin
     if not isinstance(trainer.strategy, SingleDeviceStrategy):
         yield f"{type(trainer.strategy).__name__}, only on a single device"
@@ -103,7 +92,7 @@ def _obstacles(trainer: Trainer, model: LightningModule) -> Iterator[str]:
         yield f"precision={precision.precision}, only with 32-true, bf16-mixed or bf16-true"
     if torch.is_anomaly_enabled():
         yield "detect_anomaly"
-    if model._compiler_ctx is not None:
+    if optimization.is_compiled(trainer):
         yield "torch.compile"
     if not model.automatic_optimization or not hasattr(model.training_step, "is_replayable"):
         yield f"{type(model).__name__}'s own training_step"
@@ -125,7 +114,7 @@ def _refusal(obstacle: str) -> DataError:
 
 
 def _fuse(optimizer: Optimizer, device: torch.device) -> None:
-    """A resumed optimiser takes its settings from the checkpoint, whose run may not have fused."""
+    """Switch to the fused optimiser step, which a resumed checkpoint may have switched off."""
     if device.type not in ("cpu", "cuda"):
         return
     for group in optimizer.param_groups:

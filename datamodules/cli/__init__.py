@@ -14,11 +14,11 @@ from omegaconf import DictConfig
 from ..errors import DataError
 from . import ranks
 from .command import CONFIG_MODULE, Command
-from .isolation import INTERRUPTED, isolated, sparing_imports
+from .isolation import INTERRUPTED, imports_hidden_from_gc, isolated
 from .mistakes import explain, explain_composition
 from .run import run
 from .sweep import watching_sweep
-from .trials import run_trial
+from .trial_job import run_trial
 
 __all__ = ["main"]
 
@@ -29,7 +29,7 @@ def main() -> None:
 
     @hydra.main(config_path=f"pkg://{CONFIG_MODULE}", config_name="config", version_base="1.3")
     def job(config: DictConfig) -> float | None:
-        """Returns the monitored validation metric of the tested weights, for sweepers."""
+        """Return the monitored validation metric of the tested weights, which sweepers rank."""
         with isolated():
             if HydraConfig.get().mode == RunMode.MULTIRUN:
                 return run_trial(config)
@@ -38,12 +38,12 @@ def main() -> None:
 
     with (
         _ending_in_one_line(wants_traceback),
-        sparing_imports(),
+        imports_hidden_from_gc(),
         isolated(),
-        watching_sweep() as watching,
+        watching_sweep() as sweep_overrides,
     ):
         command = Command.parse(sys.argv[1:])
-        sys.argv[1:] = [*command.overrides, *watching, *ranks.overrides(), *command.flags]
+        sys.argv[1:] = [*command.overrides, *sweep_overrides, *ranks.overrides(), *command.flags]
         os.environ["HYDRA_FULL_ERROR"] = "1"  # so that Hydra raises, rather than print and exit
         try:
             job()

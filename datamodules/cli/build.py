@@ -27,14 +27,18 @@ def build_datamodule(node: DictConfig) -> LightningDataModule:
 def build_model(
     node: DictConfig, datamodule: LightningDataModule, saved: Mapping[str, Any]
 ) -> LightningModule:
-    """Arguments that the config leaves out, such as num_users, come from the DataModule."""
+    """Build the model, with a checkpoint's `saved` options in place of the config's.
+
+    Sizes that the config leaves out, such as num_users, come from the DataModule.
+    """
     constructor = _constructor(node)
     signature = inspect.signature(constructor)
-    given = {str(name): saved[str(name)] for name in node if name in saved} | {
-        name: getattr(datamodule, name)
-        for name in signature.parameters
-        if name not in node and name.startswith(("num_", "vocab_")) and hasattr(datamodule, name)
-    }
+    given = {str(name): saved[str(name)] for name in node if name in saved}
+    for name in signature.parameters:
+        if name not in node and name.startswith(("num_", "vocab_")) and hasattr(datamodule, name):
+            size = getattr(datamodule, name)
+            if not callable(size):  # a method, such as num_examples, is not a size
+                given[name] = size
     try:
         signature.bind(**given)
     except TypeError as error:
@@ -67,7 +71,10 @@ def build_trainer(
 
 
 def _constructor(node: DictConfig) -> Any:
-    # Called outside Hydra, which would wrap a DataError in its own exception.
+    """Return the node's class with its options bound, for us to call.
+
+    If Hydra called it, Hydra would wrap a DataError in an exception of its own.
+    """
     constructor = instantiate(node, _partial_=True, _convert_="all")
     try:
         inspect.signature(constructor).bind_partial()

@@ -1,21 +1,23 @@
-"""What a run watches while it trains, and what it carries through a resume."""
+"""The callbacks that record a run's learning curves and apply its config after resuming."""
 
+import math
 from typing import Any
 
 from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.callbacks import EarlyStopping
 
+from ..compat.progress import batches_begun
 from ..errors import DataError
 from .isolation import quieten_lightning
 from .saved_config import RUN_KEY, SavedConfig
 
 TRAIN_LOSS = "train/loss"
 
-# For each metric, its [epochs done, value] pairs.
+# This maps each metric to its [epochs done, value] pairs.
 History = dict[str, list[list[float]]]
 
 
-class Recorder(Callback):
+class HistoryRecorder(Callback):
     """Puts the config and the learning curves into every checkpoint."""
 
     def __init__(self, config: SavedConfig, monitor: str) -> None:
@@ -25,6 +27,10 @@ class Recorder(Callback):
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         quieten_lightning()  # a spawned rank inherits no filters, and unpickles its Trainer first
+
+    @property
+    def state_key(self) -> str:
+        return "Recorder"  # checkpoints store the curves under this name, so it must not change
 
     def state_dict(self) -> dict[str, Any]:
         return {"history": self.history}
@@ -52,18 +58,19 @@ class Recorder(Callback):
         self._record(trainer, [n for n in trainer.callback_metrics if n.startswith("train")])
 
     def _record(self, trainer: Trainer, names: list[str]) -> None:
-        share = (trainer.fit_loop.batch_idx + 1) / max(trainer.num_training_batches, 1)
+        share = batches_done(trainer) / max(trainer.num_training_batches, 1)
         epochs = float(trainer.current_epoch + (1 if trainer.is_last_batch else share))
         metrics = trainer.callback_metrics
         for name in names:
             self.history.setdefault(name, []).append([epochs, float(metrics[name])])
 
 
-class Patience(EarlyStopping):
+class ResumableEarlyStopping(EarlyStopping):
     """Resumes with the config's patience, and stays stopped if that had already run out."""
 
     @property
     def state_key(self) -> str:
+        # With Lightning's own key, this also resumes from the checkpoints of a plain Trainer.
         return super().state_key.replace(type(self).__qualname__, EarlyStopping.__qualname__, 1)
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
@@ -73,11 +80,11 @@ class Patience(EarlyStopping):
         trainer.should_stop |= self.wait_count >= max(self.patience, 1)
 
 
-class NewRates(Callback):
-    """Lets a typed learning rate, decay or weight decay win over the resumed optimiser's own."""
+class OptimizerOverrides(Callback):
+    """Makes the config's learning rate, decay and weight decay win over the checkpoint's."""
 
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        # Here the optimisers are as the model has just made them; later, as they were saved.
+        # The model has just made its optimisers. Lightning loads the saved ones after this hook.
         self._groups = [dict(group) for group in _groups(trainer)]
         self._decays = [getattr(c.scheduler, "gamma", None) for c in trainer.lr_scheduler_configs]
 
@@ -93,6 +100,17 @@ class NewRates(Callback):
         for schedule, decay in zip(trainer.lr_scheduler_configs, self._decays, strict=True):
             if decay is not None:
                 vars(schedule.scheduler)["gamma"] = decay
+
+
+def batches_done(trainer: Trainer) -> int:
+    """How far the epoch has come, for display. Without Lightning's count, this is an estimate."""
+    if (begun := batches_begun(trainer)) is not None:
+        return begun
+    per_step, batches = trainer.accumulate_grad_batches, trainer.num_training_batches
+    if math.isinf(batches):
+        return trainer.global_step * per_step
+    steps = (trainer.global_step - 1) % math.ceil(batches / per_step) + 1
+    return min(steps * per_step, int(batches))
 
 
 def _groups(trainer: Trainer) -> list[dict[str, Any]]:

@@ -1,4 +1,4 @@
-"""What a run takes over from the checkpoint that it starts from."""
+"""Reads what a run takes over from the checkpoint that it starts from."""
 
 import pickle
 from collections.abc import Collection
@@ -16,7 +16,7 @@ _UNREADABLE = (OSError, EOFError, KeyError, IndexError, RuntimeError, pickle.Unp
 
 
 class SavedRun:
-    """A checkpoint file. `config` is None unless the command line made it, with its config."""
+    """A checkpoint file. Its `config` is None unless it was saved by the command line."""
 
     def __init__(self, path: str | Path) -> None:
         self.path = existing_path(path).absolute()
@@ -42,7 +42,7 @@ class SavedRun:
             )
 
     def model_options(self, typed: Collection[str]) -> dict[str, Any]:
-        """The saved hyperparameters, less those that the command line sets."""
+        """The saved hyperparameters, except those whose keys were `typed` on the command line."""
         saved = self._checkpoint.get("hyper_parameters", {})
         return {name: value for name, value in saved.items() if f"model.{name}" not in typed}
 
@@ -62,17 +62,17 @@ class SavedRun:
         return state
 
     def has_best(self, monitor: str, mode: str) -> bool:
-        return self._selection(monitor, mode).get("best_model_score") is not None
+        return self._best_tracker_state(monitor, mode).get("best_model_score") is not None
 
     def best(self, monitor: str, mode: str) -> tuple[Path, float] | None:
         """The best checkpoint of this one's run, and its score, if it can still be found."""
         if not self.has_best(monitor, mode):
             return None
-        own = self._selection(monitor, mode)
-        # The folder may have moved. After a kill, its best can be an epoch ahead of its last.
+        own = self._best_tracker_state(monitor, mode)
+        # The folder may have moved. After a kill, best.ckpt can be an epoch ahead of last.ckpt.
         for path in (self.path, self.path.with_name("best.ckpt"), Path(own["best_model_path"])):
             try:
-                other = SavedRun(path)._selection(monitor, mode)
+                other = SavedRun(path)._best_tracker_state(monitor, mode)
             except DataError:
                 continue
             score = other.get("best_model_score")
@@ -83,7 +83,7 @@ class SavedRun:
                 return path, float(score)
         return None
 
-    def _selection(self, monitor: str, mode: str) -> dict[str, Any]:
+    def _best_tracker_state(self, monitor: str, mode: str) -> dict[str, Any]:
         """The state of whichever callback picked the best: ours, or Lightning's ModelCheckpoint."""
         watched = repr({"monitor": monitor, "mode": mode}).removesuffix("}")
         for key, state in self._checkpoint.get("callbacks", {}).items():

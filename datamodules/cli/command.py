@@ -1,4 +1,4 @@
-"""The command line, made ready for Hydra."""
+"""Parses the command line, and completes it for Hydra."""
 
 import re
 from dataclasses import dataclass, replace
@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any, Self
 
 from hydra import compose, initialize_config_module
-from hydra._internal.utils import get_args_parser
 from hydra.core.global_hydra import GlobalHydra
 from omegaconf import DictConfig, OmegaConf
 
+from ..compat.hydra_flags import parse_flags
 from ..errors import DataError
 from .checkpoints import SavedRun
 from .overrides import key_of, repair_overrides, values_of
@@ -21,6 +21,8 @@ GROUPS = ("datamodule", "model", "search")
 
 @dataclass(frozen=True)
 class Command:
+    """Hydra's flags, such as --multirun, and the key=value overrides, repaired and completed."""
+
     flags: list[str]
     overrides: list[str]
     config_name: str
@@ -28,21 +30,22 @@ class Command:
 
     @classmethod
     def parse(cls, arguments: list[str]) -> Self:
-        parser = get_args_parser()
-        given = parser.parse_intermixed_args(arguments)  # Hydra's own refuses "a=1 -m b=2"
+        given = parse_flags(arguments)
         flags = [argument for argument in arguments if argument not in given.overrides]
         is_search = any(text.startswith("search=") for text in given.overrides)
         if is_search and not (given.multirun or given.cfg or given.info or given.run):
             flags.append("--multirun")
         repaired = repair_overrides([*given.overrides, *flags])
-        overrides = [_with_plus(text) for text in repaired[: len(repaired) - len(flags)]]
+        overrides = [
+            _allow_trainer_argument(text) for text in repaired[: len(repaired) - len(flags)]
+        ]
         command = cls(flags, overrides, given.config_name or "config", given.config_dir)
         for text in overrides:
             command._refuse_unnamed_choice(text)
         return replace(command, overrides=[*command._saved_choices(), *overrides])
 
     def compose(self, overrides: list[str]) -> DictConfig:
-        """The config for other overrides than the command's own."""
+        """Compose the config with `overrides` in place of the command's own."""
         with initialize_config_module(CONFIG_MODULE, version_base="1.3"):
             return compose(self.config_name, [*self._search_path(), *overrides], True)
 
@@ -55,7 +58,7 @@ class Command:
             )
 
     def _refuse_unnamed_choice(self, override: str) -> None:
-        """Hydra ends in a traceback on model=null and model=3."""
+        """Refuse model=null and model=3, on which Hydra would end in a traceback."""
         group = override.partition("=")[0]
         if group in GROUPS and not all(isinstance(value, str) for value in values_of(override)):
             advice = f"Pass {group}= with one of"
@@ -67,7 +70,7 @@ class Command:
         return [text for text in self.overrides if key_of(text) == "hydra.searchpath"]
 
     def _saved_choices(self) -> list[str]:
-        """The checkpoint's datamodule= and model=, so that Hydra knows their options."""
+        """Return the checkpoint's datamodule= and model=, so that Hydra knows their options."""
         typed = {key_of(text): text for text in self.overrides}
         paths = values_of(typed["ckpt_path"]) if "ckpt_path" in typed else []
         if len(paths) != 1 or not isinstance(paths[0], str) or "${" in paths[0]:
@@ -83,7 +86,10 @@ class Command:
         ]
 
     def _refuse_other_preset(self, path: str, saved: dict[str, str], typed: list[str]) -> None:
-        """gmf and mlp are one class, so the checkpoint's options would replace the typed file's."""
+        """Refuse model=mlp for a checkpoint of model=gmf, and the like.
+
+        Both files name one class, so the checkpoint's options would silently replace the file's.
+        """
         own = saved.get("model")
         others = [name for name in typed if name != own]
         if not others or not {own, *others} <= {*self.choices("model")}:
@@ -102,8 +108,8 @@ class Command:
                 )
 
 
-def _with_plus(override: str) -> str:
-    """Any Trainer argument may be set, whether or not the config lists it."""
+def _allow_trainer_argument(override: str) -> str:
+    """Put ++ before a Trainer argument, so that it can be set even if the config lacks it."""
     if match := re.fullmatch(r"\+*trainer\.([a-z]\w*)=(.*)", override, re.DOTALL):
         return f"++trainer.{trainer_argument(match[1])}={match[2]}"
     return override

@@ -1,4 +1,4 @@
-"""Writing a run's files: whole or not at all, and never over an earlier run's."""
+"""Writes a run's files whole or not at all, and moves an earlier run's out of the way."""
 
 import json
 import math
@@ -26,7 +26,7 @@ def set_aside(path: Path) -> None:
 
 
 def _without_nan(value: Any) -> Any:
-    """JSON has no NaN."""
+    """Replace NaN and infinity by None, because JSON has neither."""
     if isinstance(value, dict):
         return {key: _without_nan(item) for key, item in value.items()}
     return None if isinstance(value, float) and not math.isfinite(value) else value

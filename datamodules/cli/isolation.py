@@ -18,7 +18,7 @@ INTERRUPTED = 130  # the exit status that shells give for Ctrl-C
 
 _LIGHTNING_LOGGERS = ("lightning.pytorch", "lightning.fabric")
 _HARMLESS_WARNINGS = (
-    ".*LeafSpec.*",  # Lightning's own use of a torch name
+    ".*LeafSpec.*",  # Lightning itself uses a deprecated name of torch
     "Be aware that when using `ckpt_path`",  # the config decides which callbacks there are
     "You're resuming from a checkpoint that ended before",  # the loaders do resume there
     "You requested to overfit but enabled",  # the loaders do repeat their batches then
@@ -45,15 +45,15 @@ def isolated() -> Iterator[None]:
         try:
             yield
         except SystemExit as error:
-            # Lightning's answer to Ctrl-C.
+            # Lightning turns Ctrl-C into an exit, which we turn back.
             if isinstance(error.__context__, KeyboardInterrupt) and error.code != INTERRUPTED:
                 raise KeyboardInterrupt from None
             raise
 
 
 @contextmanager
-def sparing_imports() -> Iterator[None]:
-    """Keep the garbage collector off the many objects of torch and Lightning, which all stay."""
+def imports_hidden_from_gc() -> Iterator[None]:
+    """Stop the garbage collector from scanning torch's and Lightning's many permanent objects."""
     gc.freeze()
     try:
         yield

@@ -18,11 +18,11 @@ from .files import set_aside
 log = logging.getLogger("freshbatch")
 
 
-class Keeper(Checkpoint):
+class CheckpointKeeper(Checkpoint):
     """Writes best.ckpt when `monitor` improves, and last.ckpt after each epoch.
 
-    Lightning's ModelCheckpoint writes its last only along with a new best, forgets the best in a
-    new folder, and copies a file into place where the temporary folder is on another disk.
+    Lightning's ModelCheckpoint will not do: it writes last.ckpt only along with a new best, forgets
+    the best in a new folder, and is not atomic where the temporary folder is on another disk.
     """
 
     def __init__(self, folder: Path, monitor: str, mode: str) -> None:
@@ -34,10 +34,11 @@ class Keeper(Checkpoint):
 
     @property
     def state_key(self) -> str:
-        return self._generate_state_key(monitor=self._monitor, mode=self._mode)
+        # Checkpoints store the best score under this key, so it must not change.
+        return "Keeper" + repr({"monitor": self._monitor, "mode": self._mode})
 
     def state_dict(self) -> dict[str, Any]:
-        # ModelCheckpoint's names, so that SavedRun reads both.
+        # These are ModelCheckpoint's names, so that SavedRun can read the state of either.
         return {
             "best_model_score": self._best_score,
             "best_model_path": str(self.best),
@@ -61,8 +62,8 @@ class Keeper(Checkpoint):
                 with replacing(path) as partial:
                     shutil.copyfile(source, partial)
 
-    def tested(self) -> Path | None:
-        """From the files, since a spawned process may have done the training."""
+    def checkpoint_to_test(self) -> Path | None:
+        """The best or else the last. We look on disk, as a spawned process may have trained."""
         return next((path for path in (self.best, self.last) if path.exists()), None)
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
@@ -78,7 +79,7 @@ class Keeper(Checkpoint):
         if not (is_validated and self._improves(trainer)):
             self._save(trainer, self.last)
             return
-        # The best first: a last that names a best not yet written could not find it after a kill.
+        # Write best.ckpt first. After a kill, last.ckpt must not name a best that does not exist.
         self._save(trainer, self.best)
         if trainer.is_global_zero:
             with replacing(self.last) as partial:

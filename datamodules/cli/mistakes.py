@@ -10,6 +10,7 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 from torch.multiprocessing import ProcessRaisedException  # type: ignore[attr-defined]
 
+from ..compat.trainer import is_loop_module
 from ..errors import DataError
 from .command import GROUPS, Command
 from .overrides import key_of, values_of
@@ -21,7 +22,7 @@ _SPAWNED = re.compile(r"^[\w.]+\.(?:DataError|MisconfigurationException): (.*)",
 
 
 def explain(error: BaseException) -> str | None:
-    """The line, or None for what may be a bug and deserves its traceback."""
+    """Return a one-line message, or None for an error that may be a bug and needs its traceback."""
     if isinstance(error, DataError):
         return one_line(str(error))
     if isinstance(error, InstantiationException):
@@ -57,7 +58,7 @@ def explain_composition(error: HydraException, command: Command) -> str:
 
 
 def _no_such_key(key: str, command: Command) -> str | None:
-    """Finds the first of the command's combinations of groups that lacks the key."""
+    """Find the first combination of the command's groups that lacks `key`, and say what it has."""
     groups = [
         [f"{text.partition('=')[0]}={value}" for value in values_of(text)]
         for text in command.overrides
@@ -86,10 +87,10 @@ def _no_such_key(key: str, command: Command) -> str | None:
 
 def _is_lightnings_refusal(error: BaseException) -> bool:
     """Lightning checks some arguments, such as val_check_interval, only once it has the data."""
-    return type(error) is ValueError and _raised_in(error).startswith("lightning.pytorch.loops.")
+    return type(error) is ValueError and is_loop_module(_raised_in(error))
 
 
 def _raised_in(error: BaseException) -> str:
-    """The innermost module of the traceback, pathlib aside."""
+    """The name of the innermost module in the traceback, other than pathlib."""
     names = [frame.f_globals.get("__name__", "") for frame, _ in walk_tb(error.__traceback__)]
     return next((name for name in reversed(names) if not name.startswith("pathlib")), "")

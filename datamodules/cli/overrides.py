@@ -14,7 +14,7 @@ from ..errors import DataError
 _OVERRIDE = re.compile(r"([+~]*[\w.@/-]+)=(.*)", re.DOTALL)
 _SOURCE_KEY = re.compile(r"\+*(datamodule\.(source(\.\w+)?|eval_negatives)|ckpt_path|predictions)")
 _FOLDER_KEY = re.compile(r"\+*hydra\.(run|sweep)\.dir")
-# Two letters or more, so that a Windows drive is no key; "//" follows a URL's scheme.
+# A key has two letters or more, unlike a Windows drive. Unlike a URL scheme, no "//" follows it.
 _ENTRY = re.compile(r"\s*([a-z_]{2,}):(?!//)\s*(.+?)\s*", re.DOTALL)
 _SWEEP_FLAGS = ("-m", "--multirun", "hydra.mode=MULTIRUN")
 
@@ -44,7 +44,7 @@ def repair_overrides(arguments: list[str]) -> list[str]:
 
 
 def unresolved(overrides: Any) -> list[str]:
-    """One of Hydra's lists of overrides. Iterating over it would resolve any ${...} in them."""
+    """Copy one of Hydra's lists of overrides. Iterating over it would resolve any ${...}."""
     return list(map(str, OmegaConf.to_container(overrides) or []))
 
 
@@ -97,7 +97,10 @@ def _repair_source(value: str, sweeping: bool) -> str:
 
 
 def _repair_folder(value: str) -> str:
-    """Hydra would make a folder named ~, and take one named 1 or a,b for a number or a sweep."""
+    """Expand and quote the path of an output folder.
+
+    Hydra would make a folder named ~, and take one named 1 or a,b for a number or a sweep.
+    """
     values = values_of(f"key={value}") if _parses(f"key={value}") else []
     path = values[0] if len(values) == 1 and isinstance(values[0], str) else value
     return _quote(os.path.expanduser(path))  # noqa: PTH111 - Path would drop a leading ./

@@ -1,4 +1,4 @@
-"""Which of our models fit which of our DataModules. Users' own classes are not judged."""
+"""Checks that one of our models fits one of our DataModules. A user's classes are not checked."""
 
 from collections.abc import Mapping
 from importlib import resources
@@ -19,7 +19,7 @@ _DATAMODULES = {
 }
 # These three evaluate alike, so a model that is not being trained fits them all.
 _RECOMMENDERS = ("bpr", "observation", "user_batch")
-# For each class: its names in conf/model, and the DataModules whose batches it trains on.
+# This maps each class to its names in conf/model and the DataModules whose batches it trains on.
 _MODELS = {
     "MatrixFactorization": (("mf",), ("bpr",)),
     "LightGCN": (("lightgcn",), ("bpr",)),
@@ -54,7 +54,7 @@ def check_pair(config: DictConfig) -> None:
 
 
 def no_such_model(choices: Mapping[str, str]) -> str:
-    """The line for a config in which Hydra found no model file."""
+    """The error message for a config in which Hydra found no model file."""
     model, datamodule = choices["model"], choices["datamodule"]
     problem = f"There is no model={model or 'null'}"
     if model == datamodule:

@@ -17,7 +17,7 @@ from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocato
 from ..io.replacing import replacing
 from .callbacks import TRAIN_LOSS, History
 from .pictures import Bars, Sizes, panels
-from .ranking import Contest, Ranking, text
+from .ranking import Comparison, Ranking, format_value
 from .report import one_line
 
 log = logging.getLogger("freshbatch")
@@ -35,7 +35,7 @@ _STYLE = {
     "grid.color": "#e6e8eb",
     "savefig.dpi": 110,
 }
-# In inches. Fixed margins, as a layout engine would draw each figure twice.
+# These are inches. The margins are fixed, because a layout engine would draw each figure twice.
 _WIDTH, _HEIGHT, _LEFT, _RIGHT, _TOP, _BOTTOM = 3.0, 2.4, 0.85, 0.2, 0.4, 0.55
 _CHARACTER = 0.078
 _MOST_BARS, _MOST_SETTINGS, _MOST_BINS = 10, 20, 30
@@ -55,15 +55,15 @@ def plot_run(folder: Path, datamodule: Any, history: History, monitor: str, mode
 
 
 def plot_sweep(folder: Path, ranking: Ranking) -> None:
-    contests = [c for c in ranking.contests if c.settings[0].mean(c.monitor) is not None]
+    comparisons = [c for c in ranking.comparisons if c.settings[0].mean(c.monitor) is not None]
     with _drawing(folder / "sweep.png") as figure:
-        if contests:
-            _draw_sweep(figure, contests)
+        if comparisons:
+            _draw_sweep(figure, comparisons)
 
 
 @contextmanager
 def _drawing(path: Path) -> Iterator[Figure]:
-    """A picture that cannot be made costs a warning, and never the run."""
+    """Yield a figure and then save it. If drawing fails, warn, and let the run go on."""
     try:
         with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
             warnings.filterwarnings("ignore", message="Glyph .* missing")
@@ -78,7 +78,7 @@ def _drawing(path: Path) -> Iterator[Figure]:
 
 
 def _row(figure: Figure, margins: Sequence[float], title: str = "") -> list[Axes]:
-    """Panels side by side, each with its own margin on the left."""
+    """Add panels side by side, each with its own margin on the left."""
     width = sum(margins) + len(margins) * (_WIDTH + _RIGHT)
     height = _BOTTOM + _HEIGHT + _TOP + (0.3 if title else 0)
     figure.set_size_inches(width, height)
@@ -113,12 +113,12 @@ def _draw_curves(figure: Figure, history: History, monitor: str, mode: str) -> N
 
 
 def _draw_sizes(axes: Axes, panel: Sizes) -> None:
-    """A long tail gets a logarithmic axis, which has no place for the zeros: those are counted."""
+    """Draw a histogram. A long tail gets a logarithmic axis, whose label counts the zeros."""
     sizes = panel.sizes
     low, median, high = int(sizes.min()), float(np.median(sizes)), int(sizes.max())
     note = f"median {median:,.10g}, most {high:,}"
     if high > 100 and high > 8 * median:
-        # Powers of two, since narrower bins would hold unequal numbers of small whole numbers.
+        # Bins end at powers of two: narrower ones would hold unequal counts of small integers.
         edges = bounds = 2.0 ** np.arange(max(low, 1).bit_length() - 1, high.bit_length() + 1)
         axes.set_xscale("log")
         _plain_log_ticks(axes)
@@ -141,7 +141,7 @@ def _draw_sizes(axes: Axes, panel: Sizes) -> None:
 
 
 def _bars(panel: Bars) -> dict[str, float]:
-    """The largest, where there are too many to read."""
+    """The bars to draw: all of them, or only the largest if there are too many to read."""
     if len(panel.values) <= _MOST_BARS:
         return panel.values
     return dict(sorted(panel.values.items(), key=lambda item: -item[1])[:_MOST_BARS])
@@ -166,50 +166,52 @@ def _draw_bars(axes: Axes, panel: Bars) -> None:
         axes.set_xlabel(f"the {len(shown)} largest of {len(panel.values):,}")
 
 
-def _draw_sweep(figure: Figure, contests: list[Contest]) -> None:
-    """For each contest its best settings, and below them the score against each number swept."""
-    numeric = [_numeric_keys(contest) for contest in contests]
-    labels = [[_label(s.values) for s in c.settings[:_MOST_SETTINGS]] for c in contests]
+def _draw_sweep(figure: Figure, comparisons: list[Comparison]) -> None:
+    """Draw each comparison's best settings, and below them the score against each swept number."""
+    numeric = [_numeric_keys(comparison) for comparison in comparisons]
+    labels = [[_label(s.values) for s in c.settings[:_MOST_SETTINGS]] for c in comparisons]
     left = max(_room_for(own, 110) for own in labels)
     columns = min(max(map(len, numeric)), 4)
     width = max(left + 4.8, columns * (_LEFT + 2.2) + _RIGHT)
     heights = [0.25 * len(own) + 0.2 for own in labels]
     lower = [math.ceil(len(keys) / 4) * (1.9 + _BOTTOM + 0.2) for keys in numeric]
-    top = height = sum(heights) + sum(lower) + len(contests) * (_TOP + _BOTTOM)
+    top = height = sum(heights) + sum(lower) + len(comparisons) * (_TOP + _BOTTOM)
     figure.set_size_inches(width, height)
 
     def add(x: float, y: float, across: float, up: float) -> Axes:
         return figure.add_axes((x / width, y / height, across / width, up / height))
 
-    for contest, keys, names, up, below in zip(
-        contests, numeric, labels, heights, lower, strict=True
+    for comparison, keys, names, up, below in zip(
+        comparisons, numeric, labels, heights, lower, strict=True
     ):
-        title = _short(f"Data: {contest.data}" if contest.data else "", int(width / _CHARACTER) - 4)
+        title = _short(
+            f"Data: {comparison.data}" if comparison.data else "", int(width / _CHARACTER) - 4
+        )
         figure.text(0.15 / width, (top - 0.12) / height, title, va="top", color="#555a63")
         top -= _TOP + up
-        _draw_ranks(add(left, top, width - left - 0.4, up), contest, names)
+        _draw_ranks(add(left, top, width - left - 0.4, up), comparison, names)
         top -= _BOTTOM
         cell = (width - _RIGHT) / max(columns, 2)
         for at, key in enumerate(keys):
             y = top - (at // 4 + 1) * (1.9 + _BOTTOM + 0.2) + _BOTTOM
             _draw_effect(
-                add(at % 4 * cell + _LEFT, y, cell - _LEFT, 1.9), contest, key, at % 4 == 0
+                add(at % 4 * cell + _LEFT, y, cell - _LEFT, 1.9), comparison, key, at % 4 == 0
             )
         top -= below
 
 
-def _draw_ranks(axes: Axes, contest: Contest, names: list[str]) -> None:
-    monitor, repeats = contest.monitor, False
-    for row, setting in enumerate(contest.settings[: len(names)]):
+def _draw_ranks(axes: Axes, comparison: Comparison, names: list[str]) -> None:
+    monitor, repeats = comparison.monitor, False
+    for row, setting in enumerate(comparison.settings[: len(names)]):
         if (mean := setting.mean(monitor)) is None:
             continue
         if (deviation := setting.deviation(monitor)) is not None:
             repeats, scores = True, setting.figures(monitor)
             axes.plot(scores, [row] * len(scores), "|", color=_GREY, ms=9)
         axes.errorbar(mean, row, xerr=deviation, fmt="o", color=_BLUE if row else _ORANGE, ms=5)
-    label = contest.title + ("; mean ± deviation, and each run" if repeats else "")
-    if len(names) < len(contest.settings):
-        label += f"; the best {len(names)} of {len(contest.settings)}"
+    label = comparison.title + ("; mean ± deviation, and each run" if repeats else "")
+    if len(names) < len(comparison.settings):
+        label += f"; the best {len(names)} of {len(comparison.settings)}"
     axes.set_yticks(range(len(names)), [_short(name, 110) for name in names])
     axes.set(ylim=(len(names) - 0.4, -0.6), xlabel=label)
     axes.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
@@ -217,8 +219,8 @@ def _draw_ranks(axes: Axes, contest: Contest, names: list[str]) -> None:
     axes.grid()
 
 
-def _draw_effect(axes: Axes, contest: Contest, key: str, is_first: bool) -> None:
-    points = [(s.values[key], s.mean(contest.monitor)) for s in contest.settings]
+def _draw_effect(axes: Axes, comparison: Comparison, key: str, is_first: bool) -> None:
+    points = [(s.values[key], s.mean(comparison.monitor)) for s in comparison.settings]
     values, scores = np.array([point for point in points if point[1] is not None]).T
     axes.plot(values[1:], scores[1:], "o", color=_BLUE, ms=4, alpha=0.75)
     axes.plot(values[0], scores[0], "o", color=_ORANGE, ms=6)
@@ -229,12 +231,14 @@ def _draw_effect(axes: Axes, contest: Contest, key: str, is_first: bool) -> None
             axes.xaxis.set_major_locator(LogLocator(numticks=5))
     if len(distinct := np.unique(values)) <= 4:
         axes.set_xticks(distinct, [f"{value:.3g}" for value in distinct])
-    axes.set(xlabel=_short(key), ylabel=contest.monitor if is_first else "")
+    axes.set(xlabel=_short(key), ylabel=comparison.monitor if is_first else "")
     axes.grid(axis="y")
 
 
-def _numeric_keys(contest: Contest) -> list[str]:
-    columns = {key: [s.values[key] for s in contest.settings] for key in contest.settings[0].values}
+def _numeric_keys(comparison: Comparison) -> list[str]:
+    columns = {
+        key: [s.values[key] for s in comparison.settings] for key in comparison.settings[0].values
+    }
     return [
         key
         for key, values in columns.items()
@@ -247,11 +251,14 @@ def _numeric_keys(contest: Contest) -> list[str]:
 def _label(values: dict[str, Any]) -> str:
     short = {key: key.rpartition(".")[2] for key in values}
     names = short if len(set(short.values())) == len(short) else {key: key for key in values}
-    return "  ".join(f"{names[k]}={_short(text(v, 3))}" for k, v in values.items()) or "all trials"
+    return (
+        "  ".join(f"{names[k]}={_short(format_value(v, 3))}" for k, v in values.items())
+        or "all trials"
+    )
 
 
 def _plain_log_ticks(axes: Axes) -> None:
-    """The usual labels are formulas, which take longer to set than the rest of the figure."""
+    """Label a logarithmic axis in plain text. The usual formulas would dominate drawing time."""
     axes.xaxis.set_major_locator(LogLocator(subs=(1, 3), numticks=12))
     axes.xaxis.set_major_formatter(FuncFormatter(_count))
     axes.xaxis.set_minor_locator(NullLocator())

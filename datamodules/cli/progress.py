@@ -1,4 +1,4 @@
-"""Shows how training goes, by the clock: a step pays for one look at it."""
+"""Shows how training goes. It redraws at fixed times, so most steps only read the clock."""
 
 import math
 import shutil
@@ -10,7 +10,7 @@ from lightning.pytorch import LightningModule, Trainer
 from lightning.pytorch.callbacks import ProgressBar
 from tqdm import tqdm
 
-from .callbacks import TRAIN_LOSS
+from .callbacks import TRAIN_LOSS, batches_done
 
 _SECONDS_PER_REDRAW = 0.25
 _SECONDS_PER_LINE = 10.0
@@ -54,7 +54,7 @@ class RunProgressBar(ProgressBar):
         shown = (f"{label} {metrics[n]:.4f}" for n, label in self._labels.items() if n in metrics)
         self._figures = "  ".join(shown)
         if monotonic() >= self._due or not self._has_shown:
-            self._show(trainer, trainer.fit_loop.batch_idx + 1)
+            self._show(trainer, batches_done(trainer))
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._erase()
@@ -70,8 +70,8 @@ class RunProgressBar(ProgressBar):
         self._has_shown = True
         epoch = f"Epoch {trainer.current_epoch + 1}" + (f"/{epochs}" if epochs > 0 else "")
         total = None if math.isinf(batches) else int(batches)
-        place = f"{done}/{total}" if total else str(done)
-        rest = f"{place}  {tqdm.format_interval(now - self._start)}  {self._figures}".rstrip()
+        position = f"{done}/{total}" if total else str(done)
+        rest = f"{position}  {tqdm.format_interval(now - self._start)}  {self._figures}".rstrip()
         if not self._is_terminal:
             print(f"{epoch}  batch {rest}", flush=True)
             return

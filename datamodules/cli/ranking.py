@@ -1,4 +1,4 @@
-"""A sweep's trials, best first: the table and the CSV."""
+"""Ranks a sweep's trials, and lays them out as a table and as a CSV file."""
 
 import csv
 import io
@@ -20,7 +20,7 @@ REPEAT_KEYS = ("seed", "datamodule.seed", "datamodule.fold", "datamodule.split_s
 
 @dataclass(frozen=True)
 class Setting:
-    """The trials of one choice of options that have finished, best first."""
+    """One choice of options, with its finished trials, best first, and how many were attempted."""
 
     values: dict[str, Any]
     trials: list[Trial]
@@ -39,7 +39,7 @@ class Setting:
 
 
 @dataclass(frozen=True)
-class Contest:
+class Comparison:
     """Settings that can be ranked against each other: the same metric on the same data."""
 
     monitor: str
@@ -54,25 +54,27 @@ class Contest:
 
     @property
     def metrics(self) -> list[str]:
-        """The monitored one, its twin on the test set, and what else there is, if it is little."""
+        """The monitored metric, the same one on the test set, and the others if there are few."""
         logged = dict.fromkeys(m for s in self.settings for t in s.trials for m in t.metrics)
-        twin = self.monitor.replace("val", "test", 1)
-        others = [name for name in logged if name == twin or len(logged) <= 4]
+        on_test_set = self.monitor.replace("val", "test", 1)
+        others = [name for name in logged if name == on_test_set or len(logged) <= 4]
         return list(dict.fromkeys([self.monitor, *others]))
 
 
 @dataclass(frozen=True)
 class Ranking:
-    """`keys` are the overrides in which the trials differ."""
+    """A sweep's trials, grouped and ranked. `keys` are the overrides in which they differ."""
 
     trials: list[Trial]
     keys: list[str]
-    contests: list[Contest]
+    comparisons: list[Comparison]
 
     @classmethod
     def of(cls, trials: list[Trial]) -> Self:
         typed = dict.fromkeys(key for trial in trials for key in trial.overrides)
-        keys = [key for key in typed if len({text(t.overrides.get(key)) for t in trials}) > 1]
+        keys = [
+            key for key in typed if len({format_value(t.overrides.get(key)) for t in trials}) > 1
+        ]
         options = [key for key in keys if key not in REPEAT_KEYS]
 
         def setting_of(trial: Trial) -> str:
@@ -81,24 +83,24 @@ class Ranking:
         attempts = Counter(map(setting_of, trials))
         groups: dict[tuple[str, str, str], dict[str, list[Trial]]] = defaultdict(dict)
         for trial in (trial for trial in trials if trial.status == "ok"):
-            contest = groups[trial.monitor, trial.mode, trial.data]
-            contest.setdefault(setting_of(trial), []).append(trial)
-        contests = []
+            comparable = groups[trial.monitor, trial.mode, trial.data]
+            comparable.setdefault(setting_of(trial), []).append(trial)
+        comparisons = []
         for (monitor, mode, data), members in groups.items():
             settings = [
                 Setting(
                     {key: own[0].overrides.get(key) for key in options},
-                    sorted(own, key=lambda trial: _order(trial.score, mode)),
+                    sorted(own, key=lambda trial: _sort_key(trial.score, mode)),
                     attempts[name],
                 )
                 for name, own in members.items()
             ]
-            settings.sort(key=lambda setting: _order(setting.mean(monitor), mode))
-            contests.append(Contest(monitor, mode, data, settings))
-        return cls(trials, keys, contests)
+            settings.sort(key=lambda setting: _sort_key(setting.mean(monitor), mode))
+            comparisons.append(Comparison(monitor, mode, data, settings))
+        return cls(trials, keys, comparisons)
 
     def format(self) -> str:
-        parts = [self._format_contest(contest) for contest in self.contests]
+        parts = [self._format_comparison(comparison) for comparison in self.comparisons]
         if notes := dict.fromkeys(note for trial in self.trials for note in trial.notes):
             parts.append("\n".join(map(one_line, notes)))
         failures: dict[str, list[Trial]] = defaultdict(list)
@@ -109,11 +111,11 @@ class Ranking:
         return "\n\n".join(parts)
 
     def write_csv(self, path: Path) -> None:
-        """A row for each trial, in the table's order, with its setting's mean and deviation."""
+        """Write each trial's row, in the table's order, with its setting's mean and deviation."""
         rows = [
-            self._row(trial, rank if trial.score is not None else None, setting, contest.metrics)
-            for contest in self.contests
-            for rank, setting in enumerate(contest.settings, 1)
+            self._row(trial, rank if trial.score is not None else None, setting, comparison.metrics)
+            for comparison in self.comparisons
+            for rank, setting in enumerate(comparison.settings, 1)
             for trial in setting.trials
         ] + [self._row(trial, None, None, []) for trial in self.trials if trial.status != "ok"]
         columns = list(dict.fromkeys(name for row in rows for name in row))
@@ -145,34 +147,36 @@ class Ranking:
                 row |= {f"{name} mean": setting.mean(name), f"{name} std": setting.deviation(name)}
         return row | trial.metrics
 
-    def _format_contest(self, contest: Contest) -> str:
-        best, metrics = contest.settings[0], contest.metrics
-        repeats = any(setting.attempts > 1 for setting in contest.settings)
+    def _format_comparison(self, comparison: Comparison) -> str:
+        best, metrics = comparison.settings[0], comparison.metrics
+        repeats = any(setting.attempts > 1 for setting in comparison.settings)
         rows = [["rank", *best.values, *metrics, *(["runs"] if repeats else []), "trials"]]
-        for rank, setting in enumerate(contest.settings, 1):
+        for rank, setting in enumerate(comparison.settings, 1):
             done = len(setting.trials)
             runs = str(done) if done == setting.attempts else f"{done} of {setting.attempts}"
             rows.append(
                 [
-                    "-" if setting.mean(contest.monitor) is None else str(rank),
-                    *(one_line(text(value, digits=4)) for value in setting.values.values()),
+                    "-" if setting.mean(comparison.monitor) is None else str(rank),
+                    *(one_line(format_value(value, digits=4)) for value in setting.values.values()),
                     *(_format_figure(setting, metric) for metric in metrics),
                     *([runs] if repeats else []),
                     ",".join(str(trial.number) for trial in setting.trials),
                 ]
             )
         left = {*range(1, len(best.values) + 1), len(rows[0]) - 1}
-        lines = [contest.title + (one_line(f". Data: {contest.data}") if contest.data else "")]
+        lines = [
+            comparison.title + (one_line(f". Data: {comparison.data}") if comparison.data else "")
+        ]
         lines.append(format_table(rows, left))
         if best.trials[0].checkpoint and best.trials[0].score is not None:
             lines.append(f"Best checkpoint: {best.trials[0].checkpoint}")
         return "\n".join(lines)
 
     def _format_failure(self, trials: list[Trial]) -> str:
-        """Trials with one cause, and what they have in common."""
+        """Describe trials that failed for one reason, with the overrides that they share."""
         first = trials[0]
         shared = " ".join(
-            f"{key}={text(first.overrides.get(key), 4)}"
+            f"{key}={format_value(first.overrides.get(key), 4)}"
             for key in self.keys
             if all(trial.overrides.get(key) == first.overrides.get(key) for trial in trials)
         )
@@ -181,14 +185,14 @@ class Ranking:
         return one_line(f"{who} failed: {first.error}" if first.error else f"{who} did not finish.")
 
 
-def text(value: Any, digits: int = 17) -> str:
-    """A value much as it would be typed."""
+def format_value(value: Any, digits: int = 17) -> str:
+    """Format a value much as the user would type it."""
     if isinstance(value, float):
         return f"{value:.{digits}g}"
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
-def _order(score: float | None, mode: str) -> tuple[bool, float]:
+def _sort_key(score: float | None, mode: str) -> tuple[bool, float]:
     return score is None, (score or 0) * (-1 if mode == "max" else 1)
 
 
@@ -200,10 +204,10 @@ def _format_figure(setting: Setting, metric: str) -> str:
 
 
 def _typed(value: Any) -> Any:
-    return value if isinstance(value, int | float | str) else text(value)
+    return value if isinstance(value, int | float | str) else format_value(value)
 
 
 def _cell(value: Any) -> Any:
     if isinstance(value, bool):
-        return text(value)
+        return format_value(value)
     return _as_cell(value) if isinstance(value, str) and value else value

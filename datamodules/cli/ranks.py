@@ -1,4 +1,4 @@
-"""Several processes train together. The first alone evaluates, prints and writes."""
+"""Supports training in several processes. Only the first rank evaluates, prints and writes."""
 
 import os
 
@@ -6,11 +6,12 @@ import torch
 from lightning.pytorch import Trainer
 from lightning.pytorch.strategies import ParallelStrategy
 
+from ..compat.trainer import ranks_rerun_script
 from ..errors import DataError
 
 
 def is_first() -> bool:
-    """Known from the launcher's variables, before there is a Trainer or a process group."""
+    """Whether this is rank 0. The launcher's variables tell us before there is a Trainer."""
     if "RANK" in os.environ:  # torchrun
         return os.environ["RANK"] == "0"
     names = ("LOCAL_RANK", "NODE_RANK", "GROUP_RANK", "SLURM_PROCID", "JSM_NAMESPACE_RANK")
@@ -29,7 +30,7 @@ def is_distributed(trainer: Trainer) -> bool:
 
 
 def check_launch(trainer: Trainer) -> None:
-    """Else each of a launcher's processes would train alone, on all the data."""
+    """Refuse a one-process Trainer under a launcher: each rank would train alone on all data."""
     started = os.environ.get("WORLD_SIZE", "1") if "RANK" in os.environ else "1"
     if not is_distributed(trainer) and (started != "1" or not is_first()):
         raise DataError(
@@ -39,14 +40,14 @@ def check_launch(trainer: Trainer) -> None:
 
 
 def refuse_in_sweep(trainer: Trainer) -> None:
-    if is_distributed(trainer) and getattr(trainer.strategy, "_start_method", "") in ("", "popen"):
+    if ranks_rerun_script(trainer):
         raise DataError(
             "A sweep cannot use strategy=ddp, whose ranks would each run the whole sweep. Set "
             "trainer.strategy=ddp_spawn, or trainer.devices=1."
         )
 
 
-def disband() -> None:
+def end_process_group() -> None:
     """End the process group, so that the first rank goes on as a process on its own."""
     if torch.distributed.is_available() and torch.distributed.is_initialized():
         torch.distributed.barrier()

@@ -1,4 +1,4 @@
-"""What a run says and saves about itself: its config, its versions and its metrics."""
+"""Prints and saves a run's config, the versions of its packages, and its metrics."""
 
 import logging
 import platform
@@ -24,7 +24,7 @@ _PACKAGES = (
 
 
 def describe_run(folder: Path, config: SavedConfig, trainer: Trainer) -> None:
-    """Before training, so that a run that dies has these too."""
+    """Save the config and the versions. This precedes training, so a run that dies has them too."""
     set_aside(folder / "log" / "metrics.csv")  # CSVLogger would delete it
     write_text(folder / "resolved_config.yaml", OmegaConf.to_yaml(config.values))
     device = trainer.strategy.root_device
@@ -50,7 +50,7 @@ def report(metrics: Metrics, folder: Path, checkpoint: Path | None) -> None:
 
 
 def format_metrics(metrics: Metrics) -> str:
-    """A row per metric and a column per prefix: "test/ndcg@10" is row ndcg@10 of column test."""
+    """Lay the metrics out as a table, in which "test/ndcg@10" is row ndcg@10 of column test."""
     cells = {key.rpartition("/")[::2]: f"{value:.4f}" for key, value in metrics.items()}
     columns = list(dict.fromkeys(column for column, _ in cells))
     names = list(dict.fromkeys(name for _, name in cells))
@@ -71,7 +71,7 @@ def format_table(rows: Sequence[Sequence[str]], left: Collection[int]) -> str:
 
 
 def one_line(text: str) -> str:
-    """With no line break, and nothing that a terminal would take for a command."""
+    """Join the lines of `text`, and escape what a terminal would take for a command."""
     joined = " ".join(line.strip() for line in text.splitlines() if line.strip())
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in joined)
 

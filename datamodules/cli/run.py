@@ -1,4 +1,4 @@
-"""One run: fit, test the best checkpoint, predict, report."""
+"""Carries out one run: it fits, tests the best checkpoint, predicts and reports."""
 
 import logging
 import math
@@ -8,17 +8,23 @@ from typing import Any
 
 from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
-from lightning.pytorch import Callback, LightningModule, Trainer, seed_everything
-from lightning.pytorch.utilities.model_helpers import is_overridden
+from lightning.pytorch import (
+    Callback,
+    LightningDataModule,
+    LightningModule,
+    Trainer,
+    seed_everything,
+)
+from lightning_utilities import is_overridden
 from omegaconf import DictConfig
 
 from ..errors import DataError
 from . import ranks, settings
 from .build import build_datamodule, build_model, build_trainer
-from .callbacks import TRAIN_LOSS, NewRates, Patience, Recorder
+from .callbacks import TRAIN_LOSS, HistoryRecorder, OptimizerOverrides, ResumableEarlyStopping
 from .checkpoints import SavedRun
 from .isolation import quieten_lightning
-from .keeper import Keeper
+from .keeper import CheckpointKeeper
 from .overrides import key_of, unresolved
 from .pairs import check_pair, no_such_model
 from .progress import RunProgressBar
@@ -31,8 +37,8 @@ _ONE_PROCESS = {"devices": 1, "num_nodes": 1, "strategy": "auto", "sync_batchnor
 
 
 @dataclass(frozen=True)
-class Outcome:
-    """`score` is the monitored metric of the tested weights."""
+class RunResult:
+    """What a run achieved. `score` is the monitored metric of the tested weights."""
 
     monitor: str
     mode: str
@@ -41,24 +47,22 @@ class Outcome:
     checkpoint: Path | None = None
 
 
-def run(config: DictConfig) -> Outcome:
+def run(config: DictConfig) -> RunResult:
     quieten_lightning()
     if not ranks.is_first():
         log.setLevel(logging.ERROR)
     job = _Run(config)
     if job.trains:
         job.fit()
-    return job.finish() if ranks.is_first() else Outcome(job.config.monitor, job.config.mode)
+    return job.finish() if ranks.is_first() else RunResult(job.config.monitor, job.config.mode)
 
 
 class _Run:
     def __init__(self, composed: DictConfig) -> None:
-        """Everything that can be checked before training is."""
+        """Build the run's parts, and check everything that can be checked before training."""
         hydra = HydraConfig.get()
-        self._folder, self._in_sweep = (
-            Path(hydra.runtime.output_dir),
-            hydra.mode == RunMode.MULTIRUN,
-        )
+        self._folder = Path(hydra.runtime.output_dir)
+        self._in_sweep = hydra.mode == RunMode.MULTIRUN
         typed = {key_of(text) for text in unresolved(hydra.overrides.task)}
         path = composed.ckpt_path
         self._saved = saved = SavedRun(path) if isinstance(path, str) else None
@@ -69,7 +73,7 @@ class _Run:
         if saved:
             saved.check_model(config.model._target_)
         check_pair(config)
-        self.config, self._record = config, SavedConfig.of(config, choices)
+        self.config, self._stored_config = config, SavedConfig.of(config, choices)
 
         seed_everything(config.seed, verbose=False)  # for a user's DataModule that needs it
         self._datamodule = datamodule = build_datamodule(config.datamodule)
@@ -87,48 +91,51 @@ class _Run:
             if not hasattr(datamodule, "write_predictions"):
                 name = type(datamodule).__name__
                 raise DataError(f"{name} writes no predictions. Leave that out.")
+            # Our DataModules refuse a bad path here, rather than after training.
             getattr(datamodule, "_predictions_path", str)(config.predictions)
-        self._has_val = config.trainer.get("limit_val_batches") != 0 and _has(datamodule, "val")
+        self._has_val = config.trainer.get("limit_val_batches") != 0 and _has_batches(
+            datamodule, "val"
+        )
 
         self._weights = saved.path if saved else None
-        self._unloaded: Path | None = None
-        self._recorder = Recorder(self._record, config.monitor)
-        self._keeper = Keeper(self._folder / "checkpoints", config.monitor, config.mode)
+        self._weights_to_load: Path | None = None
+        self._recorder = HistoryRecorder(self._stored_config, config.monitor)
+        self._keeper = CheckpointKeeper(self._folder / "checkpoints", config.monitor, config.mode)
         self._trainer = self._build_trainer(**({} if self.trains else _ONE_PROCESS))
         if self._in_sweep:
             ranks.refuse_in_sweep(self._trainer)
         if self.trains:
             ranks.check_launch(self._trainer)
         if ranks.is_first():
-            describe_run(self._folder, self._record, self._trainer)
+            describe_run(self._folder, self._stored_config, self._trainer)
 
     def fit(self) -> None:
         trainer, keeper = self._trainer, self._keeper
-        keeps = keeper in trainer.checkpoint_callbacks
+        saves_checkpoints = keeper in trainer.checkpoint_callbacks
         if not self._has_val:
             log.info("There is no validation set: nothing stops early, and the last epoch is kept.")
-        if keeps and ranks.is_first():
+        if saves_checkpoints and ranks.is_first():
             keeper.start(self._saved)
         try:
             trainer.fit(self._model, datamodule=self._datamodule, ckpt_path=self._weights)
         except (KeyboardInterrupt, SystemExit):
-            if keeps and keeper.last.exists():
+            if saves_checkpoints and keeper.last.exists():
                 log.info("Resume with ckpt_path=%s", keeper.last)
             raise
-        self._weights = keeper.tested() if keeps else None
+        self._weights = keeper.checkpoint_to_test() if saves_checkpoints else None
         if ranks.is_distributed(trainer):
             # Evaluation is not sharded, so one process is as quick, and exact for any metric.
-            ranks.disband()
+            ranks.end_process_group()
             if not ranks.is_first():
                 return
-            if keeps and keeper.last.exists():  # a spawned rank took its curves with it
+            if saves_checkpoints and keeper.last.exists():  # a spawned rank recorded the curves
                 state = SavedRun(keeper.last).callback_state(self._recorder.state_key)
                 self._recorder.history = state.get("history", {})
             self._trainer = self._build_trainer(logger=False, **_ONE_PROCESS)
         ends = [points[-1][0] for points in self._recorder.history.values()]
         log.info("Epochs trained: %g", round(max(ends, default=trainer.current_epoch), 2))
 
-    def finish(self) -> Outcome:
+    def finish(self) -> RunResult:
         config, history = self.config, self._recorder.history  # loading weights replaces it
         metrics = self._evaluate()
         report(metrics, self._folder, self._weights)
@@ -144,34 +151,34 @@ class _Run:
         if len(finite) < len(losses):
             log.warning("The training loss became NaN in a later epoch. Try a lower model.lr.")
         if config.predictions is not None:
-            batches = self._call(self._trainer.predict)
+            batches = self._run_stage(self._trainer.predict)
             self._datamodule.write_predictions(batches, config.predictions)  # type: ignore[attr-defined]
             log.info("Predictions: %s", config.predictions)
         if settings.wants_plots(config) and (config.fit or config.test):
             from .plots import plot_run
 
             plot_run(self._folder, self._datamodule, history, config.monitor, config.mode)
-        return Outcome(config.monitor, config.mode, score, metrics, self._weights)
+        return RunResult(config.monitor, config.mode, score, metrics, self._weights)
 
     def _evaluate(self) -> Metrics:
         config, trainer, datamodule = self.config, self._trainer, self._datamodule
-        self._unloaded = self._weights
+        self._weights_to_load = self._weights
         metrics: Metrics = {}
         if self._has_val and (config.fit or config.test):
-            metrics.update(*self._call(trainer.validate, verbose=False))
-        if not (config.test and _has(datamodule, "test")):
+            metrics.update(*self._run_stage(trainer.validate, verbose=False))
+        if not (config.test and _has_batches(datamodule, "test")):
             return metrics
-        metrics.update(*self._call(trainer.test, verbose=False))
+        metrics.update(*self._run_stage(trainer.test, verbose=False))
         if config.baseline:
             trainer.loggers = []  # its figures would pass for the model's
-            rival = build_model(config.baseline.model, datamodule, {})
-            for scores in trainer.test(rival, datamodule=datamodule, verbose=False):
+            baseline = build_model(config.baseline.model, datamodule, {})
+            for scores in trainer.test(baseline, datamodule=datamodule, verbose=False):
                 metrics |= {f"{config.baseline.name}/{key}": value for key, value in scores.items()}
         return metrics
 
-    def _call(self, stage: Any, **arguments: Any) -> Any:
-        """The first stage after training loads the weights to test, and the others keep them."""
-        weights, self._unloaded = self._unloaded, None
+    def _run_stage(self, stage: Any, **arguments: Any) -> Any:
+        """Validate, test or predict. The first stage loads the weights, and others keep them."""
+        weights, self._weights_to_load = self._weights_to_load, None
         return stage(self._model, datamodule=self._datamodule, ckpt_path=weights, **arguments)
 
     def _build_trainer(self, **arguments: Any) -> Trainer:
@@ -184,12 +191,12 @@ class _Run:
         if wants("enable_progress_bar") is not False:
             callbacks.append(RunProgressBar(config.monitor, terminal_only=self._in_sweep))
         if self._saved:
-            callbacks.append(NewRates())
+            callbacks.append(OptimizerOverrides())
         if not self._has_val:
             arguments["limit_val_batches"] = 0
         elif config.patience is not None:
             watch = config.monitor, config.min_delta, config.patience
-            callbacks.append(Patience(*watch, mode=config.mode, strict=False))
+            callbacks.append(ResumableEarlyStopping(*watch, mode=config.mode, strict=False))
         return build_trainer(config, self._folder, callbacks, **arguments)
 
 
@@ -205,9 +212,11 @@ def _with_saved_config(
     return saved.config.restore(config, overrides, set(choices)), saved.config.choices | typed
 
 
-def _has(datamodule: Any, split: str) -> bool:
+def _has_batches(datamodule: Any, split: str) -> bool:
     name = f"{split}_dataloader"
-    return is_overridden(name, datamodule) and bool(getattr(datamodule, name)())
+    return is_overridden(name, datamodule, LightningDataModule) and bool(
+        getattr(datamodule, name)()
+    )
 
 
 def _is_finite(model: LightningModule) -> bool:

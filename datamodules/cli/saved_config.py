@@ -1,4 +1,4 @@
-"""A run's config as its checkpoints keep it, and how a later command takes it over."""
+"""Stores a run's config in its checkpoints, and restores it for a later command."""
 
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -14,9 +14,9 @@ from .overrides import key_of, values_of
 RUN_KEY = "freshbatch_run"
 _FORMAT = 1
 
-# What one command does, as opposed to what the run is.
+# These keys say what one command does, so a later command does not inherit them.
 _ACTIONS = ("ckpt_path", "fit", "test", "predictions", "plots")
-# A run that only evaluates may well be on another machine.
+# A command that only evaluates does not inherit these, as it may well run on another machine.
 _TRAINING_ONLY = (
     *(f"trainer.{name}" for name in ("accelerator", "devices", "strategy", "num_nodes")),
     "datamodule.device",
@@ -32,13 +32,13 @@ _TRUSTED = re.compile(
 
 @dataclass(frozen=True)
 class SavedConfig:
-    """Plain values only.
+    """A config as plain values, which a `weights_only` load accepts.
 
     Attributes:
         values: The config, resolved.
         derived: The keys that were interpolations, such as datamodule.seed.
         choices: The file that each config group used.
-        cwd: Where relative paths started.
+        cwd: The folder that relative paths started from.
     """
 
     values: dict[str, Any]
@@ -70,12 +70,12 @@ class SavedConfig:
         return cls(**{field.name: stored[field.name] for field in fields(cls)})
 
     def applies_to(self, overrides: Sequence[str]) -> bool:
-        """Not if the command picks another DataModule, whose options are then wanted."""
+        """Whether to restore this config. A command that picks another DataModule wants its own."""
         typed = [text for text in overrides if key_of(text) == "datamodule"]
         return all(values_of(text) == [self.choices.get("datamodule")] for text in typed)
 
     def restore(self, config: DictConfig, overrides: Sequence[str], groups: set[str]) -> DictConfig:
-        """`config` with the saved values, except where `overrides` say otherwise."""
+        """Return `config` with the saved values, except where `overrides` say otherwise."""
         composed: Any = OmegaConf.to_container(config)
         typed = {key_of(text): text for text in overrides}
         kept = [*_ACTIONS, *(() if config.fit else _TRAINING_ONLY)]
@@ -112,7 +112,7 @@ class SavedConfig:
 
 
 def _overlay(below: Any, above: Any) -> Any:
-    """Options that are newer than the checkpoint keep their defaults."""
+    """Merge `above` into `below`, so that options newer than the checkpoint keep their defaults."""
     if not isinstance(below, dict) or not isinstance(above, dict):
         return above
     if below.get("_target_") != above.get("_target_"):
@@ -160,5 +160,5 @@ def _is_interpolation(value: Any) -> bool:
 
 
 def _escaped(value: Any) -> Any:
-    """Saved text stays text: it must not read the environment through ${oc.env:...}."""
+    """Escape saved text, so that it cannot read the environment through ${oc.env:...}."""
     return re.sub(r"(\\*)\$\{", r"\1\1\\${", value) if isinstance(value, str) else value

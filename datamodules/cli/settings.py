@@ -1,4 +1,4 @@
-"""Checks on the config's own keys and the Trainer's, before any data is read."""
+"""Checks the config's own keys and the Trainer's, before any data is read."""
 
 import difflib
 import inspect
@@ -6,6 +6,7 @@ import re
 from collections.abc import Collection, Iterable
 from functools import cache
 from importlib.util import find_spec
+from types import UnionType
 from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
 
 from lightning.pytorch import Trainer
@@ -42,7 +43,7 @@ _TRAINER_MINIMA = {
 
 
 def check(config: DictConfig, typed: Collection[str]) -> None:
-    """Also sets `mode`, where a monitor was typed without one."""
+    """Check the config, and set `mode` if the `typed` keys have a monitor but no mode."""
     for name in ("datamodule", "model", "trainer"):
         _require_target(name, config.get(name))
     if config.baseline not in (None, False):
@@ -76,7 +77,10 @@ def check(config: DictConfig, typed: Collection[str]) -> None:
 
 
 def direction(config: DictConfig, typed: Collection[str]) -> str:
-    """The DataModule's `mode` is for its own monitor, and would be wrong for half the others."""
+    """Return "min" or "max", going by the metric's name if only the monitor was typed.
+
+    The DataModule's `mode` is meant for its own monitor, and would be wrong for half the others.
+    """
     name = str(config.monitor).rpartition("/")[2].partition("@")[0]
     if "monitor" in typed and "mode" not in typed:
         if _LOWER_IS_BETTER.fullmatch(name) or name.endswith("_loss"):
@@ -95,7 +99,7 @@ def needs_extra(feature: str, extra: str) -> str:
 
 
 def no_such(problem: str, name: str, known: Iterable[str], advice: str = "Choose from") -> str:
-    """One line with the nearest of the valid choices, and then all of them."""
+    """Word an error that suggests the nearest valid choice, and then lists all of them."""
     choices = list(known)
     nearest = "".join(f" Did you mean {n}?" for n in difflib.get_close_matches(name, choices, 1))
     return f"{problem}.{nearest} {advice}: {', '.join(choices)}."
@@ -123,7 +127,7 @@ def _check_trainer_value(name: str, value: Any) -> None:
     if isinstance(value, dict) and "_target_" in value:
         return
     hint = _trainer_types()[name]
-    members = get_args(hint) if get_origin(hint) is Union else (hint,)
+    members = get_args(hint) if get_origin(hint) in (Union, UnionType) else (hint,)
     words = [word for one in members if get_origin(one) is Literal for word in get_args(one)]
     kinds = [kind for one in members if (kind := get_origin(one) or one) in _KINDS]
     if name == "logger":

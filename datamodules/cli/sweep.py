@@ -1,4 +1,4 @@
-"""The start and the end of a sweep, whichever sweeper and launcher run its jobs."""
+"""Checks a sweep at its start and reports it at its end, under any sweeper and launcher."""
 
 import logging
 import sys
@@ -20,12 +20,15 @@ from .ranking import REPEAT_KEYS, Ranking
 from .trials import Trial, record_files
 
 
-class _Refusal(BaseException):
+class _SweepRefused(BaseException):
     """Carries an error out of a Hydra callback, which would reduce an Exception to a warning."""
 
 
 class SweepStart(Callback):
-    """Hydra builds this, and tells it alone where the sweep's folder is."""
+    """Checks a sweep, and notes its folder, which Hydra tells only to a callback.
+
+    Hydra builds the instance, so `started` is on the class. It has the folder and whether to plot.
+    """
 
     started: ClassVar[list[tuple[Path, bool]]] = []
 
@@ -36,21 +39,21 @@ class SweepStart(Callback):
             for path in record_files(folder):  # of an earlier sweep into the same folder
                 path.unlink()
         except Exception as error:
-            raise _Refusal(error) from None
+            raise _SweepRefused(error) from None
         self.started.append((folder, settings.wants_plots(config)))
 
 
 @contextmanager
 def watching_sweep() -> Iterator[list[str]]:
-    """Yields the overrides to run Hydra with. If that was a sweep, however it ended, reports it."""
+    """Yield the overrides that add `SweepStart`, and then report a sweep, however it ended."""
     SweepStart.started.clear()
     try:
         yield [f"++hydra.callbacks.freshbatch._target_={__name__}.{SweepStart.__name__}"]
-    except _Refusal as refusal:
+    except _SweepRefused as refusal:
         raise refusal.args[0] from None
     except BaseException as error:
         trials = _report()
-        # Optuna raises for want of a best trial.
+        # Optuna raises ValueError if no trial has a score, and we have a better message.
         if not (type(error) is ValueError and trials and all(t.score is None for t in trials)):
             raise
         if all(trial.status == "ok" for trial in trials):
@@ -129,7 +132,10 @@ def _prepare_search(config: DictConfig, typed: set[str], swept: set[str]) -> Non
 
 
 def _fit_space_to_model(config: DictConfig, typed: set[str], swept: set[str]) -> None:
-    """A task's space names the options of all its models. What is typed is not searched."""
+    """Drop the options that were typed, or that this model lacks, from the search space.
+
+    A task's space names the options of all of its models.
+    """
     space, absent = config.hydra.sweeper.params, object()
     with open_dict(space):
         for key in list(space):

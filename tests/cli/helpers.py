@@ -37,10 +37,12 @@ def read_csv(path):
 
 
 def run_process(folder, *overrides):
+    # An inherited PYTHONPATH may name the Lightning that is being tested.
+    search_path = filter(None, [str(ROOT), os.environ.get("PYTHONPATH")])
     return subprocess.run(
         [sys.executable, ROOT / "train.py", *overrides],
         cwd=folder,
-        env=os.environ | {"PYTHONPATH": str(ROOT)},
+        env=os.environ | {"PYTHONPATH": os.pathsep.join(search_path)},
         capture_output=True,
         text=True,
         timeout=140,

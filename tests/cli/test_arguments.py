@@ -63,6 +63,6 @@ def test_the_ticks_of_a_wide_range_do_not_overlap():
         Trial(at, "", dict.fromkeys("abcd", value), "ok", monitor="m", mode="max", score=value)
         for at, value in enumerate([0.00013, 0.0005, 0.003, 0.01, 0.042])
     ]
-    plots._draw_sweep(figure, Ranking.of(trials).contests)
+    plots._draw_sweep(figure, Ranking.of(trials).comparisons)
     boxes = [label.get_window_extent() for label in figure.axes[-1].get_xticklabels()]
     assert all(left.x1 < right.x0 for left, right in pairwise(boxes))

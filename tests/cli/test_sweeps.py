@@ -93,7 +93,7 @@ def test_settings_are_ranked_by_their_mean_over_folds(tmp_path):
 def test_the_same_metric_on_other_data_is_ranked_apart():
     trials = [trial(0, 0.1, source="a"), trial(1, 0.2, source="b")]
     trials[0].data = "a"
-    assert len(Ranking.of(trials).contests) == 2
+    assert len(Ranking.of(trials).comparisons) == 2
 
 
 def test_text_stays_text_and_numbers_stay_numbers(tmp_path):

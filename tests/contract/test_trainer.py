@@ -64,7 +64,9 @@ def test_the_tuner_finds_a_batch_size_and_leaves_no_trace(case, tmp_path):
     model, datamodule = case.fresh_model(), case.datamodule()
     tuner = Tuner(trainer)
     size = tuner.scale_batch_size(model, datamodule=datamodule, init_val=3, max_trials=3)
-    assert size == datamodule.batch_size == datamodule.hparams["batch_size"] == 12
+    # Before 2.6, Lightning doubled the size once more after its last trial, whatever the data.
+    expected = 24 if lightning.__version__.startswith("2.5.") else 12
+    assert size == datamodule.batch_size == datamodule.hparams["batch_size"] == expected
     found = tuner.lr_find(model, datamodule=datamodule, num_training=12, update_attr=False)
     assert len(found.results["loss"]) > 1
     trainer.fit(model, datamodule=datamodule)

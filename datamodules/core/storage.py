@@ -60,10 +60,6 @@ class Placement:
         return ops.get_backend(self.options.backend, self.table_device)
 
     @property
-    def pads_with_numba(self) -> bool:
-        return self.table_device.type == "cpu" and self.options.backend in ("auto", "numba")
-
-    @property
     def chunk_size(self) -> int:
         """How many examples of one id each are made at a time."""
         default = _CPU_CHUNK if self.table_device.type == "cpu" else _ACCELERATOR_CHUNK

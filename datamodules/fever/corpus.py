@@ -1,6 +1,6 @@
 """The part of `FeverDataModule` that is the same in every epoch: tables, look-ups, evaluation."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property, partial
 from typing import Any, Unpack
 
@@ -278,7 +278,15 @@ class ClaimCorpusDataModule(BaseDataModule[Batch]):
         """The host's copy of `rows` gives the widths, so nothing waits for the device."""
         widths = self._extents[on_host[on_host >= 0]].max(0, initial=1).tolist()
         self._check_padding(rows.numel(), widths)
-        return self._texts.pad(rows, widths, self._placement.pads_with_numba)
+        (padded,) = self._pad_texts(rows, [len(rows)], [widths])
+        return padded
+
+    def _pad_texts(
+        self, rows: Tensor, sizes: list[int], widths: list[list[int]]
+    ) -> Iterator[PaddedText]:
+        """Pad the texts `rows` [n, ...] in batches of `sizes`, each to its own `widths`."""
+        padding, chunk_size = self._placement.backend.padding, self._placement.chunk_size
+        return padding.pad_texts(self._texts, rows, sizes, widths, chunk_size)
 
     def _padded_bytes(self, texts: int, widths: list[int]) -> int:
         """Of the ids, the mask and any weights."""

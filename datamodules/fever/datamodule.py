@@ -287,12 +287,13 @@ class FeverDataModule(ClaimCorpusDataModule[FeverBatch | VerdictBatch]):
             evidence, label, is_gold = (t.flatten(0, 1) for t in (evidence, label, is_gold))
 
         # Padding is many times the size of the indices, so it is done a few batches at a time.
-        how = sizes, self._placement.pads_with_numba, self._placement.chunk_size
+        claim_texts, evidence_texts = (
+            self._pad_texts(rows, sizes, self._texts.widths(rows, sizes))
+            for rows in (claims + len(self._corpus), evidence)
+        )
+        columns = ops.cut((claims, evidence, label, is_gold), sizes)
         for (claim, index, target, gold), claim_text, evidence_text in zip(
-            ops.cut((claims, evidence, label, is_gold), sizes),
-            self._texts.pad_batches(claims + len(self._corpus), *how),
-            self._texts.pad_batches(evidence, *how),
-            strict=True,
+            columns, claim_texts, evidence_texts, strict=True
         ):
             padded = claim_text, evidence_text
             if self._options.verifies:

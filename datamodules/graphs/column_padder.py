@@ -1,119 +1,101 @@
-"""One attribute, padded for each batch of a run."""
+"""Pads one attribute of the graphs, for each batch of a run."""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from ..ops.pad import Padding
-from ..ops.runs import INDEX_BYTES, Run
+from ..ops import PadBackend
+from ..ops.offsets import Counts
+from ..ops.packed_rows import PackedValues, PaddedAxis, Selection
+from ..ops.runs import INDEX_BYTES
 from .columns import Column
-from .keys import FIXED, RAGGED, Axis, Counts, Key
+from .keys import FIXED, RAGGED, Axis, Key
 from .settings import DenseOptions
 from .tables import Schema
 
+# For the nodes and the edges of each type, the length [batches] to which each batch is padded.
+Widths = dict[Axis, Counts]
 
-class Selection(NamedTuple):
-    """The graphs of a run. The host's copy gives all sizes, so nothing waits for the device.
+
+class GraphRun(NamedTuple):
+    """The graphs of a run of batches, with what all their attributes share.
 
     Attributes:
-        widths: For each axis, what each batch is padded to.
-        masks: For each axis, each batch's mask.
-        paddings: What attributes share that have the same axis, and as many lanes before it.
+        axes: The nodes and the edges of each type.
+        masks: For each of those axes, the mask of each batch.
     """
 
-    rows: Counts
-    device_rows: Tensor
-    run: Run
-    widths: dict[Axis, Counts]
+    chosen: Selection
+    widths: Widths
+    axes: dict[Axis, PaddedAxis]
     masks: dict[Axis, list[Tensor]]
-    paddings: dict[tuple[Axis, int], Padding]
 
 
 class ColumnPadder:
-    """All that does not depend on the batch is worked out once.
+    """Pads one attribute. Whatever does not depend on the batch is worked out here, once.
 
     Args:
-        whole: The data set that the column's graphs are a part of, or are.
-        kernels: The CPU kernels' module, if they are to be used.
+        whole: The schema of the whole data set, of which the column may hold only some graphs.
     """
 
     def __init__(
-        self, key: Key, column: Column, settings: DenseOptions, whole: Schema, kernels: Any
+        self, key: Key, column: Column, settings: DenseOptions, whole: Schema, backend: PadBackend
     ) -> None:
-        self._form, self._offsets, self._values = column.form, column.offsets, column.values
+        self._form, self._offsets, self._backend = column.form, column.offsets, backend
         self._whole = whole.forms.get(key, column.form) if settings.is_static else None
         values, span = column.values, column.form.span
-        self._fill = 0 if key.name in ("adj", "adj_t") else settings.fill(values.dtype)
-        self._outer, self._inner = values.shape[: span.start], values.shape[span.start + 1 :]
+        fill = 0 if key.name in ("adj", "adj_t") else settings.fill(values.dtype)
+        self._values = PackedValues(values, span.start, fill)
         self._axes = axes = column.form.axes[span]
-        self._shared = axes[0] if len(axes) == 1 and axes[0] != RAGGED else None
-        self._copier = None
+        # An attribute that has one entry per node, or per edge, shares that axis and its mask.
+        self._shared_axis = axes[0] if len(axes) == 1 and axes[0] != RAGGED else None
         if not axes:
             self._true = torch.ones((), dtype=torch.bool, device=values.device)
-        elif self._shared and kernels and values.numel() and values.element_size() <= 8:
-            self._copier = kernels.RowCopier(values, span.start, column.offsets, self._fill)
-        else:
+        elif self._shared_axis is None:
             self._shapes = torch.from_numpy(column.form.shapes[:, span].copy()).to(values.device)
 
-    @property
-    def is_compiled(self) -> bool:
-        return self._copier is not None
-
-    def __call__(self, chosen: Selection) -> Iterator[tuple[Tensor, Tensor]]:
-        """Each batch's values and their mask."""
-        run, outer = chosen.run, len(self._outer)
+    def __call__(self, graphs: GraphRun) -> Iterator[tuple[Tensor, Tensor]]:
+        """Yield each batch's values, and a mask of the same shape."""
+        chosen, values, axis = graphs.chosen, self._values, self._shared_axis
         if not self._axes:
-            stacks = run.split(self._values.index_select(0, chosen.device_rows))
+            stacks = chosen.run.split(values.tensor.index_select(0, chosen.device_rows))
             return ((stack, self._true.expand_as(stack)) for stack in stacks)
-        batches: Iterator[Tensor]
-        if self._copier and self._shared:
-            rows = run.per_batch(chosen.rows)
-            batches = map(self._copier, rows, chosen.widths[self._shared].tolist())
-        else:
-            widths = self._widths(chosen)
-            padding = self._padding(chosen, widths)
-            cells = padding.gather(self._values.flatten(0, outer), self._fill)
-            batches = run.split(cells, *self._outer, *widths.T)
-            if self._shared is None:
-                own = zip(batches, run.split(padding.mask, *self._outer, *widths.T), strict=True)
-                return ((padded, broadcast(mask, 0, padded)) for padded, mask in own)
-        shared = zip(batches, chosen.masks[self._shared], strict=True)
-        return ((padded, broadcast(mask, outer, padded)) for padded, mask in shared)
+        if axis is None:
+            widths = self._widths(chosen, graphs.widths)
+            blocks = self._backend.pad_blocks(values, self._offsets, self._shapes, chosen, widths)
+            return ((padded, broadcast(mask, 0, padded)) for padded, mask in blocks)
+        batches = self._backend.pad_values(values, graphs.axes[axis])
+        shared = zip(batches, graphs.masks[axis], strict=True)
+        return ((padded, broadcast(mask, values.axis, padded)) for padded, mask in shared)
 
-    def bytes_per_graph(self, chosen: Selection) -> Counts | int:
-        cell = self._inner.numel() * self._values.element_size()
+    def bytes_per_graph(self, chosen: Selection, widths: Widths, is_kept: bool) -> Counts | int:
+        """[batches]: the memory that a run holds for each of its graphs while it is padded.
+
+        Args:
+            is_kept: Whether the caller keeps all the run's batches, rather than one at a time.
+        """
+        values = self._values
+        entry = values.inner.numel() * values.tensor.element_size()
         if not self._axes:
-            return cell
-        cells: Counts = self._widths(chosen).prod(1) * self._outer.numel()
-        return cells * (cell + INDEX_BYTES)
+            return entry
+        held = values.outer.numel() * (entry + INDEX_BYTES)
+        if self._shared_axis is not None:
+            return widths[self._shared_axis] * (held if is_kept else self._backend.held_bytes(held))
+        cells: Counts = self._widths(chosen, widths).prod(1)
+        return cells * held
 
-    def _padding(self, chosen: Selection, widths: Counts) -> Padding:
-        lanes = self._outer.numel()
-        if self._shared and (self._shared, lanes) in chosen.paddings:
-            return chosen.paddings[self._shared, lanes]
-        starts = self._offsets.index_select(0, chosen.device_rows)
-        shapes = self._shapes.index_select(0, chosen.device_rows)
-        if lanes != 1:  # as the two rows of edge_index, each of which holds all the graphs
-            lane = torch.arange(lanes, device=starts.device)
-            starts = starts[:, None].add(lane, alpha=self._values.shape[len(self._outer)]).view(-1)
-            shapes = shapes[:, None].expand(-1, lanes, -1).flatten(0, 1)
-        padding = chosen.run.times(lanes).padding(starts, shapes, widths)
-        if self._shared:
-            chosen.paddings[self._shared, lanes] = padding
-        return padding
+    def _widths(self, chosen: Selection, widths: Widths) -> Counts:
+        """[batches, axes of the span]: the shape to which each batch is padded."""
+        places = range(self._form.span.start, self._form.span.stop)
+        return np.stack([self._width(place, chosen, widths) for place in places], 1)
 
-    def _widths(self, chosen: Selection) -> Counts:
-        """[batches, axes of the span]."""
-        span = self._form.span
-        return np.stack([self._width(place, chosen) for place in range(span.start, span.stop)], 1)
-
-    def _width(self, place: int, chosen: Selection) -> Counts:
+    def _width(self, place: int, chosen: Selection, widths: Widths) -> Counts:
         form, whole = self._form, self._whole
-        if form.axes[place] in chosen.widths:
-            return chosen.widths[form.axes[place]]
+        if form.axes[place] in widths:
+            return widths[form.axes[place]]
         if form.axes[place] == FIXED:
             return np.full_like(chosen.run.sizes, form.shapes[0, place])
         longest = chosen.run.longest(form.shapes[chosen.rows, place])

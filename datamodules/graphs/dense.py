@@ -26,7 +26,7 @@ from ..limits import MAX_BATCH_BYTES, MAX_LINE_BYTES, Limits
 from . import footprint, overview
 from .batches import DenseGraphBatch
 from .buckets import Buckets
-from .column_padder import Selection
+from .column_padder import GraphRun
 from .keys import FIXED, Counts
 from .negatives import NonEdges
 from .oversize import apply_limits
@@ -258,12 +258,8 @@ class DenseGraphDataModule(BaseDataModule[DenseGraphBatch]):
     @cached_property
     def _padder(self) -> Padder:
         """It holds kernels, so a copy of the DataModule makes its own."""
-        return Padder(
-            self._graphs,
-            self._settings,
-            self._placement.table_device,
-            self._placement.pads_with_numba,
-        )
+        device, backend = self._placement.table_device, self._placement.backend
+        return Padder(self._graphs, self._settings, device, backend.padding)
 
     def move_tables(self, device: torch.device) -> None:
         vars(self).pop("_padder", None)
@@ -348,10 +344,10 @@ class DenseGraphDataModule(BaseDataModule[DenseGraphBatch]):
         cells = None if count == "edges" else 2 * count * len(self._non_edges)
         return self._padder.batches(rows, sizes, self._examples_per_chunk(), negatives, cells)
 
-    def _negatives(self, key: int, chosen: Selection) -> Iterator[Entry]:
-        fill = int(self._settings.fill(torch.int64))
+    def _negatives(self, key: int, graphs: GraphRun) -> Iterator[Entry]:
+        count, fill = self._options.num_negatives, int(self._settings.fill(torch.int64))
         for table in self._non_edges:
-            yield from table.draw(chosen, self._options.num_negatives, key, fill)
+            yield from table.draw(graphs, count, key, fill, self._placement.backend)
 
     def summary_lines(self) -> list[str]:
         counts = ", ".join(f"{len(rows):,} {name}" for name, rows in self._splits.items())

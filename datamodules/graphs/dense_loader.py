@@ -13,8 +13,10 @@ from torch.utils.data import DataLoader, IterableDataset
 
 from .. import options
 from ..compat.dataloader import name_saved_arguments
+from ..core.storage import HOST
 from ..errors import DataError
 from ..limits import MAX_BATCH_BYTES, Limits
+from ..ops import get_backend
 from ..ops.pad import pad_arrays
 from . import footprint, overview
 from .batches import DenseGraphBatch
@@ -128,8 +130,9 @@ class DensePaddingCollater:
             schema, size = limited.graphs.schema, np.array([len(rows)])
             footprint.check_batches(schema, self._settings, rows, size, self._limits)
         graphs = limited.graphs.with_features(self._settings)
-        padder = Padder(graphs, self._settings, torch.device("cpu"), whole=whole)
-        batch = padder.batch(rows, torch.from_numpy(rows))
+        # With torch's padding, no DataLoader worker has to import Numba and load its kernels.
+        backend = get_backend("torch", HOST).padding
+        batch = Padder(graphs, self._settings, HOST, backend, whole).batch(rows)
         batch._origin.num_skipped = len(graphs) - len(rows)
         batch._origin.num_cut = int(limited.is_cut.sum())
         return batch

@@ -1,7 +1,7 @@
 """Negative edges: pairs of different nodes that no edge joins, drawn exactly on the device."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
@@ -10,10 +10,11 @@ from torch import Tensor
 
 from .. import ops
 from ..errors import DataError
-from ..ops import torch_backend
+from ..ops.offsets import Counts, places_in_rows
+from ..ops.row_sets import distinct_pairs
 from ..ops.runs import upload
-from .column_padder import Selection, broadcast
-from .keys import Axis, Counts, Key, Store, ends, store_name
+from .column_padder import GraphRun, broadcast
+from .keys import Axis, Key, Store, ends, store_name
 from .padder import Entry, unmasked
 from .settings import NegativeCount
 from .tables import PackedGraphs
@@ -22,7 +23,7 @@ _DRAWS_PER_GRAPH = 1 << 31  # spaces the counters, so that a graph's draws ignor
 
 
 @dataclass(frozen=True)
-class NonEdges:
+class NonEdges(ops.Movable):
     """For one edge type. A graph is a row of `taken`, and a pair is `source * targets + target`.
 
     Attributes:
@@ -52,12 +53,12 @@ class NonEdges:
                 f"Graph {(height * width).argmax()} has over 2**31 pairs of nodes, too many for "
                 "dense negatives. Cut it with max_nodes, or use LinkDataModule."
             )
-        cells = [graph << 32 | source * width[graph] + target]
-        if len(set(ends(store))) == 1:
-            owner = np.repeat(np.arange(len(graphs)), height)
-            node = np.arange(len(owner)) - (height.cumsum() - height)[owner]
-            cells.append(owner << 32 | node * (width[owner] + 1))
-        pairs = np.stack(np.divmod(np.unique(np.concatenate(cells)), 1 << 32), 1).astype(np.int32)
+        cell = source * width[graph] + target
+        if len(set(ends(store))) == 1:  # A node is never its own negative.
+            owner = np.arange(len(graphs)).repeat(height)
+            loops = places_in_rows(height) * (width[owner] + 1)
+            graph, cell = np.concatenate([graph, owner]), np.concatenate([cell, loops])
+        pairs = distinct_pairs(graph, cell)
         taken = ops.Ragged.from_sorted(pairs, (len(graphs), ops.MAX_IDS), indexed=False)
         is_complete = taken.offsets.diff().numpy() == height * width
         wanted = counts[Axis("edge", store)] if count == "edges" else count
@@ -68,21 +69,18 @@ class NonEdges:
     def keys(self) -> tuple[Key, Key]:
         return Key(self.store, ("neg_edge_index",)), Key(self.store, ("neg_edge_mask",))
 
-    def to(self, device: torch.device) -> Self:
-        return replace(self, taken=self.taken.to(device), sizes=self.sizes.to(device))
-
-    def draw(self, chosen: Selection, count: NegativeCount, key: int, fill: int) -> Iterator[Entry]:
-        """`neg_edge_index` [B, 2, K] and its mask. Draws are independent, so pairs can repeat."""
-        run = chosen.run
+    def draw(
+        self, graphs: GraphRun, count: NegativeCount, key: int, fill: int, backend: ops.Backend
+    ) -> Iterator[Entry]:
+        """Draw `neg_edge_index` [B, 2, K] and its mask. Pairs are independent and can repeat."""
+        run = graphs.chosen.run
         widths = np.zeros_like(run.sizes)
-        widths += chosen.widths[Axis("edge", self.store)] if count == "edges" else count
+        widths += graphs.widths[Axis("edge", self.store)] if count == "edges" else count
         owner, slot = run.cells(widths)
-        rows = chosen.device_rows.index_select(0, owner)
+        rows = graphs.chosen.device_rows.index_select(0, owner)
         pairs, targets, wanted = self.sizes.index_select(1, rows)
         key = ops.derive_key(key, store_name(self.store))
-        pair = torch_backend.draw_below(
-            self.taken, rows, rows * _DRAWS_PER_GRAPH + slot, key, pairs
-        )
+        pair = backend.draw_below(self.taken, rows, rows * _DRAWS_PER_GRAPH + slot, key, pairs)
         mask = slot < wanted
         # A graph's sources come first, and then its targets.
         places = torch.arange(0, 2 * len(slot), 2, device=run.device).sub_(slot)

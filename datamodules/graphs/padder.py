@@ -1,7 +1,6 @@
 """From PackedGraphs and graph numbers to dense batches: one gather per attribute and run."""
 
 from collections.abc import Callable, Iterable, Iterator
-from functools import partial
 from itertools import repeat
 from typing import Any
 
@@ -10,27 +9,28 @@ import torch
 from torch import Tensor
 
 from ..errors import DataError
-from ..ops.pad import flatten_rows
+from ..ops import PadBackend
+from ..ops.offsets import Counts, offsets_of
+from ..ops.packed_rows import PaddedAxis, Selection
 from ..ops.runs import INDEX_BYTES, Run, upload
 from .axes import names_nodes
 from .batches import Attributes, DenseGraphBatch, Origin
-from .column_padder import ColumnPadder, Selection, broadcast
+from .column_padder import ColumnPadder, GraphRun, Widths, broadcast
 from .columns import Column
-from .keys import Axis, Counts, Key, Store, edges_key, ends, nest
+from .keys import Axis, Key, Store, edges_key, ends, nest
 from .settings import DenseOptions
 from .tables import PackedGraphs, Schema
 
 # An attribute in each batch of a run: its key, and its values with their masks.
 Entry = tuple[Key, Iterable[tuple[Any, Tensor | None]]]
-Extra = Callable[[Selection], Iterator[Entry]]
+Extra = Callable[[GraphRun], Iterator[Entry]]
 
 
 class Padder:
     """Makes the batches of one data set on one device.
 
     Args:
-        compiled: Whether to use the CPU kernels, which give the same bits.
-        whole: The data set that `graphs` are a part of, if they are.
+        whole: The schema of the whole data set, if `graphs` are only a part of it.
     """
 
     def __init__(
@@ -38,21 +38,19 @@ class Padder:
         graphs: PackedGraphs,
         settings: DenseOptions,
         device: torch.device,
-        compiled: bool = False,
+        backend: PadBackend,
         whole: Schema | None = None,
     ) -> None:
         self.graphs, self._settings = graphs.to(device), settings
         self._schema = schema = graphs.schema
-        self._device = device
-        self._lengths = {a: torch.from_numpy(c).to(device) for a, c in schema.counts.items()}
+        self._device, self._backend = device, backend
+        self._offsets = {
+            axis: torch.from_numpy(offsets_of(counts)).to(device)
+            for axis, counts in schema.counts.items()
+        }
         self._num_nodes = torch.from_numpy(schema.total("node")).to(device)
-        self._kernels: Any = None
-        if compiled:
-            from ..ops import pad_kernels  # Numba is slow to import
-
-            self._kernels = pad_kernels
         self._pads = {
-            key: ColumnPadder(key, column, settings, whole or schema, self._kernels)
+            key: ColumnPadder(key, column, settings, whole or schema, backend)
             for key, column in self.graphs.columns.items()
             if not key.is_among(settings.excluded)
         }
@@ -87,61 +85,65 @@ class Padder:
             extra: Makes more attributes, which have about `extra_cells` for each graph. None stands
                 for two for each edge.
         """
-        whole = Run(np.array(sizes), self._device)
-        everything = self._select(rows, upload(rows, self._device), whole)
-        edges = sum(everything.widths[axis] for axis in self._schema.axes_of("edge"))
-        more = INDEX_BYTES * (2 * edges if extra_cells is None else extra_cells)
-        costs = whole.sizes * (self._bytes_per_graph(everything) + more)
-        for batches, part, run in whole.parts(costs, chunk_size):
-            widths = {axis: width[batches] for axis, width in everything.widths.items()}
-            chosen = Selection(rows[part], everything.device_rows[part], run, widths, {}, {})
-            yield from self._pad_run(chosen, extra)
+        whole = Selection(Run(np.array(sizes), self._device), rows, upload(rows, self._device))
+        widths = self._widths(whole)
+        edges = sum(widths[axis] for axis in self._schema.axes_of("edge"))
+        extra_bytes = INDEX_BYTES * (2 * edges if extra_cells is None else extra_cells)
+        costs = whole.run.sizes * (self._bytes_per_graph(whole, widths) + extra_bytes)
+        for batches, part, run in whole.run.parts(costs, chunk_size):
+            chosen = Selection(run, rows[part], whole.device_rows[part])
+            own_widths = {axis: width[batches] for axis, width in widths.items()}
+            yield from self._pad_run(chosen, own_widths, extra)
 
-    def batch(self, rows: Counts, device_rows: Tensor) -> DenseGraphBatch:
+    def batch(self, rows: Counts) -> DenseGraphBatch:
+        """Pad the graphs `rows` as a single batch."""
         run = Run(np.array([len(rows)]), self._device)
-        return next(self._pad_run(self._select(rows, device_rows, run), None))
+        chosen = Selection(run, rows, upload(rows, self._device))
+        return next(self._pad_run(chosen, self._widths(chosen), None))
 
-    def _select(self, rows: Counts, device_rows: Tensor, run: Run) -> Selection:
+    def _widths(self, chosen: Selection) -> Widths:
         widths = {
-            axis: self._settings.width(axis, run.longest(counts[rows]))
+            axis: self._settings.width(axis, chosen.run.longest(counts[chosen.rows]))
             for axis, counts in self._schema.counts.items()
         }
-        for axis in self._schema.axes_of("edge"):  # padded edges point at node 0
+        for axis in self._schema.axes_of("edge"):  # Padded edges point at node 0, so it must exist.
             widths |= {end: np.maximum(widths[end], widths[axis] > 0) for end in ends(axis.store)}
-        return Selection(rows, device_rows, run, widths, {}, {})
+        return widths
 
-    def _bytes_per_graph(self, chosen: Selection) -> Counts:
-        """[batches]: about what padding takes, with its temporaries.
-
-        What the kernels make does not count, as they make it when its batch is asked for.
-        """
-        total = sum(chosen.widths.values(), np.zeros_like(chosen.run.sizes))
-        total *= 1 if self._kernels else INDEX_BYTES
+    def _bytes_per_graph(self, chosen: Selection, widths: Widths) -> Counts:
+        """[batches]: about how much memory a run holds for each graph, temporaries included."""
+        total = sum(widths.values(), np.zeros_like(chosen.run.sizes))
+        # Every back end keeps the masks of the whole run, which take a byte for each cell.
+        total *= max(1, self._backend.held_bytes(INDEX_BYTES))
         for key, pad in self._pads.items():
-            if key in self._followed or not pad.is_compiled:
-                total += pad.bytes_per_graph(chosen)
+            total += pad.bytes_per_graph(chosen, widths, is_kept=key in self._followed)
+        plain_cell = self._backend.held_bytes(torch.float32.itemsize)
         for key, features in self._adj_keys.items():
-            height, width = (chosen.widths[end] for end in ends(key.store))
-            if features is not None:
-                total += height * width * features.values[:1].nbytes
-            elif not self._kernels:
-                total += height * width * torch.float32.itemsize
+            height, width = (widths[end] for end in ends(key.store))
+            cell = plain_cell if features is None else features.values[:1].nbytes
+            total += height * width * cell
         return total
 
-    def _pad_run(self, chosen: Selection, extra: Extra | None) -> Iterator[DenseGraphBatch]:
-        chosen.masks.update((axis, self._axis_masks(axis, chosen)) for axis in chosen.widths)
-        all_rows = chosen.run.per_batch(chosen.rows)
-        entries: list[Entry] = [(key, pad(chosen)) for key, pad in self._pads.items()]
+    def _pad_run(
+        self, chosen: Selection, widths: Widths, extra: Extra | None
+    ) -> Iterator[DenseGraphBatch]:
+        axes = {
+            axis: PaddedAxis(chosen, counts, self._offsets[axis], widths[axis])
+            for axis, counts in self._schema.counts.items()
+        }
+        axis_masks = {axis: self._backend.row_masks(padded) for axis, padded in axes.items()}
+        graphs, all_rows = GraphRun(chosen, widths, axes, axis_masks), chosen.batches
+        entries: list[Entry] = [(key, pad(graphs)) for key, pad in self._pads.items()]
         for place, (key, padded) in enumerate(entries[:]):
             if key in self._followed:
                 entries[place] = key, (own := list(padded))
                 numbers = [_graph_numbers(m, self._followed[key]) for _, m in own if m is not None]
                 entries.append((_batch_key(key), numbers))
-        entries += [(key, unmasked(chosen.masks[axis])) for axis, key in self._mask_keys.items()]
-        entries += [(key, self._adj(key.store, by, chosen)) for key, by in self._adj_keys.items()]
+        entries += [(key, unmasked(axis_masks[axis])) for axis, key in self._mask_keys.items()]
+        entries += [(key, self._adj(key.store, by, axes)) for key, by in self._adj_keys.items()]
         for key, values in self.graphs.objects.items():
             entries.append((key, unmasked([[values[r] for r in own.tolist()] for own in all_rows])))
-        entries += extra(chosen) if extra else ()
+        entries += extra(graphs) if extra else ()
 
         routes = [key.route for key, _ in entries]
         stores = {key.store for key, _ in entries} - {None} if self._schema.is_hetero else ()
@@ -153,14 +155,6 @@ class Padder:
                 attributes[store] = Attributes(attributes[store])
                 masks[store] = Attributes(masks.get(store, {}))
             yield DenseGraphBatch(num_nodes, attributes, masks, Origin(self._schema, rows))
-
-    def _axis_masks(self, axis: Axis, chosen: Selection) -> list[Tensor]:
-        widths = chosen.widths[axis]
-        if self._kernels:
-            lengths = chosen.run.per_batch(self._schema.counts[axis][chosen.rows])
-            return list(map(self._kernels.row_mask, lengths, widths.tolist()))
-        on_device = self._lengths[axis].index_select(0, chosen.device_rows)
-        return list(chosen.run.split(chosen.run.mask(on_device, widths), widths))
 
     def _adjacencies(self) -> Iterator[tuple[Key, Column | None]]:
         """Each `adj` to make, with the edge attribute that fills it. A graph's own stays."""
@@ -183,45 +177,19 @@ class Padder:
             )
 
     def _adj(
-        self, store: Store, features: Column | None, chosen: Selection
+        self, store: Store, features: Column | None, axes: dict[Axis, PaddedAxis]
     ) -> Iterator[tuple[Tensor, Tensor]]:
-        edges, sides = self.graphs.columns[edges_key(store)], ends(store)
-        widths = [chosen.widths[end].tolist() for end in sides]
-        values: Iterable[Tensor]
-        if self._kernels and features is None:
-            mark = partial(self._kernels.adjacency, edges.values, edges.offsets)
-            values = map(mark, chosen.run.per_batch(chosen.rows), *widths)
-        else:
-            values = self._scatter_edges(store, features, chosen)
-        masks: Iterable[Tensor]
-        if self._kernels:
-            lengths = (chosen.run.per_batch(self._schema.counts[end][chosen.rows]) for end in sides)
-            masks = map(self._kernels.block_mask, *lengths, *widths)
-        else:  # a launch a batch, as indices for all of a run's N x N cells would cost more
-            pairs = zip(*(chosen.masks[end] for end in sides), strict=True)
-            masks = (source.unsqueeze(2) & target.unsqueeze(1) for source, target in pairs)
-        for adj, mask in zip(values, masks, strict=True):
-            yield adj, mask if adj.ndim == mask.ndim else broadcast(mask, 0, adj)
-
-    def _scatter_edges(
-        self, store: Store, features: Column | None, chosen: Selection
-    ) -> Iterator[Tensor]:
-        edges, run = self.graphs.columns[edges_key(store)], chosen.run
-        heights, widths = (chosen.widths[end] for end in ends(store))
-        areas = (heights * widths).repeat(run.sizes)
-        layout = np.stack([areas.cumsum() - areas, widths.repeat(run.sizes)])
-        total = int(self._schema.counts[Axis("edge", store)][chosen.rows].sum())
-        owner, entry = flatten_rows(edges.offsets, chosen.device_rows, total)
-        start, width = (own.index_select(0, owner) for own in upload(layout, run.device))
-        source, target = (end.index_select(0, entry) for end in edges.values)
-        cell = (source * width).add_(target).add_(start)
+        """Yield each batch's adjacency matrices for one edge type, and their mask."""
+        edge_index, edges = self.graphs.columns[edges_key(store)].values, axes[Axis("edge", store)]
+        sources, targets = (axes[end] for end in ends(store))
         if features is None:
-            adj = cell.new_zeros(int(areas.sum()), dtype=torch.float32).index_fill_(0, cell, 1)
+            matrices = self._backend.adjacency(edge_index, edges, sources, targets)
         else:
-            adj = features.values.new_zeros(int(areas.sum()), *features.values.shape[1:])
-            # Unlike index_add_, this sums repeated edges in one order on CUDA too.
-            adj.index_put_((cell,), features.values[entry], accumulate=True)
-        return run.split(adj, heights, widths)
+            matrices = self._backend.weighted_adjacency(
+                edge_index, features.values, edges, sources, targets
+            )
+        for adj, mask in zip(matrices, self._backend.block_masks(sources, targets), strict=True):
+            yield adj, mask if adj.ndim == mask.ndim else broadcast(mask, 0, adj)
 
 
 def unmasked(values: Iterable[Any]) -> Iterator[tuple[Any, None]]:

@@ -14,7 +14,6 @@ from ..core.epochs import Chunk
 from ..core.samplers import NegativeSampler, sample_checked
 from ..core.storage import Placement
 from ..errors import DataError
-from ..ops import torch_backend
 from .answers import answer_pairs
 from .tables import LinkGraph, QueryEdges, Schema, Side
 
@@ -109,7 +108,7 @@ class Corrupter:
                 return sample_checked(sampler, table, rows, entities - first_entity, key)
 
             edges = chunk.index if recipe.order is None else recipe.order
-            row, entity, drawn = torch_backend.assemble(table, recipe, edges, negatives)
+            row, entity, drawn = ops.assemble(table, recipe, edges, negatives)
         if first_entity:
             ops.serial(drawn)[...] += first_entity
         return row, entity, drawn

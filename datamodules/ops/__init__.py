@@ -1,12 +1,14 @@
 """Ragged tables and the operations on them. Nothing here knows Lightning or files."""
 
-from .backends import Backend, BackendName, get_backend
+from .backends import Backend, BackendName, PadBackend, get_backend
 from .key import Key
+from .movable import Movable
 from .pad import Padding, flatten_rows
 from .ragged import Ragged
 from .runs import cut, named
 from .spec import MAX_IDS, MAX_SLOTS, Draws, Layout, Permutation, Recipe, derive_key, slots_per_pair
 from .take import join_columns, put_rows, serial, take_rows, where_equal
+from .torch_backend import assemble
 
 __all__ = [
     "MAX_IDS",
@@ -16,10 +18,13 @@ __all__ = [
     "Draws",
     "Key",
     "Layout",
+    "Movable",
+    "PadBackend",
     "Padding",
     "Permutation",
     "Ragged",
     "Recipe",
+    "assemble",
     "cut",
     "derive_key",
     "flatten_rows",

@@ -1,58 +1,162 @@
 """The interface that the three back ends share, and the choice among them."""
 
-import importlib
 import importlib.util
 import os
 import shutil
 import sysconfig
+from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
-from typing import Literal, Protocol, cast
+from typing import Literal, Protocol
 
 import torch
 from torch import Tensor
 
 from ..errors import DataError
+from . import torch_backend
+from .offsets import Counts
+from .packed_rows import PackedValues, PaddedAxis, Selection
+from .packed_text import PackedText, PaddedText
 from .row_sets import RowSets
 from .spec import Draws, Permutation, Recipe
 
 BackendName = Literal["auto", "triton", "numba", "torch"]
 
 
+class PadBackend(Protocol):
+    """The part of a back end that turns ragged rows into dense tensors and masks.
+
+    Most methods take a run of batches and give one result for each batch. Torch pads the whole run
+    at once, to save launches. Numba pads a batch when it is asked for, so that the batch is still
+    in the CPU's cache for its training step. Masks are bool, and are true at real entries.
+    """
+
+    def held_bytes(self, cell_bytes: int) -> int:
+        """How many bytes a run holds in this back end for a cell that takes `cell_bytes` in torch.
+
+        Callers size their runs with this. It applies to `pad_values`, `row_masks` and `adjacency`.
+        """
+
+    def pad_ids(
+        self, ids: Tensor, offsets: Tensor, rows: Tensor, width: int
+    ) -> tuple[Tensor, Tensor]:
+        """Pad or cut the flat int32 `ids` of `rows` [n] to `width`, for a single batch.
+
+        The results are int64 [n, width], with 0 in the padding, and its mask.
+        """
+
+    def pad_values(self, values: PackedValues, axis: PaddedAxis) -> Iterator[Tensor]:
+        """Pad the values that run along `axis` to [B, *outer, width, *inner]."""
+
+    def pad_blocks(
+        self,
+        values: PackedValues,
+        offsets: Tensor,
+        shapes: Tensor,
+        chosen: Selection,
+        widths: Counts,
+    ) -> Iterator[tuple[Tensor, Tensor]]:
+        """Pad rows that are flattened blocks of `shapes` [all rows, k] to `widths` [batches, k].
+
+        A batch is [B, *outer, *widths, *inner], and comes with its mask [B, *outer, *widths].
+        """
+
+    def row_masks(self, axis: PaddedAxis) -> list[Tensor]:
+        """The mask [B, width] of each batch."""
+
+    def block_masks(self, first: PaddedAxis, second: PaddedAxis) -> Iterator[Tensor]:
+        """The masks [B, first width, second width], which are true where both axes are real."""
+
+    def adjacency(
+        self, edge_index: Tensor, edges: PaddedAxis, sources: PaddedAxis, targets: PaddedAxis
+    ) -> Iterator[Tensor]:
+        """float32 [B, sources, targets], with 1 at each row's pairs in `edge_index` [2, n]."""
+
+    def weighted_adjacency(
+        self,
+        edge_index: Tensor,
+        weights: Tensor,
+        edges: PaddedAxis,
+        sources: PaddedAxis,
+        targets: PaddedAxis,
+    ) -> Iterator[Tensor]:
+        """Like `adjacency`, but [B, sources, targets, ...] with the sums of `weights` [n, ...]."""
+
+    def dense_rows(
+        self, table: RowSets, values: Tensor | None, lengths: Counts, chosen: Selection
+    ) -> Iterator[Tensor]:
+        """float32 [B, num_ids], with each pair's entry of `values`, or 1, and with 0 elsewhere.
+
+        `lengths` [all rows] is the host's copy of the lengths of the table's rows.
+        """
+
+    def pad_texts(
+        self,
+        texts: PackedText,
+        rows: Tensor,
+        sizes: list[int],
+        widths: list[list[int]],
+        chunk_size: int,
+    ) -> Iterator[PaddedText]:
+        """Pad the texts `rows` [n, ...] in batches of `sizes`. Row -1 is an empty text.
+
+        `widths` has the number of words, and of ids per word, for each batch. `chunk_size` bounds
+        how many batches are padded at once.
+        """
+
+
 class Backend(Protocol):
     """Indices are contiguous int64 and are trusted to be in range: kernels check no bounds."""
 
+    @property
+    def padding(self) -> PadBackend:
+        """The operations that pad."""
+
     def permute(self, permutation: Permutation, positions: range, device: torch.device) -> Tensor:
-        """The slots [n] that stand at `positions`."""
+        """The slots [n] that stand at `positions` of the permutation."""
 
     def draw(self, table: RowSets, rows: Tensor, counters: Tensor, draws: Draws) -> Tensor:
-        """For each of `rows` [n], an id [n] that it lacks. Every row must lack enough."""
+        """For each of `rows` [n], draw an id that it lacks. Every row must lack enough ids."""
+
+    def draw_below(
+        self, table: RowSets, rows: Tensor, counters: Tensor, key: int, limits: Tensor
+    ) -> Tensor:
+        """Like `draw`, but each row draws from range(its limit). It never waits for the device."""
 
     def sample(
         self, table: RowSets, recipe: Recipe, positions: range
     ) -> tuple[Tensor, Tensor, Tensor]:
-        """The recipe's three columns at `positions`: permute, gather and draw in one."""
-
-    def pad(self, ids: Tensor, offsets: Tensor, rows: Tensor, width: int) -> tuple[Tensor, Tensor]:
-        """The first `width` of the flat int32 `ids` of each of `rows` [n], and their mask.
-
-        The results are int64 [n, width], with 0 in the padding, and bool [n, width].
-        """
+        """Make the recipe's three columns at `positions`: permute, gather and draw in one call."""
 
 
 def get_backend(name: BackendName, device: torch.device) -> Backend:
-    """The named back end, imported on first use. "auto" is the fastest for `device`."""
+    """The back end of this name. "auto" chooses the fastest one that runs on `device`."""
     if name == "auto":
         name = next(fast for fast in _FASTEST_FIRST if _obstacle(fast, device) is None)
     elif obstacle := _obstacle(name, device):
         raise DataError(f"backend={name!r} cannot run on {device}: {obstacle}. Use backend='auto'.")
-    return cast(Backend, importlib.import_module(f".{name}_backend", __package__))
+    return _imported(name)
 
 
 _FASTEST_FIRST: tuple[BackendName, ...] = ("numba", "triton", "torch")
 
 
+@cache
+def _imported(name: BackendName) -> Backend:
+    """Numba and Triton are slow to import, so their back ends are imported on first use."""
+    if name == "numba":
+        from . import numba_backend
+
+        return numba_backend
+    if name == "triton":
+        from . import triton_backend
+
+        return triton_backend
+    return torch_backend
+
+
 def _obstacle(name: BackendName, device: torch.device) -> str | None:
+    """The reason why the back end cannot run on `device`, or None if it can."""
     if name == "numba" and device.type != "cpu":
         return "it needs the data on the CPU"
     if name == "triton":
@@ -60,7 +164,7 @@ def _obstacle(name: BackendName, device: torch.device) -> str | None:
             return "Triton is not installed"
         if device.type != "cuda" and os.environ.get("TRITON_INTERPRET") != "1":
             return "it needs the data on a CUDA device"
-        # Triton dropped the cards before Volta, which torch still serves.
+        # Triton no longer supports the cards before Volta, although torch does.
         if device.type == "cuda" and torch.cuda.get_device_capability(device) < (7, 0):
             return "the card is too old for Triton"
         if device.type == "cuda" and not _can_build_extensions():

@@ -5,12 +5,15 @@ import torch
 from torch import Tensor
 
 from . import numba_kernels as kernels
-from . import pad_kernels
+from . import numba_padding, torch_backend
 from .draw_kernels import Fields, Table
 from .jit import Array
 from .row_sets import RowSets
 from .spec import Divisor, Draws, Permutation, Recipe, slots_per_pair
 from .threads import run_in_parts
+
+padding = numba_padding
+draw_below = torch_backend.draw_below  # This has no kernel.
 
 _SAMPLERS = {"triples": kernels.triples, "grouped": kernels.grouped, "labelled": kernels.labelled}
 _NO_INDICES = np.empty(0, np.uint64)
@@ -59,12 +62,6 @@ def sample(table: RowSets, recipe: Recipe, positions: range) -> tuple[Tensor, Te
 
     run_in_parts(task, len(positions), columns[2].shape[1:].numel())
     return columns
-
-
-def pad(ids: Tensor, offsets: Tensor, rows: Tensor, width: int) -> tuple[Tensor, Tensor]:
-    padded, mask = np.empty((len(rows), width), np.int64), np.empty((len(rows), width), np.bool_)
-    pad_kernels.pad_ids(ids.numpy(), offsets.numpy(), rows.numpy(), padded, mask)
-    return torch.from_numpy(padded), torch.from_numpy(mask)
 
 
 def _unsigned(indices: Tensor) -> Array:

@@ -5,6 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+Counts = NDArray[np.int64]
+
 
 def offsets_of(lengths: Any) -> NDArray[np.int64]:
     """Return where each of n rows of these lengths starts, and then their total: int64 [n + 1].
@@ -26,3 +28,19 @@ def rows_of_entries(offsets: NDArray[np.int64]) -> NDArray[np.int64]:
         [0, 0, 2]
     """
     return np.repeat(np.arange(len(offsets) - 1), np.diff(offsets))
+
+
+def starts_of(lengths: Counts) -> Counts:
+    """Return where each of n rows of these lengths starts: int64 [n]."""
+    starts: Counts = lengths.cumsum() - lengths
+    return starts
+
+
+def places_in_rows(lengths: Counts) -> Counts:
+    """Return the position that each entry of the flat array has within its own row.
+
+    Example:
+        >>> places_in_rows(np.array([2, 0, 1])).tolist()
+        [0, 1, 0]
+    """
+    return np.arange(lengths.sum()) - starts_of(lengths).repeat(lengths)

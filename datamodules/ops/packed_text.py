@@ -1,9 +1,8 @@
 """Tokenised texts, packed in two ragged levels, and their padded form."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
-from functools import cache, cached_property
-from typing import Any, NamedTuple, Self
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -11,7 +10,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from ..errors import DataError
-from .runs import INDEX_BYTES, Run
+from .movable import Movable
+from .offsets import starts_of
 
 
 class PaddedText(NamedTuple):
@@ -51,7 +51,7 @@ class PaddedText(NamedTuple):
 
 
 @dataclass(frozen=True)
-class PackedText:
+class PackedText(Movable):
     """Each text is a row of words, and each distinct word is a row of ids, stored once.
 
     Attributes:
@@ -69,76 +69,25 @@ class PackedText:
     weights: Tensor | None = None
     pad_token: int | None = None
 
-    def to(self, device: torch.device) -> Self:
-        tensors: dict[str, Any] = {
-            name: value for name, value in vars(self).items() if torch.is_tensor(value)
-        }
-        return replace(self, **{name: value.to(device) for name, value in tensors.items()})
+    @property
+    def padded_axes(self) -> int:
+        """A padded text has an axis of words and one of ids, or else a single axis of tokens."""
+        return 2 if self.pad_token is None else 1
 
     @cached_property
-    def _arrays(self) -> tuple[NDArray[Any], ...]:
+    def arrays(self) -> tuple[NDArray[Any], ...]:
+        """NumPy views of `offsets`, `words`, `word_offsets` and `ids`, for the CPU kernel."""
         return tuple(t.numpy() for t in (self.offsets, self.words, self.word_offsets, self.ids))
 
     def widths(self, rows: Tensor, sizes: list[int]) -> list[list[int]]:
-        """What `pad` needs for each batch of `rows` [n, ...]. Waits for the device, once."""
-        extents = self.extents.index_select(0, rows.clamp(min=0).flatten()).cpu().numpy()
-        starts = (np.cumsum(sizes) - sizes) * rows.shape[1:].numel()
-        return np.maximum.reduceat(extents, starts).clip(min=1).tolist()  # type: ignore[no-any-return]
+        """The words, and the ids per word, to pad each batch of `rows` [n, ...] to.
 
-    def pad(self, rows: Tensor, widths: list[int], compiled: bool) -> PaddedText:
-        """The texts at `rows` [n, ...]. Row -1 is an empty text.
-
-        `compiled` takes the CPU kernel, which gives the same as torch does.
+        This waits for the device once.
         """
-        if compiled and self.weights is None:
-            return self._pad_compiled(rows.numpy(), widths)
-        run = Run(np.array([len(rows)]), rows.device)
-        return next(self._pad_run(rows, run, np.array([widths])))
-
-    def pad_batches(
-        self, rows: Tensor, sizes: list[int], compiled: bool, chunk_size: int
-    ) -> Iterator[PaddedText]:
-        """`pad` for each batch of `rows` [n, ...]. Waits for the device, once, for the widths."""
-        widths, whole = self.widths(rows, sizes), Run(np.array(sizes), rows.device)
-        if compiled and self.weights is None:  # one at a time, to be in the cache for its step
-            yield from map(self._pad_compiled, whole.per_batch(rows.numpy()), widths)
-            return
-        table = np.array(widths)
-        costs = whole.sizes * rows.shape[1:].numel() * table.prod(1) * INDEX_BYTES
-        for batches, part, run in whole.parts(costs, chunk_size):
-            yield from self._pad_run(rows[part], run, table[batches])
-
-    def _pad_compiled(self, rows: NDArray[Any], widths: list[int]) -> PaddedText:
-        shape = (*rows.shape, *(widths if self.pad_token is None else widths[:1]))
-        ids, mask = np.empty(shape, np.int64), np.empty(shape, np.bool_)
-        fill = self.pad_token or 0
-        _pad_kernel()(self._arrays, rows.ravel(), *widths, fill, ids.ravel(), mask.ravel())
-        return PaddedText(torch.from_numpy(ids), torch.from_numpy(mask))
-
-    def _pad_run(self, rows: Tensor, run: Run, widths: NDArray[np.int64]) -> Iterator[PaddedText]:
-        texts, flat = run.times(rows.shape[1:].numel()), rows.reshape(-1)
-        words = texts.padding(*_spans(self.offsets, flat.clamp(min=0), flat >= 0), widths[:, :1])
-        spans = _spans(self.word_offsets, words.gather(self.words), words.mask)
-        cells = texts.times(widths[:, 0]).padding(*spans, widths[:, 1:])
-        fields = [cells.gather(self.ids, self.pad_token or 0).long(), cells.mask]
-        if self.weights is not None:
-            fields.append(cells.gather(self.weights))
-        shape = (*rows.shape[1:], *(widths.T if self.pad_token is None else widths.T[:1]))
-        return map(PaddedText, *(run.split(field, *shape) for field in fields))
-
-
-def _spans(offsets: Tensor, rows: Tensor, is_real: Tensor) -> tuple[Tensor, Tensor]:
-    """Where `rows` [n] start, and their lengths [n, 1], which are 0 unless `is_real`."""
-    starts = offsets.index_select(0, rows)
-    stops = offsets.index_select(0, rows + is_real)
-    return starts, stops.sub_(starts).unsqueeze(1)
-
-
-@cache
-def _pad_kernel() -> Callable[..., None]:
-    from .text_kernels import pad_texts  # Numba is slow to import
-
-    return pad_texts
+        extents = self.extents.index_select(0, rows.clamp(min=0).flatten()).cpu().numpy()
+        starts = starts_of(np.array(sizes)) * rows.shape[1:].numel()
+        widths: list[list[int]] = np.maximum.reduceat(extents, starts).clip(min=1).tolist()
+        return widths
 
 
 def text_extents(

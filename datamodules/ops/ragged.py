@@ -114,7 +114,7 @@ class Ragged(RowSets):
             width = int((offsets[rows + 1] - offsets[rows]).max()) if rows.numel() else 0
         shape = (*rows.shape, options.whole_number("width", width, 0))
         backend = get_backend(self.backend, self.device)
-        padded, mask = backend.pad(ids, offsets, rows.view(-1), shape[-1])
+        padded, mask = backend.padding.pad_ids(ids, offsets, rows.view(-1), shape[-1])
         return padded.view(shape), mask.view(shape)
 
     def contains(self, rows: Tensor, ids: Tensor) -> Tensor:

@@ -11,6 +11,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from .movable import Movable
+from .offsets import Counts, offsets_of
 from .pad import flatten_rows
 from .spec import MAX_IDS
 from .weights import Weights
@@ -22,7 +24,7 @@ _HUGE_PAGE = 1 << 21
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class RowSets:
+class RowSets(Movable):
     """Rows of distinct ids out of range(num_ids).
 
     Attributes:
@@ -55,15 +57,13 @@ class RowSets:
         """Wrap sorted, distinct pairs without copying. Only draws gain from `indexed`."""
         num_rows, num_ids = shape
         lengths = np.bincount(pairs[:, 0], minlength=num_rows)
-        offsets = np.zeros(num_rows + 1, np.int64)
-        np.cumsum(lengths, out=offsets[1:])
         bits, window = _power_of_two(bits_per_pair * len(pairs) if indexed else 1), num_ids
         if num_rows * num_ids > bits:
             usual_length = int(np.square(lengths).sum()) // max(1, len(pairs))  # of a pair's row
             window = min(num_ids, _power_of_two(_BITS_PER_PAIR * usual_length))
         table = cls(
             torch.from_numpy(np.ascontiguousarray(pairs)),  # kernels assume the strides
-            torch.from_numpy(offsets),
+            torch.from_numpy(offsets_of(lengths)),
             torch.from_numpy(_zero_bytes(min(bits, _power_of_two(num_rows * window)) // 8)),
             window,
             num_ids,
@@ -104,24 +104,36 @@ class RowSets:
         packed = _zero_bytes(4 * len(rows)).view(np.uint32)
         return np.bitwise_or(rows << bits, ids, out=packed), bits
 
-    def to(self, device: torch.device | str) -> Self:
-        return replace(
-            self,
-            pairs=self.pairs.to(device),
-            offsets=self.offsets.to(device),
-            bitmap=self.bitmap.to(device),
-            weights=None if self.weights is None else self.weights.to(device),
-        )
-
     def weighted(self, weights: NDArray[np.float64]) -> Self:
         """The same rows with `weights` [num_ids] on the ids."""
         members = self.pairs[:, 1].numpy(force=True)
         return replace(self, weights=Weights.of(weights, members).to(self.device))
 
+    def flatten(
+        self, rows: Tensor, total: int, values: Tensor | None
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """List the `total` pairs of `rows` [B], row after row.
+
+        Returns:
+            For each pair: its row's position in `rows`, its int64 id, and its entry of `values`,
+            which is 1 if there are no values.
+        """
+        owner, entry = flatten_rows(self.offsets, rows, total)
+        ids = self.pairs[entry, 1].long()
+        value = torch.ones_like(ids, dtype=torch.float32) if values is None else values[entry]
+        return owner, ids, value
+
     def mark(self, mask: Tensor, rows: Tensor, total: int) -> None:
         """Set `mask[b, i]`, bool [B, num_ids], wherever `rows[b]` holds i: `total` cells."""
         owner, entry = flatten_rows(self.offsets, rows, total)
         mask.view(-1).index_fill_(0, owner * self.num_ids + self.pairs[entry, 1], True)
+
+
+def distinct_pairs(rows: Counts, ids: Counts) -> NDArray[np.int32]:
+    """Sort the pairs (row, id) and drop the repeats, which gives what `from_sorted` takes."""
+    cells = np.sort(rows << 32 | ids)
+    cells = cells[np.diff(cells, prepend=-1) > 0]  # np.unique is many times slower on long arrays.
+    return np.stack([cells >> 32, cells & MAX_IDS], axis=1).astype(np.int32)
 
 
 def _zero_bytes(size: int) -> NDArray[np.uint8]:

@@ -14,9 +14,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from .offsets import Counts, offsets_of, starts_of
 from .pad import Padding
 
-Counts = NDArray[np.int64]
 _Batch = TypeVar("_Batch", bound=tuple[Any, ...])
 
 # What a run may take for each example of `chunk_size`: about as much as a chunk of triples.
@@ -52,11 +52,20 @@ class Run(NamedTuple):
 
     def longest(self, lengths: Counts) -> Counts:
         """[batches]: the greatest of `lengths` [rows] in each. Only a lone batch may be empty."""
-        return np.maximum.reduceat(np.append(lengths, 0), self.sizes.cumsum() - self.sizes)
+        return np.maximum.reduceat(np.append(lengths, 0), starts_of(self.sizes))
+
+    def totals(self, lengths: Counts) -> list[int]:
+        """The sum of `lengths` [rows] in each batch. No batch may be empty."""
+        totals: list[int] = np.add.reduceat(lengths, starts_of(self.sizes)).tolist()
+        return totals
+
+    def row_in_batch(self, rows: Tensor) -> Tensor:
+        """Turn positions among all the run's rows into positions within a batch, in place."""
+        return rows.sub_(upload(starts_of(self.sizes).repeat(self.sizes), self.device)[rows])
 
     def per_batch(self, values: Counts) -> list[Counts]:
         """Each batch's part of `values` [rows, ...], on the host."""
-        return [values[a:b] for a, b in pairwise([0, *self.sizes.cumsum().tolist()])]
+        return [values[a:b] for a, b in pairwise(offsets_of(self.sizes).tolist())]
 
     def times(self, widths: Counts | int) -> Self:
         """The run whose rows are this one's cells."""

@@ -9,11 +9,12 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from . import spec
-from .pad import Padding
+from . import spec, torch_padding
 from .row_sets import RowSets
 from .spec import Draws, Permutation, Recipe
 from .weights import Weights
+
+padding = torch_padding
 
 _LOW_32 = 0xFFFFFFFF
 
@@ -66,11 +67,6 @@ def sample(table: RowSets, recipe: Recipe, positions: range) -> tuple[Tensor, Te
     return assemble(
         table, recipe, slots, lambda rows, _, counters: draw(table, rows, counters, recipe.draws)
     )
-
-
-def pad(ids: Tensor, offsets: Tensor, rows: Tensor, width: int) -> tuple[Tensor, Tensor]:
-    padding = Padding.of(offsets, rows, width)
-    return padding.gather(ids).long(), padding.mask
 
 
 def draw_places(lengths: Tensor, counters: Tensor, key: int) -> Tensor:

@@ -5,17 +5,19 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from . import torch_backend
+from . import torch_backend, torch_padding
 from . import triton_kernels as kernels
 from .row_sets import RowSets
 from .spec import Divisor, Draws, Permutation, Recipe
+
+# These have no kernels. Torch runs them for many batches at once, and never waits for the device.
+padding = torch_padding
+draw_below = torch_backend.draw_below
 
 # Two lanes a thread: with four, registers spill. There is no float arithmetic to fuse, but Triton
 # 3.9 warns unless it is told.
 _BLOCK = 64
 _OPTIONS = {"num_warps": 1, "enable_fp_fusion": False}
-
-pad = torch_backend.pad  # it is a single gather, which a kernel would not improve
 
 
 def permute(permutation: Permutation, positions: range, device: torch.device) -> Tensor:

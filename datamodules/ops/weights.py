@@ -8,9 +8,11 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from .movable import Movable
+
 
 @dataclass(frozen=True)
-class Weights:
+class Weights(Movable):
     """The ids' weights, scaled to integers that sum to `num_ids << coin_bits`, above 2**61.
 
     Attributes:
@@ -38,10 +40,6 @@ class Weights:
         arrays = _alias_table(units, 1 << coin_bits), _sums(units), _sums(units[members])
         alias, below, held = map(torch.from_numpy, arrays)
         return cls(alias, below, held, coin_bits)
-
-    def to(self, device: torch.device | str) -> Self:
-        alias, below, held = (t.to(device) for t in (self.alias, self.below, self.held))
-        return type(self)(alias, below, held, self.coin_bits)
 
 
 def _sums(units: NDArray[np.int64]) -> NDArray[np.int64]:

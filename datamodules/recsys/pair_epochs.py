@@ -21,7 +21,6 @@ from ..core.samplers import (
 )
 from ..core.storage import Placement
 from ..errors import DataError
-from ..ops import torch_backend
 from .negatives import NegativeOptions, OrderOptions
 from .tables import SplitLog
 
@@ -113,7 +112,7 @@ class PairEpochs:
             return items.clone()
 
         slots = self._slots(recipe, chunk.positions)
-        return chunk.split(*torch_backend.assemble(self._known, recipe, slots, negatives))
+        return chunk.split(*ops.assemble(self._known, recipe, slots, negatives))
 
     def sample_negatives(self, user: Tensor, pos: Tensor, index: Tensor, epoch: Epoch) -> Tensor:
         """The negatives that the options ask for, for arguments that a user supplies."""

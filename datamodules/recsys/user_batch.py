@@ -12,11 +12,12 @@ from .. import ops, options
 from ..core.epochs import Chunk
 from ..core.loader import RankShard
 from ..core.settings import SourceOptions
-from ..core.storage import Storage
+from ..core.storage import HOST, Storage
 from ..errors import DataError
 from ..limits import MAX_BATCH_BYTES, MAX_LINE_BYTES, Limits
 from ..ops import BackendName
-from ..ops.runs import upload
+from ..ops.packed_rows import Selection
+from ..ops.runs import Run
 from .batches import ObservationBatch, UserBatch
 from .loading import UserItemOptions
 from .prepare import PrepareOptions, RepeatRule
@@ -175,52 +176,45 @@ class UserBatchDataModule(UserItemDataModule[UserBatch]):
         return 1 + len(self._data.splits["train"]) // self.num_users
 
     def make_batches(self, chunk: Chunk) -> Iterator[UserBatch]:
-        table, cpu = self._evaluation.tables["train"], torch.device("cpu")
-        users = on_host = chunk.index
-        sizes = chunk.sizes
-        if self._form.layout == "dense" and self._placement.pads_with_numba:
-            from ..ops.pad_kernels import dense_rows  # imports Numba
-
-            for (user,) in ops.cut([users], sizes):
-                yield UserBatch(user, dense_rows(table, self._values, user.numpy()))
-            return
-        if table.device != cpu:  # the same bits, so the host knows the sizes without waiting
-            on_host = ops.get_backend("auto", cpu).permute(
-                chunk.epoch.order(self.num_users), chunk.positions, cpu
-            )
-        starts = np.cumsum([0, *sizes[:-1]])
-        totals = np.add.reduceat(self._degrees[on_host.numpy()], starts).tolist()
-        row, entry = ops.flatten_rows(table.offsets, users, sum(totals))
-        item = table.pairs[entry, 1].long()
-        value = (
-            torch.ones_like(item, dtype=torch.float32)
-            if self._values is None
-            else self._values[entry]
-        )
-        # All that can be is done once a chunk, which leaves a dense batch two launches.
-        if self._form.layout == "flat":
-            row = users[row]
+        table, chosen = self._evaluation.tables["train"], self._select(chunk)
+        items: Iterator[Tensor | ObservationBatch]
+        if self._form.layout == "dense":
+            items = chunk.backend.padding.dense_rows(table, self._values, self._degrees, chosen)
         else:
-            row -= upload(starts.repeat(sizes), table.device)[row]
-        if self._form.layout == "dense":
-            item.add_(row, alpha=self.num_items)
-        batches = zip(ops.cut([users], sizes), ops.cut([row, item, value], totals), strict=True)
-        for (user,), columns in batches:
-            yield UserBatch(user, self._arrange(len(user), *columns))
+            items = self._sparse_rows(table, chosen)
+        for (user,), own_items in zip(chunk.split(chunk.index), items, strict=True):
+            yield UserBatch(user, own_items)
 
-    def _arrange(
-        self, users: int, row: Tensor, item: Tensor, value: Tensor
-    ) -> Tensor | ObservationBatch:
-        """In the dense layout `item` numbers the cells, and in the flat one `row` is the user."""
-        shape = users, self.num_items
-        if self._form.layout == "dense":
-            return value.new_zeros(shape[0] * shape[1]).scatter_(0, item, value).view(shape)
-        if self._form.layout == "coo":
-            indices = torch.stack([row, item])
-            return torch.sparse_coo_tensor(
-                indices, value, shape, is_coalesced=True, check_invariants=False
-            )
-        if self._form.layout == "csr":
-            offsets = torch.searchsorted(row, torch.arange(users + 1, device=row.device))
-            return torch.sparse_csr_tensor(offsets, item, value, shape, check_invariants=False)
-        return ObservationBatch(row, item, value)
+    def _select(self, chunk: Chunk) -> Selection:
+        """The chunk's users. The host repeats a device's shuffle, rather than wait for it."""
+        on_host = chunk.index
+        if chunk.device != HOST:
+            order = chunk.epoch.order(self.num_users)
+            on_host = ops.get_backend("auto", HOST).permute(order, chunk.positions, HOST)
+        return Selection(Run(np.array(chunk.sizes), chunk.device), on_host.numpy(), chunk.index)
+
+    def _sparse_rows(
+        self, table: ops.Ragged, chosen: Selection
+    ) -> Iterator[Tensor | ObservationBatch]:
+        """Yield each batch's items in the "flat", "coo" or "csr" layout."""
+        run, users, layout = chosen.run, chosen.device_rows, self._form.layout
+        totals = run.totals(self._degrees[chosen.rows])
+        owner, items, values = table.flatten(users, sum(totals), self._values)
+        if layout == "flat":
+            return ops.named(ObservationBatch, ops.cut([users[owner], items, values], totals))
+        batches = ops.cut([run.row_in_batch(owner), items, values], totals)
+        make = _coo_tensor if layout == "coo" else _csr_tensor
+        return (
+            make((size, table.num_ids), *columns)
+            for size, columns in zip(run.sizes.tolist(), batches, strict=True)
+        )
+
+
+def _coo_tensor(shape: tuple[int, int], row: Tensor, item: Tensor, value: Tensor) -> Tensor:
+    indices = torch.stack([row, item])
+    return torch.sparse_coo_tensor(indices, value, shape, is_coalesced=True, check_invariants=False)
+
+
+def _csr_tensor(shape: tuple[int, int], row: Tensor, item: Tensor, value: Tensor) -> Tensor:
+    offsets = torch.searchsorted(row, torch.arange(shape[0] + 1, device=row.device))
+    return torch.sparse_csr_tensor(offsets, item, value, shape, check_invariants=False)

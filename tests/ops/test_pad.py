@@ -4,11 +4,16 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from freshbatch import DataError, pad_arrays
-from freshbatch.ops import Padding, flatten_rows, pad_kernels, take_rows
+from freshbatch import DataError, Ragged, pad_arrays
+from freshbatch.ops import Padding, flatten_rows, get_backend, take_rows
+from freshbatch.ops.packed_rows import PackedValues, PaddedAxis, Selection
+from freshbatch.ops.packed_text import PackedText, text_extents
+from freshbatch.ops.runs import Run
 
 lengths = st.lists(st.integers(0, 6), min_size=1, max_size=6)
 DTYPES = [torch.bool, torch.uint8, torch.uint16, torch.int64, torch.bfloat16, torch.float64]
+CPU = torch.device("cpu")
+BACKENDS = ["numba", "torch"]
 
 
 def table(sizes):
@@ -32,16 +37,92 @@ def test_flatten_rows_lists_each_entry_with_its_owner(sizes):
     assert owner.bincount(minlength=len(sizes)).tolist() == sizes[::-1]
 
 
-@given(lengths.filter(sum), st.sampled_from(DTYPES), st.sampled_from([0, 1]))
-def test_the_kernels_give_the_bits_of_the_gather(sizes, dtype, fill):
-    offsets, values = table(sizes)
-    values = torch.stack([values, 2 * values], 1).to(dtype)
-    rows = torch.arange(len(sizes)).flip(0)
-    padding = Padding.of(offsets, rows, 7)
-    copied = pad_kernels.RowCopier(values, 0, offsets, fill)(rows.numpy(), 7)
-    assert copied.dtype == dtype
-    assert copied.tolist() == padding.gather(values, fill).tolist()
-    assert torch.equal(pad_kernels.row_mask(offsets.diff()[rows].numpy(), 7), padding.mask)
+def selection(*batches):
+    rows = np.concatenate(batches)
+    return Selection(Run(np.array([*map(len, batches)]), CPU), rows, torch.from_numpy(rows))
+
+
+def axis_of(chosen, sizes, widths):
+    return PaddedAxis(chosen, np.array(sizes), table(sizes)[0], np.array(widths))
+
+
+def listed(batches):
+    return [batch.tolist() for batch in batches]
+
+
+@pytest.mark.parametrize("name", BACKENDS)
+@given(
+    lengths,
+    st.sampled_from([*DTYPES, torch.complex64, torch.complex128]),
+    st.sampled_from([0, 1]),
+    st.integers(0, 2),
+)
+def test_a_back_end_pads_values_as_the_gather_does(name, sizes, dtype, fill, features):
+    backend, (offsets, values) = get_backend(name, CPU).padding, table(sizes)
+    values = (values[:, None] * torch.arange(1, features + 1)).to(dtype)
+    batches, widths = [np.arange(len(sizes))[::-1], np.array([0])], [7, sizes[0]]
+    axis = axis_of(selection(*batches), sizes, widths)
+    padded = backend.pad_values(PackedValues(values, 0, fill), axis)
+    results = zip(axis.chosen.batches, widths, padded, backend.row_masks(axis), strict=True)
+    for rows, width, found, mask in results:
+        padding = Padding.of(offsets, torch.from_numpy(rows), width)
+        assert (found.dtype, found.shape) == (dtype, (len(rows), width, features))
+        assert found.tolist() == padding.gather(values, fill).tolist()
+        assert torch.equal(mask, padding.mask)
+
+
+@pytest.mark.parametrize("name", BACKENDS)
+def test_a_back_end_pads_or_cuts_ids(name):
+    ids = torch.tensor([[0, 4], [0, 5], [0, 6], [2, 7]], dtype=torch.int32)[:, 1]
+    arguments = ids, table([3, 0, 1])[0], torch.tensor([2, 1, 0]), 2
+    padded, mask = get_backend(name, CPU).padding.pad_ids(*arguments)
+    assert (padded.dtype, padded.tolist()) == (torch.int64, [[7, 0], [0, 0], [4, 5]])
+    assert mask.tolist() == [[True, False], [False, False], [True, True]]
+
+
+@pytest.mark.parametrize("name", BACKENDS)
+def test_a_back_end_makes_adjacency_matrices(name):
+    backend, chosen = get_backend(name, CPU).padding, selection([1], [0])
+    edge_index = torch.tensor([[0, 1, 1], [1, 0, 0]])
+    sources, targets = axis_of(chosen, [1, 2], [2, 2]), axis_of(chosen, [2, 1], [1, 3])
+    axes = axis_of(chosen, [1, 2], [2, 1]), sources, targets
+    assert listed(backend.adjacency(edge_index, *axes)) == [[[[0], [1]]], [[[0, 1, 0], [0, 0, 0]]]]
+    weighted = backend.weighted_adjacency(edge_index, torch.tensor([2, 3, 4]), *axes)
+    assert listed(weighted) == [[[[0], [7]]], [[[0, 2, 0], [0, 0, 0]]]]
+    assert listed(backend.block_masks(sources, targets)) == [[[[1], [1]]], [[[1, 1, 0], [0, 0, 0]]]]
+
+
+@pytest.mark.parametrize("name", BACKENDS)
+def test_a_back_end_makes_dense_rows(name):
+    backend, rows = get_backend(name, CPU).padding, Ragged.from_lists([[0, 2], [], [1]], 3)
+    chosen, sizes = selection([2, 1], [0]), rows.lengths.numpy()
+    ones = backend.dense_rows(rows, None, sizes, chosen)
+    assert listed(ones) == [[[0, 1, 0], [0, 0, 0]], [[1, 0, 1]]]
+    valued = backend.dense_rows(rows, torch.tensor([5.0, 6.0, 7.0]), sizes, chosen)
+    assert listed(valued) == [[[0, 7, 0], [0, 0, 0]], [[5, 0, 6]]]
+
+
+@pytest.mark.parametrize("name", BACKENDS)
+def test_a_back_end_pads_texts_with_their_weights(name):
+    offsets, words, word_offsets = np.array([0, 2, 3]), np.int32([1, 0, 1]), np.array([0, 9, 10])
+    extents = text_extents(offsets, words, word_offsets, 5)
+    arrays = offsets, words, word_offsets, np.arange(1, 11, dtype=np.int32), extents
+    texts = PackedText(*map(torch.from_numpy, arrays), torch.arange(1, 11) / -4)
+    rows, sizes = torch.tensor([0, -1, 1]), [2, 1]
+    first, second = get_backend(name, CPU).padding.pad_texts(
+        texts, rows, sizes, texts.widths(rows, sizes), 1000
+    )
+    assert first.ids.tolist() == [[[10] + [0] * 8, [*range(1, 10)]], [[0] * 9] * 2]
+    assert second.ids.tolist() == [[[10]]]
+    for text in (first, second):
+        assert torch.equal(text.mask, text.ids > 0)
+        assert torch.equal(text.weight, text.ids / -4)
+
+
+@pytest.mark.triton
+def test_triton_pads_with_torch():
+    device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    assert get_backend("triton", device).padding is get_backend("torch", device).padding
 
 
 @pytest.mark.parametrize("dtype", [*DTYPES, torch.complex64, torch.complex128])

@@ -1,0 +1,20 @@
+"""A base class that gives a dataclass of tensors its `to(device)`."""
+
+from dataclasses import dataclass, fields, replace
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Movable:
+    """A frozen dataclass whose tensors move between devices together."""
+
+    def to(self, device: torch.device | str) -> Self:
+        """A copy in which every field that is a tensor or a `Movable` is on `device`."""
+        values = ((field.name, getattr(self, field.name)) for field in fields(self))
+        moved: dict[str, Any] = {
+            name: value.to(device) for name, value in values if isinstance(value, Tensor | Movable)
+        }
+        return replace(self, **moved)

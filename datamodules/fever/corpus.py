@@ -12,6 +12,7 @@ from torch import Tensor
 from .. import ops, options
 from ..core.base import BaseDataModule, EvalSplit
 from ..core.loader import Batch, FixedLoader
+from ..core.predictions import predicted_split
 from ..core.settings import BaseKeywords, SourceOptions
 from ..core.splits import SplitOptions
 from ..core.tables import Identity
@@ -234,7 +235,7 @@ class ClaimCorpusDataModule(BaseDataModule[Batch]):
         return np.diff(self._claims.gold_offsets)[claims] > 0
 
     def _predicted_claims(self) -> NDArray[np.int64]:
-        return next(rows for s in ("test", "val", "train") if len(rows := self._claims.rows(s)))
+        return self._claims.rows(predicted_split(lambda name: self._claims.split_sizes[name] > 0))
 
     def held_out_loader(self, split: EvalSplit) -> FixedLoader[FeverEvalBatch] | None:
         claims = self._claims.rows(split)

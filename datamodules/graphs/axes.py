@@ -7,8 +7,9 @@ import numpy as np
 import torch
 
 from ..errors import DataError
+from ..ops.offsets import Counts
 from .columns import Column, Form
-from .keys import FIXED, RAGGED, Axis, AxisKind, Counts, Key, ends
+from .keys import FIXED, RAGGED, Axis, AxisKind, Key, ends
 from .settings import Axes
 
 # The leading axes of PyG's usual names. Their other axes are widths.

@@ -12,7 +12,8 @@ import torch
 from lightning_utilities import apply_to_collection
 from torch import Tensor
 
-from .keys import FIXED, AxisKind, Counts, Key, Store, nest
+from ..ops.offsets import Counts
+from .keys import FIXED, AxisKind, Key, Store, nest
 from .tables import Schema
 
 _USUAL = ("x", "y", "pos", "adj", "edge_index", "edge_attr", "edge_mask")

@@ -1,7 +1,8 @@
 """One attribute of all graphs, as a flat tensor and offsets."""
 
+import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -9,7 +10,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from .keys import FIXED, Axis, Counts, offsets_of
+from ..ops import Movable
+from ..ops.offsets import Counts, offsets_of, places_in_rows, rows_of_entries
+from .keys import FIXED, Axis
 
 
 class Form(NamedTuple):
@@ -31,9 +34,14 @@ class Form(NamedTuple):
         cells: Counts = self.shapes[:, self.span].prod(1)
         return cells
 
+    @property
+    def width(self) -> int:
+        """The product of the sizes of the fixed axes, such as F for an `x` [nodes, F]."""
+        return math.prod(self.shapes[0, [axis == FIXED for axis in self.axes]].tolist())
+
 
 @dataclass(frozen=True)
-class Column:
+class Column(Movable):
     """The graphs' tensors, each with its span flattened, joined along that axis.
 
     So `x` is [nodes, F], `edge_index` [2, edges], an N x N attribute [sum of N**2], and one of a
@@ -62,17 +70,14 @@ class Column:
             tensors = [tensor.flatten(span.start, span.stop - 1) for tensor in tensors]
         return cls.of(form, torch.cat(list(tensors), span.start))
 
-    def to(self, device: torch.device) -> Self:
-        return replace(self, values=self.values.to(device), offsets=self.offsets.to(device))
-
     def owners(self) -> Counts:
         """The graph of each entry."""
-        return np.repeat(np.arange(len(self.form.shapes)), self.form.cells)
+        return rows_of_entries(self.offsets.numpy())
 
     def places(self) -> dict[int, Counts]:
         """For each axis of the span, where each entry lies along it in its own graph."""
         owner, span = self.owners(), self.form.span
-        rest, places = np.arange(len(owner)) - self.offsets.numpy()[owner], {}
+        rest, places = places_in_rows(self.form.cells), {}
         for axis in reversed(range(span.start, span.stop)):
             rest, places[axis] = np.divmod(rest, self.form.shapes[owner, axis])
         return places
@@ -84,6 +89,6 @@ class Column:
         for axis, flags in kept.items():
             starts = offsets_of(self.form.shapes[:, axis])
             stays &= flags[starts[owner] + places[axis]]
-            shapes[:, axis] = np.diff(offsets_of(flags.astype(np.int64))[starts])
+            shapes[:, axis] = np.diff(offsets_of(flags)[starts])
         index: Any = (*[slice(None)] * self.form.span.start, torch.from_numpy(stays))
         return self.of(self.form._replace(shapes=shapes), self.values[index])

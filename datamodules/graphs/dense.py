@@ -1,6 +1,5 @@
 """Dense padded batches of graphs, from a data set that is packed once on the device."""
 
-import math
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
@@ -11,23 +10,23 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from .. import ops, options
+from .. import ops
 from ..core.base import BaseDataModule, EvalSplit
 from ..core.epochs import Chunk, Epoch
 from ..core.loader import FixedLoader, RankShard
-from ..core.predictions import Prediction, predictions_table
+from ..core.predictions import Prediction, predicted_split, predictions_table
 from ..core.settings import SourceOptions
-from ..core.storage import Storage
+from ..core.storage import HOST, Storage
 from ..core.tables import Identity, raw_bytes
 from ..errors import DataError
 from ..io.cache import Cache
 from ..io.writer import TABLE_SUFFIXES
 from ..limits import MAX_BATCH_BYTES, MAX_LINE_BYTES, Limits
+from ..ops.offsets import Counts
 from . import footprint, overview
 from .batches import DenseGraphBatch
 from .buckets import Buckets
 from .column_padder import GraphRun
-from .keys import FIXED, Counts
 from .negatives import NonEdges
 from .oversize import apply_limits
 from .padder import Entry, Padder
@@ -43,8 +42,6 @@ from .settings import (
 )
 from .splits import GraphSplit, GraphSplitOptions, split_graphs
 from .targets import Targets
-
-_CPU = torch.device("cpu")
 
 
 class DenseGraphDataModule(BaseDataModule[DenseGraphBatch]):
@@ -150,13 +147,8 @@ class DenseGraphDataModule(BaseDataModule[DenseGraphBatch]):
     def num_features(self) -> Any:
         """The width of `x`: an int, or for heterogeneous graphs a dict by node type."""
         self._ensure_loaded()
-        schema = self._graphs.schema
-        widths = {
-            key.store: math.prod(form.shapes[0, [axis == FIXED for axis in form.axes]].tolist())
-            for key, form in schema.forms.items()
-            if key.path == ("x",)
-        }
-        return widths if schema.is_hetero else widths.get(None, 0)
+        widths = self._graphs.schema.feature_widths()
+        return widths if self._graphs.schema.is_hetero else widths.get(None, 0)
 
     @property
     def num_classes(self) -> int:
@@ -187,7 +179,7 @@ class DenseGraphDataModule(BaseDataModule[DenseGraphBatch]):
         self._ensure_loaded()
         asked, count = self._epoch(epoch), self.num_examples()
         if self._options.is_bucketed:
-            batches = self._bucketed(asked, self._bounds(1, False))
+            batches = self._bucketed_batches(asked, ranks=1, drop_last=False)
         else:
             rows = self._splits["train"][self._order(asked, count, range(count))]
             batches = np.split(rows, range(self.batch_size, count, self.batch_size))
@@ -211,7 +203,7 @@ class DenseGraphDataModule(BaseDataModule[DenseGraphBatch]):
         file.write_table(table.sort_by("graph"))
 
     def _predicted_split(self) -> str:
-        return next(name for name in ("test", "val", "train") if len(self._splits[name]))
+        return predicted_split(lambda name: len(self._splits[name]) > 0)
 
     def load(self) -> None:
         settings, notes, cache = self._settings, self.notes, Cache(self._given.cache)
@@ -244,11 +236,8 @@ class DenseGraphDataModule(BaseDataModule[DenseGraphBatch]):
             for name, rows in self._splits.items()
             if self._options.is_bucketed and len(rows)
         }
-        self._non_edges = (
-            NonEdges.of_all_types(graphs, self._options.num_negatives)
-            if self._options.num_negatives
-            else []
-        )
+        count = self._options.num_negatives
+        self._non_edges = NonEdges.of_all_types(graphs, count) if count else []
         if complete := sum(table.num_complete for table in self._non_edges):
             notes.append(f"Graphs with no pair of nodes left for a negative edge: {complete:,}.")
 
@@ -280,14 +269,13 @@ class DenseGraphDataModule(BaseDataModule[DenseGraphBatch]):
                 footprint.check_any_batch(schema, self._settings, rows, size, self._given.limits)
             return share
         rank, ranks = self._ranks()
-        return RankShard.of(
-            len(self._bounds(ranks, self.drop_last)) - 1, 1, self.drop_last, rank, ranks
-        )
+        bounds = self._buckets["train"].training_bounds(self.batch_size, ranks, self.drop_last)
+        return RankShard.of(len(bounds) - 1, 1, self.drop_last, rank, ranks)
 
     def make_batches(self, chunk: Chunk) -> Iterator[DenseGraphBatch]:
         epoch, positions, sizes = chunk.epoch, chunk.positions, chunk.sizes
         if self._options.is_bucketed:  # positions count batches
-            batches = self._bucketed(epoch, self._bounds(self._ranks()[1], self.drop_last))
+            batches = self._bucketed_batches(epoch, self._ranks()[1], self.drop_last)
             mine = [batches[position] for position in positions]
             rows, sizes = np.concatenate(mine), [len(batch) for batch in mine]
         else:
@@ -307,7 +295,7 @@ class DenseGraphDataModule(BaseDataModule[DenseGraphBatch]):
         rows, size = self._splits[split], self.eval_batch_size or self.batch_size
         bounds = np.append(np.arange(0, len(rows), size), len(rows))
         if buckets := self._buckets.get(split):
-            rows, bounds = rows[buckets.sort(np.arange(len(rows)))], buckets.bounds(size)
+            rows, bounds = buckets.evaluation_batches(size)
         self._check_batches(rows, sizes := np.diff(bounds).tolist())
         return rows, sizes
 
@@ -316,28 +304,15 @@ class DenseGraphDataModule(BaseDataModule[DenseGraphBatch]):
         footprint.check_batches(schema, self._settings, rows, np.array(sizes), self._given.limits)
 
     def _order(self, epoch: Epoch, size: int, positions: range) -> Counts:
-        """On the host, which needs each batch's graphs to know its shape."""
-        backend = ops.get_backend(
-            "torch" if self._placement.options.backend == "torch" else "auto", _CPU
-        )
-        return backend.permute(epoch.order(size), positions, _CPU).numpy()
+        """Shuffle on the host, which has to know a batch's graphs to work out its shape."""
+        avoids_numba = self._placement.options.backend == "torch"
+        backend = ops.get_backend("torch" if avoids_numba else "auto", HOST)
+        return backend.permute(epoch.order(size), positions, HOST).numpy()
 
-    def _bounds(self, ranks: int, drop_last: bool) -> Counts:
-        size = options.whole_number("batch_size", self.batch_size, 1)
-        if drop_last and self._options.max_batch_nodes is None:
-            return (
-                np.arange(
-                    RankShard.of(self.num_examples(), size, True, 0, ranks).num_batches * ranks + 1
-                )
-                * size
-            )
-        return self._buckets["train"].bounds(size, 1 if drop_last else ranks)
-
-    def _bucketed(self, epoch: Epoch, bounds: Counts) -> list[Counts]:
-        """All ranks' batches. What drop_last leaves out is random, and not the largest graphs."""
-        kept = self._order(epoch, self.num_examples(), range(bounds[-1]))
-        batches = np.split(self._splits["train"][self._buckets["train"].sort(kept)], bounds[1:-1])
-        return [batches[at] for at in self._order(epoch, len(batches), range(len(batches)))]
+    def _bucketed_batches(self, epoch: Epoch, ranks: int, drop_last: bool) -> list[Counts]:
+        buckets = self._buckets["train"]
+        bounds = buckets.training_bounds(self.batch_size, ranks, drop_last)
+        return buckets.training_batches(partial(self._order, epoch), bounds)
 
     def _batches(self, key: int, rows: Counts, sizes: list[int]) -> Iterator[DenseGraphBatch]:
         count, negatives = self._options.num_negatives, partial(self._negatives, key)

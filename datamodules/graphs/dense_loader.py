@@ -17,10 +17,11 @@ from ..core.storage import HOST
 from ..errors import DataError
 from ..limits import MAX_BATCH_BYTES, Limits
 from ..ops import get_backend
+from ..ops.offsets import Counts
 from ..ops.pad import pad_arrays
 from . import footprint, overview
 from .batches import DenseGraphBatch
-from .keys import Counts, Key
+from .keys import Key
 from .oversize import Limited, apply_limits
 from .padder import Padder
 from .read import MultiGet, fetch

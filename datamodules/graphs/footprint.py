@@ -4,7 +4,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..limits import Limits
-from .keys import FIXED, Axis, Counts, Key, ends
+from ..ops.offsets import Counts, starts_of
+from .keys import FIXED, Axis, Key, ends
 from .settings import DenseOptions
 from .tables import Schema
 
@@ -15,7 +16,7 @@ def check_batches(
     schema: Schema, settings: DenseOptions, rows: Counts, sizes: Counts, limits: Limits
 ) -> None:
     """Refuse the graphs `rows` in batches of `sizes`, if one of those would be too large."""
-    starts = sizes.cumsum() - sizes
+    starts = starts_of(sizes)
     needs = sizes * _bytes_per_graph(schema, settings, rows, starts)
     at = int(needs.argmax())
     if needs[at] > limits.max_batch_bytes:

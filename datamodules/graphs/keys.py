@@ -3,13 +3,9 @@
 from collections.abc import Iterable
 from typing import Any, Literal, NamedTuple
 
-import numpy as np
-from numpy.typing import NDArray
-
 # A node type, an edge type, or None: a homogeneous graph, or a heterogeneous one as a whole.
 Store = str | tuple[str, str, str] | None
 AxisKind = Literal["node", "edge", "graph", "ragged"]
-Counts = NDArray[np.int64]
 
 
 class Position(int):
@@ -67,10 +63,6 @@ def ends(store: Store) -> tuple[Axis, Axis]:
     """The nodes that a store's edges start from and lead to."""
     source, target = (store[0], store[2]) if isinstance(store, tuple) else (store, store)
     return Axis("node", source), Axis("node", target)
-
-
-def offsets_of(lengths: Counts) -> Counts:
-    return np.concatenate([[0], lengths.cumsum()]).astype(np.int64)
 
 
 def nest(entries: Iterable[tuple[tuple[Any, ...], Any]]) -> dict[Any, Any]:

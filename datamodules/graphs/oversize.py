@@ -8,9 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import DataError
+from ..ops.offsets import Counts, places_in_rows, starts_of
 from .axes import describes, names_nodes, node_rows
 from .columns import Column
-from .keys import RAGGED, Axis, Counts, Key, edges_key, ends, store_name
+from .keys import RAGGED, Axis, Key, edges_key, ends, store_name
 from .settings import DenseOptions
 from .tables import PackedGraphs
 
@@ -71,7 +72,7 @@ def _nodes_that_fit(graphs: PackedGraphs, limits: dict[Axis, int]) -> dict[Axis,
         left = np.bincount(owner, minlength=len(graphs))
         crowded = np.flatnonzero(left > limits[axis])
         # In the order in which nodes bring them, the first edge too many marks the end.
-        end = last_node[(left.cumsum() - left)[crowded] + limits[axis]]
+        end = last_node[starts_of(left)[crowded] + limits[axis]]
         for nodes in ends(axis.store):
             sizes[nodes][crowded] = np.minimum(sizes[nodes][crowded], end)
     return sizes
@@ -91,12 +92,10 @@ def _among(
 
 def _induce(graphs: PackedGraphs, sizes: dict[Axis, Counts]) -> PackedGraphs:
     counts = graphs.schema.counts
-    kept: dict[Axis, Flags] = {}
-    for axis, size in sizes.items():
-        place = np.arange(counts[axis].sum()) - (counts[axis].cumsum() - counts[axis]).repeat(
-            counts[axis]
-        )
-        kept[axis] = place < size.repeat(counts[axis])
+    kept: dict[Axis, Flags] = {
+        axis: places_in_rows(counts[axis]) < size.repeat(counts[axis])
+        for axis, size in sizes.items()
+    }
     lists = {
         key: _among(column, key, sizes, counts)
         for key, column in graphs.columns.items()

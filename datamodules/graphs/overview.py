@@ -3,7 +3,8 @@
 import numpy as np
 
 from ..errors import DataError
-from .keys import Counts, ends
+from ..ops.offsets import Counts, starts_of
+from .keys import ends
 from .settings import DenseOptions
 from .tables import Schema
 
@@ -21,7 +22,7 @@ def padding_share(
     rows, lengths = np.concatenate(batches), np.array([len(batch) for batch in batches])
     real = {axis: counts[rows] for axis, counts in schema.counts.items()}
     padded = {
-        axis: settings.width(axis, np.maximum.reduceat(counts, lengths.cumsum() - lengths))
+        axis: settings.width(axis, np.maximum.reduceat(counts, starts_of(lengths)))
         for axis, counts in real.items()
     }
     blocks = {

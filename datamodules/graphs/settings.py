@@ -9,8 +9,9 @@ import torch
 
 from .. import options
 from ..errors import DataError
+from ..ops.offsets import Counts
 from ..ops.pad import nearest_fill
-from .keys import Axis, AxisKind, Counts, store_name
+from .keys import Axis, AxisKind, store_name
 
 NegativeCount = int | Literal["edges"]
 Oversize = Literal["error", "skip", "cut"]

@@ -12,7 +12,7 @@ from .. import options
 from ..core.splits import FoldSplitter, SplitOptions, StratifiedSplitter
 from ..errors import DataError
 from ..io.parts import SPLIT_NAMES
-from .keys import Counts
+from ..ops.offsets import Counts
 
 GraphSplit = Literal["random", "kfold", "none"]
 

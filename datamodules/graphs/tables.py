@@ -7,8 +7,9 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from ..ops.offsets import Counts, starts_of
 from .columns import Column, Form
-from .keys import FIXED, Axis, Counts, Key, Store, edges_key, ends
+from .keys import FIXED, Axis, Key, Store, edges_key, ends
 from .settings import DenseOptions
 
 
@@ -37,6 +38,10 @@ class Schema:
     def total(self, kind: str) -> Counts:
         """[graphs]: the nodes or the edges of all types."""
         return sum((self.counts[a] for a in self.axes_of(kind)), np.zeros(self.size, np.int64))
+
+    def feature_widths(self) -> dict[Store, int]:
+        """The width of `x`, for each type that has one."""
+        return {key.store: form.width for key, form in self.forms.items() if key.path == ("x",)}
 
 
 @dataclass(frozen=True)
@@ -85,7 +90,7 @@ class PackedGraphs:
                 continue
             x = np.ones(counts.sum(), np.float32)
             if settings.missing_features == "degree":
-                x[:], starts = 0, counts.cumsum() - counts
+                x[:], starts = 0, starts_of(counts)
                 for store, (graph, _, target) in self.edge_lists().items():
                     if ends(store)[1] == axis:
                         x += np.bincount(starts[graph] + target, minlength=len(x))

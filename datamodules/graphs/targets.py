@@ -1,6 +1,5 @@
 """What `y` asks of a model."""
 
-import math
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -32,9 +31,8 @@ class Targets:
         column = next((graphs.columns[key] for key in keys if key in graphs.columns), None)
         if column is None or column.values.numel() == 0 or column.values.is_complex():
             return cls()
-        axes, shape = column.form.axes, column.form.shapes[0]
-        level = next((axis.kind for axis in axes if axis != FIXED), "graph")
-        width = math.prod(int(n) for axis, n in zip(axes, shape, strict=True) if axis == FIXED)
+        level = next((axis.kind for axis in column.form.axes if axis != FIXED), "graph")
+        width = column.form.width
         y = column.values.double().numpy().reshape(-1)
         is_float = column.values.is_floating_point()
         if unlabelled := np.count_nonzero(np.isnan(y) if is_float else y < 0):

@@ -16,7 +16,7 @@ from ..errors import DataError
 from . import torch_backend
 from .backends import BackendName, get_backend
 from .key import Key
-from .row_sets import RowSets
+from .row_sets import RowSets, distinct_pairs
 from .spec import MAX_IDS, Draws, derive_key
 
 _INDEX_TYPES = (torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8)
@@ -74,13 +74,13 @@ class Ragged(RowSets):
             by_row = np.argsort(rows, kind="stable")
             rows, ids = rows[by_row], ids[by_row]
 
-        cells, as_given = rows << 32 | ids, None
-        if (np.diff(cells) <= 0).any():
+        as_given = None
+        if (np.diff(rows << 32 | ids) > 0).all():
+            pairs = np.stack([rows, ids], axis=1).astype(np.int32)
+        else:
             offsets = np.searchsorted(rows, np.arange(num_rows + 1))
             as_given = torch.from_numpy(ids.astype(np.int32)), torch.from_numpy(offsets)
-            cells.sort()
-            cells = cells[np.diff(cells, prepend=-1) > 0]
-        pairs = np.stack([cells >> 32, cells & MAX_IDS], axis=1).astype(np.int32)
+            pairs = distinct_pairs(rows, ids)
         return replace(cls.from_sorted(pairs, (num_rows, num_ids)), as_given=as_given)
 
     def __len__(self) -> int:

@@ -9,9 +9,10 @@ import torch
 from torch import Tensor
 
 from ...errors import DataError
+from ...ops.offsets import Counts
 from ..axes import AxisFinder, declared, describes, is_width, names_nodes, node_rows
 from ..columns import Column, Form
-from ..keys import FIXED, Axis, Counts, Key, edges_key, ends
+from ..keys import FIXED, Axis, Key, edges_key, ends
 from ..settings import DenseOptions
 from ..tables import PackedGraphs, Schema
 from .records import Records, take_apart, to_tensors

@@ -7,6 +7,7 @@ import torch
 from numpy.typing import NDArray
 
 from ...errors import DataError
+from ...ops.offsets import offsets_of, starts_of
 from .tu_files import Table, TUFiles
 
 _WIDEST_ONE_HOT = 1024
@@ -37,7 +38,7 @@ def tu_graphs(
         notes.append(f"Repeated edge lines merged into their first: {len(cells) - len(kept):,}.")
     edges = whole.edges[kept]
     graph_of_edge = graph_of_node[edges[:, 0]]
-    local = number[edges] - (sizes.cumsum() - sizes)[graph_of_edge, None]
+    local = number[edges] - starts_of(sizes)[graph_of_edge, None]
     degrees = np.bincount(graph_of_edge, minlength=whole.num_graphs).tolist()
 
     columns: dict[str, Any] = {"num_nodes": sizes.tolist()}
@@ -59,8 +60,8 @@ def _join(parts: list[TUFiles]) -> TUFiles:
             f"The parts of the source need the same files and columns, but one has {widths[0]} "
             f"and another {odd[0]}."
         )
-    nodes = np.cumsum([0, *(len(part.graph_of_node) for part in parts)])
-    graphs = np.cumsum([0, *(part.num_graphs for part in parts)])
+    nodes = offsets_of([len(part.graph_of_node) for part in parts])
+    graphs = offsets_of([part.num_graphs for part in parts])
     return TUFiles(
         np.concatenate([part.edges + nodes[at] for at, part in enumerate(parts)]),
         np.concatenate([part.graph_of_node + graphs[at] for at, part in enumerate(parts)]),

@@ -28,12 +28,12 @@ from .read import PreparedSource
 from .settings import CorpusOptions
 from .tables import NO_EVIDENCE, NO_VERDICT
 
-# In place of EVAL_CELLS for a tokenizer's ids, each of which a transformer spends far more on.
+# This replaces EVAL_CELLS for a tokenizer's ids, because a transformer spends far more on each.
 _MOST_TOKENS = 1 << 16
 
 
 class ClaimCorpusDataModule(BaseDataModule[Batch]):
-    """Claims and evidence as packed ids on the device, with a candidate list for each claim."""
+    """Holds claims and evidence as packed ids on the device, and each claim's candidate list."""
 
     def __init__(
         self,
@@ -86,14 +86,15 @@ class ClaimCorpusDataModule(BaseDataModule[Batch]):
         return _look_up(self._claims.texts, index)
 
     def evidence_text(self, index: Any) -> Any:
-        """As `claim_text`. The -1 that ends a short candidate list gives ""."""
+        """Like `claim_text`, for evidence. The -1 that ends a short candidate list gives ""."""
         self._ensure_loaded()
         return _look_up(self._corpus.texts, index)
 
     def lexical_ranking(self, claim_index: Any, depth: int = 100) -> Tensor:
-        """int64 [n, depth]: built-in retrieval's best in the whole corpus, and -1 after the last.
+        """Search the whole corpus for n claims with the built-in retrieval.
 
-        The result is cached, but a new question builds the index again, so ask for all at once.
+        The result is int64 [n, depth], best first, and a short list ends in -1. It is cached, but
+        every new request builds the index again, so ask for all the claims at once.
         """
         self._ensure_loaded()
         claims = _indices(claim_index, 0, len(self._claims)).reshape(-1)
@@ -103,14 +104,14 @@ class ClaimCorpusDataModule(BaseDataModule[Batch]):
         return torch.from_numpy(lists).to(self.device, torch.int64)
 
     def corpus_dataloader(self, batch_size: int | None = None) -> FixedLoader[CorpusBatch]:
-        """All the evidence, in order, for models that rank the whole corpus."""
+        """A loader of all the evidence, in order, for models that rank the whole corpus."""
         self._ensure_on_device()
         size = options.optional_whole_number("batch_size", batch_size, 1)
         size = size or self._texts_per_batch
         return self._delivering(FixedLoader.of_slices(len(self._corpus), size, self._corpus_batch))
 
     def predict_dataloader(self) -> FixedLoader[FeverEvalBatch]:
-        """Every claim of the test split, or failing that of val, or of train."""
+        """A loader of all the test claims. If there are none it takes val, and then train."""
         self._ensure_on_device()
         return self._delivering(self._fixed_loader(self._predicted_claims()))
 
@@ -138,13 +139,13 @@ class ClaimCorpusDataModule(BaseDataModule[Batch]):
         self._texts_per_batch = max(1, cells // (words * ids))
         lengths = np.diff(self._features.offsets)
         cut = self._features.texts_cut + np.count_nonzero(lengths > self._options.max_length)
-        self._count(f"Texts cut to max_length={self._options.max_length}", cut)
-        self._count("Empty texts, which are masked throughout", np.count_nonzero(lengths == 0))
+        self._note_count(f"Texts cut to max_length={self._options.max_length}", cut)
+        self._note_count("Empty texts, which are masked throughout", np.count_nonzero(lengths == 0))
         self._host_lists = self._candidate_lists()
         self._source.forget_words()
 
     def _check_claims(self) -> None:
-        """Runs before the slow steps."""
+        """A subclass checks the claims here, before the slow steps of loading."""
 
     def _make_features(self) -> Features:
         features = self._options.features
@@ -155,7 +156,7 @@ class ClaimCorpusDataModule(BaseDataModule[Batch]):
         return self._source.trigrams(self._options.max_vocab, hashed=features == "hashed")
 
     def _candidate_lists(self) -> NDArray[np.int32]:
-        """A split that the candidate files never name gets lexical lists, if it needs lists."""
+        """Make the lists. A split that needs lists and has none gets lexical ones."""
         given = self._source.given_candidates(self._options.depth)
         lists = np.full((len(self._claims), self._options.depth), NO_EVIDENCE, np.int32)
         self._given_lists = None if given is None else given.lists
@@ -171,7 +172,7 @@ class ClaimCorpusDataModule(BaseDataModule[Batch]):
                 split == "train" and self._trains_on_lists
             )
             if given is not None and given.is_listed[rows].any():
-                self._count(f"Claims of {split} with no list", (~given.is_listed[rows]).sum())
+                self._note_count(f"Claims of {split} with no list", (~given.is_listed[rows]).sum())
             elif needs_lists and len(rows):
                 unlisted.append(rows)
                 if given is not None:
@@ -186,7 +187,7 @@ class ClaimCorpusDataModule(BaseDataModule[Batch]):
             raise DataError(f"{problems[0]} Add the pages, or set strict=False to go on without.")
         self.notes += [f"{problem} {outcome}" for problem in problems]
 
-    def _count(self, what: str, count: Any) -> None:
+    def _note_count(self, what: str, count: Any) -> None:
         if count:
             self.notes.append(f"{what}: {count:,}.")
 
@@ -219,7 +220,7 @@ class ClaimCorpusDataModule(BaseDataModule[Batch]):
         yield claims.gold_index[: claims.gold_offsets[train]]
 
     def resume_identity(self) -> Identity:
-        """All texts and gold, and the lists and features that the user gave."""
+        """To resume, all texts and gold must match, and so must the user's lists and features."""
         claims, own = self._claims, self._features
         yield repr(claims.split_sizes).encode()
         for strings in (self._corpus.texts, claims.ids, claims.texts):
@@ -264,19 +265,19 @@ class ClaimCorpusDataModule(BaseDataModule[Batch]):
         if (top := self._options.eval_candidates) is not None:
             index = self._lists[claims, :top].long()
             label = ((index[:, :, None] == gold[0][:, None]).any(2) & (index >= 0)).float()
-            evidence = self._pad_on_host(index, self._host_lists[on_host, :top])
+            evidence = self._pad_batch(index, self._host_lists[on_host, :top])
         text = self._claim_features(claims, on_host)
         return FeverEvalBatch(claims, index, label, text, evidence, *gold, self._verdicts[claims])
 
     def _corpus_batch(self, part: slice) -> CorpusBatch:
         index = torch.arange(part.start, part.stop, device=self._placement.table_device)
-        return CorpusBatch(index, self._pad_on_host(index, np.arange(part.start, part.stop)))
+        return CorpusBatch(index, self._pad_batch(index, np.arange(part.start, part.stop)))
 
     def _claim_features(self, claims: Tensor, on_host: NDArray[Any]) -> PaddedText:
-        return self._pad_on_host(claims + len(self._corpus), on_host + len(self._corpus))
+        return self._pad_batch(claims + len(self._corpus), on_host + len(self._corpus))
 
-    def _pad_on_host(self, rows: Tensor, on_host: NDArray[Any]) -> PaddedText:
-        """The host's copy of `rows` gives the widths, so nothing waits for the device."""
+    def _pad_batch(self, rows: Tensor, on_host: NDArray[Any]) -> PaddedText:
+        """Pad one batch. The host's copy of `rows` gives the widths, so nothing has to wait."""
         widths = self._extents[on_host[on_host >= 0]].max(0, initial=1).tolist()
         self._check_padding(rows.numel(), widths)
         (padded,) = self._pad_texts(rows, [len(rows)], [widths])
@@ -290,7 +291,7 @@ class ClaimCorpusDataModule(BaseDataModule[Batch]):
         return padding.pad_texts(self._texts, rows, sizes, widths, chunk_size)
 
     def _padded_bytes(self, texts: int, widths: list[int]) -> int:
-        """Of the ids, the mask and any weights."""
+        """The size of the padded ids, their mask and any weights."""
         return texts * widths[0] * widths[1] * (8 + 1 + 4 * (self._texts.weights is not None))
 
     def _check_padding(self, texts: int, widths: list[int]) -> None:

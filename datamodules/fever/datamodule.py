@@ -43,9 +43,9 @@ _SIGNATURES = {
 
 
 class FeverDataModule(ClaimCorpusDataModule[FeverBatch | VerdictBatch]):
-    """Each claim with `num_candidates` pieces of evidence. Gold of any set is never a negative.
+    """Gives each claim with `num_candidates` pieces of evidence.
 
-    docs/fever.md describes every option.
+    Evidence from any of a claim's gold sets is never a negative. docs/fever.md has every option.
 
     Args:
         source: A folder in FEVER's or BEIR's layout; a mapping of train, val, test, pages and
@@ -54,9 +54,10 @@ class FeverDataModule(ClaimCorpusDataModule[FeverBatch | VerdictBatch]):
         batch_size: Claims per batch, in either layout.
         task: "retrieve" gives `FeverBatch`, and "verify" gives `VerdictBatch`.
         evidence: "title", "text" (with the title) or "sentence". By default the task decides.
-        negatives: "uniform" over the corpus; "candidates", at random from the claim's list; its
-            fixed "top"; "mixed", half of each of the first two; or "mined" by the model.
-        eval_candidates: How many of each list evaluation ranks. None is the whole corpus.
+        negatives: "uniform" draws from the corpus, "candidates" draws from the claim's list, and
+            "mixed" draws half from each. "top" always takes the head of the list, and "mined" lets
+            the model choose.
+        eval_candidates: How many entries of each list evaluation ranks. None ranks the corpus.
 
     Example:
         >>> pages = [{"id": title} for title in ("Oslo", "Bergen", "Oslo_-LRB-play-RRB-")]
@@ -170,13 +171,13 @@ class FeverDataModule(ClaimCorpusDataModule[FeverBatch | VerdictBatch]):
         scorable = train[self._is_scorable(train)]
         needs_no_gold = self._options.verifies & (claims.verdicts[scorable] == NOT_ENOUGH_INFO)
         self._host_trained = trained = scorable[(gold[scorable] > 0) | needs_no_gold]
-        self._count(
+        self._note_count(
             "Claims left out of training, as the corpus has none of their gold",
             len(scorable) - len(trained),
         )
         unscored = len(claims) - self._is_scorable(np.arange(len(claims))).sum()
         lacking = "no label" if self._options.verifies else "no evidence (NOT ENOUGH INFO or blind)"
-        self._count(f"Claims with {lacking}, neither trained on nor scored", unscored)
+        self._note_count(f"Claims with {lacking}, neither trained on nor scored", unscored)
 
         if len(trained) and corpus_size < self._width:
             raise DataError(
@@ -194,17 +195,17 @@ class FeverDataModule(ClaimCorpusDataModule[FeverBatch | VerdictBatch]):
     def move_tables(self, device: torch.device) -> None:
         super().move_tables(device)
         longest = max(self._options.depth, self._filling.pool_size, self._width)
-        self._slots = SlotTables.of(
-            self._claims, len(self._corpus), longest, self._options.verifies
-        )
-        self._slots = self._slots.to(device)
+        slots = SlotTables.of(self._claims, len(self._corpus), longest, self._options.verifies)
+        self._slots = slots.to(device)
         self._trained = torch.from_numpy(self._host_trained).to(device)
-        self._hard = self._less_gold(self._lists[self._trained], self._options.depth, self._trained)
+        self._hard = self._without_gold(
+            self._lists[self._trained], self._options.depth, self._trained
+        )
         if isinstance(self._filling.negatives, NegativeSampler):
             self._placement.move_attributes(self._filling.negatives)
 
-    def _less_gold(self, lists: Tensor, width: int, claims: Tensor) -> Tensor:
-        """int32 [n, width]: the first of the `lists` of `claims` [n] that are not gold."""
+    def _without_gold(self, lists: Tensor, width: int, claims: Tensor) -> Tensor:
+        """Remove the gold of `claims` [n] from their `lists`, which gives int32 [n, width]."""
         is_gold = self._slots.gold.contains(claims[:, None], lists)
         return close_gaps(lists.masked_fill(is_gold, NO_EVIDENCE), width).int()
 
@@ -221,21 +222,18 @@ class FeverDataModule(ClaimCorpusDataModule[FeverBatch | VerdictBatch]):
         return self._width
 
     def _draw(self, epoch: Epoch, examples: Tensor) -> tuple[Tensor, Tensor]:
-        """Evidence [n, K] for these training claims, and whether it is gold."""
+        """Draw the evidence [n, K] of these training claims, and say which of it is gold."""
         claims, slots, width = self._trained[examples], self._slots, self._width
         positives = slots.positives(claims, epoch.number, self._filling.most_gold)
-        lists = (
-            (self._hard if self._mining.result is None else self._mining.result)
-            .index_select(0, examples)
-            .long()
-        )
+        pools = self._hard if self._mining.result is None else self._mining.result
+        lists, backend = pools.index_select(0, examples).long(), self._placement.backend
         most_hard = max(1, math.ceil(self._filling.share_from_lists * width))
         if self._filling.negatives == "top":
             hard = lists[:, :most_hard]
         else:
             key = epoch.draw_key("hard")
-            hard = slots.shuffled(lists, claims, most_hard, key, self._placement.backend)
-        uniform = slots.uniform(claims, width, epoch.draw_key(), self._placement.backend)
+            hard = slots.shuffled(lists, claims, most_hard, key, backend)
+        uniform = slots.uniform(claims, width, epoch.draw_key(), backend)
         evidence = fill_slots(positives, hard, uniform, self._filling.share_from_lists)
         if isinstance(self._filling.negatives, NegativeSampler):
             self._resample_slots(self._filling.negatives, evidence, claims, positives, epoch)
@@ -247,14 +245,9 @@ class FeverDataModule(ClaimCorpusDataModule[FeverBatch | VerdictBatch]):
         is_gold = places < (positives >= 0).sum(1, keepdim=True)
         if not self._options.verifies:
             return evidence, is_gold
-        # In a fixed place, gold would tell a model that reads in order where to look.
-        order = slots.shuffled(
-            places.expand_as(evidence),
-            claims,
-            width,
-            epoch.draw_key("slots"),
-            self._placement.backend,
-        )
+        # Shuffle the slots, or a model that reads in order would learn where the gold is.
+        key = epoch.draw_key("slots")
+        order = slots.shuffled(places.expand_as(evidence), claims, width, key, backend)
         return evidence.gather(1, order), is_gold.gather(1, order)
 
     def _resample_slots(
@@ -279,9 +272,8 @@ class FeverDataModule(ClaimCorpusDataModule[FeverBatch | VerdictBatch]):
         self._check_batches(claims + len(self._corpus), evidence, sizes)
         label = self._verdicts[claims] if self._options.verifies else is_gold.float()
         if self._filling.one_hot:
-            label = functional.one_hot(
-                label.long(), len(VERDICTS) if self._options.verifies else 2
-            ).float()
+            num_classes = len(VERDICTS) if self._options.verifies else 2
+            label = functional.one_hot(label.long(), num_classes).float()
         if self._filling.layout == "pairs":
             claims, sizes = claims.repeat_interleave(self._width), [n * self._width for n in sizes]
             evidence, label, is_gold = (t.flatten(0, 1) for t in (evidence, label, is_gold))
@@ -302,7 +294,7 @@ class FeverDataModule(ClaimCorpusDataModule[FeverBatch | VerdictBatch]):
                 yield FeverBatch(claim, index, target, *padded)
 
     def _check_batches(self, claim_rows: Tensor, evidence: Tensor, sizes: list[int]) -> None:
-        """Waits for the device, but only where the longest texts could pass the limit."""
+        """Refuse oversize batches. This waits for the device, but only if one is possible."""
         most = self._padded_bytes(max(sizes) * self._width, self._widest)
         if most <= self._given.limits.max_batch_bytes:
             return
@@ -312,7 +304,7 @@ class FeverDataModule(ClaimCorpusDataModule[FeverBatch | VerdictBatch]):
                 self._check_padding(size * each, widths)
 
     def _mine(self, epoch: Epoch, score: ScoreFunction) -> Tensor:
-        """int32 [trained claims, pool_size]: the evidence that the model likes best, less gold."""
+        """Find the model's best evidence that is not gold: int32 [trained claims, pool_size]."""
         from_corpus = self._filling.mine_from == "corpus"
         step = self._claims_per_batch(0 if from_corpus else self._options.depth)
         rows = np.arange(self.num_examples())
@@ -323,15 +315,16 @@ class FeverDataModule(ClaimCorpusDataModule[FeverBatch | VerdictBatch]):
             texts = (self._claim_features(self._trained[p], self._host_trained[p]) for p in parts)
             if from_corpus:
                 best = self._search(texts, score)
-                pools[own] = self._less_gold(best, self._filling.pool_size, self._trained[own])
+                pools[own] = self._without_gold(best, self._filling.pool_size, self._trained[own])
             else:
                 pools[own] = self._rerank(parts, texts, score)
         return self._mining.merged(pools)
 
     def _search(self, texts: Iterable[PaddedText], score: ScoreFunction) -> Tensor:
-        claims = torch.cat([self._checked(score(t, "claim"), len(t.ids)) for t in texts])
+        """Rank the whole corpus for each claim, deep enough to fill a pool without gold."""
+        claims = torch.cat([self._checked_result(score(t, "claim"), len(t.ids)) for t in texts])
         blocks = (
-            self._checked(score(text, "evidence"), len(index), claims.shape[1])
+            self._checked_result(score(text, "evidence"), len(index), claims.shape[1])
             for index, text in self.corpus_dataloader()
         )
         most_gold = int(self._slots.gold.offsets.diff()[self._trained].max())
@@ -343,12 +336,12 @@ class FeverDataModule(ClaimCorpusDataModule[FeverBatch | VerdictBatch]):
         on_host, pools = self._hard.cpu().numpy(), []
         for part, text in zip(parts, texts, strict=True):
             lists = self._hard[part].long()
-            scores = score(text, self._pad_on_host(lists, on_host[part]))
-            order = self._checked(scores, *lists.shape).argsort(descending=True, stable=True)
+            scores = score(text, self._pad_batch(lists, on_host[part]))
+            order = self._checked_result(scores, *lists.shape).argsort(descending=True, stable=True)
             pools.append(close_gaps(lists.gather(1, order), self._filling.pool_size))
         return torch.cat(pools).int()
 
-    def _checked(self, result: Any, rows: int, columns: int | None = None) -> Tensor:
+    def _checked_result(self, result: Any, rows: int, columns: int | None = None) -> Tensor:
         shape = list(getattr(result, "shape", []))
         if (
             not isinstance(result, Tensor)

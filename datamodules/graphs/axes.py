@@ -1,4 +1,4 @@
-"""Deciding, over a whole data set, what each axis of an attribute runs over."""
+"""Decides, over a whole data set, what each axis of an attribute runs over."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -25,14 +25,17 @@ _USUAL: dict[str, tuple[AxisKind, ...]] = {
 
 
 def names_nodes(key: Key, form: Form) -> bool:
-    """Whether it is [k, n] node numbers, which PyG tells by the name: edge_label_index, face."""
+    """Whether the attribute holds node numbers [k, n]. PyG goes by "index" or "face"."""
     name = str(key.path[-1])
     is_whole = not form.dtype.is_floating_point and form.dtype != torch.bool
     return ("index" in name or name == "face") and form.shapes.shape[1] == 2 and is_whole
 
 
 def describes(key: Key, index: Key) -> bool:
-    """Whether it is named like edge_label for edge_label_index, or edge_attr_2 for edge_index_2."""
+    """Whether `key` is named after `index`.
+
+    For example, edge_label describes edge_label_index, and edge_attr_2 describes edge_index_2.
+    """
     stem, _, suffix = index.name.partition("_index")
     is_namesake = f"{key.name}_".startswith(f"{stem}_") and key.name.endswith(suffix)
     return is_namesake and key.store == index.store and key != index and index.name != "edge_index"
@@ -51,13 +54,13 @@ def is_width(key: Key, before: Sequence[Axis]) -> bool:
 
 
 def declared(key: Key, axes: Axes) -> AxisKind | Sequence[AxisKind] | None:
-    """What the user says of `key`."""
+    """The axes that the user gave for `key` in the option `axes`, if any."""
     return next((axes[name] for name in key.spellings() if axes and name in axes), None)
 
 
 @dataclass
 class AxisFinder:
-    """Finds axes from, in this order: the user, the usual names, earlier graphs, and sizes.
+    """Finds an attribute's axes. It asks the user, the usual names, earlier graphs, then sizes.
 
     Attributes:
         counts: The nodes and edges of each graph.
@@ -111,7 +114,7 @@ class AxisFinder:
         return axis in self.counts and np.array_equal(sizes, self.counts[axis][self.graphs])
 
     def _guess(self, place: int, before: list[Axis], is_declared: bool) -> Axis | None:
-        """None means that the axis has to be a width."""
+        """Guess an axis from its sizes. None means that it has to have one size in all graphs."""
         is_even = self._fits(place, FIXED)
         if names_nodes(self.key, self.form):
             return RAGGED if place == 1 else None

@@ -32,7 +32,7 @@ class Attributes(dict[Any, Any]):
 
 
 class Origin:
-    """Which graphs of which data set a batch holds."""
+    """Records which graphs of which data set a batch holds."""
 
     def __init__(self, schema: Schema, rows: Counts) -> None:
         self.schema, self.rows = schema, rows
@@ -66,7 +66,7 @@ class DenseGraphBatch:
         torch.Size([2, 4])
     """
 
-    # Only what has B rows is a field: Lightning reads the batch size from the fields.
+    # Every field must have B rows, because Lightning reads the batch size from the fields.
     num_nodes: Tensor
     attributes: dict[Any, Any]
     mask_dict: dict[Any, Any]
@@ -102,19 +102,21 @@ class DenseGraphBatch:
         return tuple(axis.kind for axis in self._origin.schema.forms[Key(store, (name,))].axes)
 
     def to(self, device: str | torch.device | int, non_blocking: bool = False) -> Self:
-        """A batch on `device`. This one stays where it is."""
+        """Return a copy of the batch on `device`. This batch stays where it is."""
         # torch.device() refuses a dtype, which would turn masks and indices into floats.
         target = torch.device(device)
         if self.num_nodes.device == target:
             return self._map(lambda tensor: tensor.to(target, non_blocking=non_blocking))
-        return self._map(lambda t: _compact(t).to(target, non_blocking=non_blocking).expand_as(t))
+        return self._map(
+            lambda t: _unbroadcast(t).to(target, non_blocking=non_blocking).expand_as(t)
+        )
 
     def pin_memory(self) -> Self:
-        """What `DataLoader(pin_memory=True)` calls."""
-        return self._map(lambda tensor: _compact(tensor).pin_memory().expand_as(tensor))
+        """Return a copy in pinned memory. `DataLoader(pin_memory=True)` calls this."""
+        return self._map(lambda tensor: _unbroadcast(tensor).pin_memory().expand_as(tensor))
 
     def to_data_list(self) -> list[Any]:
-        """The graphs without padding, as `batch[i]` gives them: of the kind that went in."""
+        """The graphs without padding and in their original class, as `batch[i]` gives them."""
         return [self[place] for place in range(len(self))]
 
     def to_sparse_batch(self) -> Any:
@@ -133,7 +135,7 @@ class DenseGraphBatch:
         return name in self.attributes
 
     def __getitem__(self, which: Any) -> Any:
-        """By name or type, an attribute. By number, a graph without its padding."""
+        """A name or type gives an attribute, and a number gives a graph without its padding."""
         if isinstance(which, str | tuple):
             return self.attributes[which]
         place = operator.index(which)
@@ -178,7 +180,7 @@ class DenseGraphBatch:
         return batch
 
     def _stores(self, place: int, every_type: bool) -> dict[Store, dict[Any, Any]]:
-        """Sizes come from the host, so this never waits for the device."""
+        """One graph's attributes by store. The host has the sizes, so this never has to wait."""
         schema, row = self._origin.schema, self._origin.rows[place]
         entries: dict[Store, list[Any]] = {
             store: [] for store, flags in schema.present.items() if every_type or flags[row]
@@ -212,6 +214,6 @@ class DenseGraphBatch:
         return graph
 
 
-def _compact(tensor: Tensor) -> Tensor:
-    """Without the repeats of a broadcast view, which need not cross to a device."""
+def _unbroadcast(tensor: Tensor) -> Tensor:
+    """Drop the repeats of a broadcast view, which need not be copied to a device."""
     return tensor[tuple(slice(None if stride else 1) for stride in tensor.stride())]

@@ -16,7 +16,7 @@ from .keys import FIXED, Axis
 
 
 class Form(NamedTuple):
-    """What the host knows of an attribute: its axes, and its `shapes` [graphs, rank]."""
+    """Describes an attribute on the host: its axes, its `shapes` [graphs, rank] and its dtype."""
 
     axes: tuple[Axis, ...]
     shapes: Counts
@@ -24,13 +24,13 @@ class Form(NamedTuple):
 
     @property
     def span(self) -> slice:
-        """From the first axis that is padded to the last. Empty if none is."""
+        """The axes from the first padded one to the last. The span is empty if none is padded."""
         padded = [place for place, axis in enumerate(self.axes) if axis != FIXED]
         return slice(padded[0], padded[-1] + 1) if padded else slice(0, 0)
 
     @property
     def cells(self) -> Counts:
-        """[graphs]: the entries of the span."""
+        """[graphs]: how many entries each graph has within the span."""
         cells: Counts = self.shapes[:, self.span].prod(1)
         return cells
 
@@ -42,7 +42,7 @@ class Form(NamedTuple):
 
 @dataclass(frozen=True)
 class Column(Movable):
-    """The graphs' tensors, each with its span flattened, joined along that axis.
+    """Holds the graphs' tensors, which are flattened over their span and joined along it.
 
     So `x` is [nodes, F], `edge_index` [2, edges], an N x N attribute [sum of N**2], and one of a
     single shape [graphs, *shape]. Graph g has the entries `offsets[g]:offsets[g + 1]`.
@@ -58,7 +58,7 @@ class Column(Movable):
 
     @classmethod
     def join(cls, form: Form, tensors: Sequence[Tensor]) -> Self:
-        """From the tensors of those graphs that have any entries."""
+        """Join `tensors`, which leave out the graphs that have no entries."""
         span = form.span
         if not tensors:
             first = form.shapes[0].tolist()
@@ -83,7 +83,7 @@ class Column(Movable):
         return places
 
     def keep(self, kept: Mapping[int, NDArray[np.bool_]]) -> Self:
-        """With only some places left along some axes: a flag for each place of each graph."""
+        """Drop entries. For some axes, `kept` has a flag for each position in each graph."""
         owner, places, shapes = self.owners(), self.places(), self.form.shapes.copy()
         stays = np.ones(len(owner), bool)
         for axis, flags in kept.items():

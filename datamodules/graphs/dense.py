@@ -45,7 +45,7 @@ from .targets import Targets
 
 
 class DenseGraphDataModule(BaseDataModule[DenseGraphBatch]):
-    """Batches with `x` [B, N, F], `node_mask` [B, N], `adj` [B, N, N] and every other attribute.
+    """Gives `x` [B, N, F], `node_mask` [B, N], `adj` [B, N, N] and every other attribute.
 
     docs/graphs.md describes every option, and `DenseGraphBatch` the batches.
 
@@ -53,7 +53,7 @@ class DenseGraphDataModule(BaseDataModule[DenseGraphBatch]):
         source: A sequence or Dataset of PyG `Data`, `HeteroData` or dicts; a TU folder, zip or
             name; or a folder or mapping of train, val and test. None gives synthetic graphs.
         max_nodes: Pads every batch to this size. `oversize` says what becomes of larger graphs.
-        bucket: Batches graphs of like size, in a new mix and order each epoch.
+        bucket: Batches graphs of similar size, in a new mix and order each epoch.
         max_batch_nodes: The most that B * N may be. It implies `bucket`.
         num_negatives: Negative edges per graph and epoch, or "edges" for one per edge.
         fold: Tests on this fold of `num_folds`, and validates on the next.
@@ -152,7 +152,7 @@ class DenseGraphDataModule(BaseDataModule[DenseGraphBatch]):
 
     @property
     def num_classes(self) -> int:
-        """0 if `y` is floating point or missing."""
+        """The number of classes in `y`, or 0 if `y` is floating point or missing."""
         self._ensure_loaded()
         return self._targets.num_classes
 
@@ -186,7 +186,7 @@ class DenseGraphDataModule(BaseDataModule[DenseGraphBatch]):
         return overview.padding_share(self._graphs.schema, self._settings, batches)
 
     def predict_dataloader(self) -> FixedLoader[DenseGraphBatch]:
-        """The test graphs, or failing that those of val, or of train."""
+        """A loader of the test graphs. If there are none it takes val, and then train."""
         self._ensure_on_device()
         return self._delivering(self._fixed_loader(self._predicted_split()))
 
@@ -246,7 +246,7 @@ class DenseGraphDataModule(BaseDataModule[DenseGraphBatch]):
 
     @cached_property
     def _padder(self) -> Padder:
-        """It holds kernels, so a copy of the DataModule makes its own."""
+        """The padder holds a back end, which cannot be pickled, so each copy makes its own."""
         device, backend = self._placement.table_device, self._placement.backend
         return Padder(self._graphs, self._settings, device, backend.padding)
 
@@ -263,18 +263,18 @@ class DenseGraphDataModule(BaseDataModule[DenseGraphBatch]):
 
     def _shard(self) -> RankShard:
         if not self._options.is_bucketed:
-            share, schema, rows = super()._shard(), self._graphs.schema, self._splits["train"]
+            shard, schema, rows = super()._shard(), self._graphs.schema, self._splits["train"]
             if self.shuffle:
-                size = min(share.batch_size, len(share.positions))
+                size = min(shard.batch_size, len(shard.positions))
                 footprint.check_any_batch(schema, self._settings, rows, size, self._given.limits)
-            return share
+            return shard
         rank, ranks = self._ranks()
         bounds = self._buckets["train"].training_bounds(self.batch_size, ranks, self.drop_last)
         return RankShard.of(len(bounds) - 1, 1, self.drop_last, rank, ranks)
 
     def make_batches(self, chunk: Chunk) -> Iterator[DenseGraphBatch]:
         epoch, positions, sizes = chunk.epoch, chunk.positions, chunk.sizes
-        if self._options.is_bucketed:  # positions count batches
+        if self._options.is_bucketed:  # The positions then count batches, not graphs.
             batches = self._bucketed_batches(epoch, self._ranks()[1], self.drop_last)
             mine = [batches[position] for position in positions]
             rows, sizes = np.concatenate(mine), [len(batch) for batch in mine]
@@ -343,6 +343,6 @@ class DenseGraphDataModule(BaseDataModule[DenseGraphBatch]):
                 yield raw_bytes(column.values)
 
     def resume_identity(self) -> Identity:
-        """The held-out splits, the node counts and the class labels."""
+        """To resume, the held-out splits, the node counts and the class labels must match too."""
         yield from (self._splits["val"], self._splits["test"], self._graphs.schema.total("node"))
         yield from self._labels

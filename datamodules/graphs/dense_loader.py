@@ -31,7 +31,7 @@ from .settings import Axes, DenseOptions, Limit, MissingFeatures, Oversize
 from .tables import Schema
 
 Route = tuple[Any, ...]
-# What to make of the values that the samples have at one place.
+# Collates the values that the samples have at one route.
 Handler = Callable[[Route, list[Any]], Any]
 
 _SURVEYED = 256
@@ -41,8 +41,8 @@ _NUMBERED = re.compile(r"(?:(?<=[Gg]raph )|(?<=sample ))\d+")
 class DensePaddingCollater:
     """A `collate_fn` that pads graphs, and the tuples, lists and dicts around them.
 
-    It takes the options of `DensePaddingDataLoader`. Alone it sees one batch at a time, so with
-    `max_size` or `max_edges`, name in `axes` the attributes that a batch's sizes may not reveal.
+    It takes the options of `DensePaddingDataLoader`. On its own it sees one batch at a time. So
+    with `max_size` or `max_edges`, use `axes` for any attribute whose axes one batch may not show.
 
     Example:
         >>> samples = [({"x": torch.ones(n, 4)}, name, n / 2) for n, name in [(2, "a"), (3, "b")]]
@@ -109,12 +109,12 @@ class DensePaddingCollater:
                 _walk(samples, (), limit, lambda *_: None)
         except DataError as error:
             raise DataError(f"{error} (Graphs are counted within their batch.)") from None
-        # A sample goes whole or not at all, so that its parts stay in line.
+        # A sample is kept or skipped as a whole, so that its parts stay aligned.
         is_skipped = np.zeros(len(samples), bool)
         for part in limited.values():
             is_skipped |= part.is_skipped
         rows = np.flatnonzero(~is_skipped)
-        if notes:  # with no counts in it, so that Python shows it once
+        if notes:  # The message has no counts in it, so that Python shows it only once.
             done = "skipped" if self._settings.oversize == "skip" else "cut"
             warnings.warn(
                 f"Oversize graphs are {done}; batch.num_{done} counts them.", stacklevel=2
@@ -146,12 +146,12 @@ class DensePaddingCollater:
         dtype = next((t for t in tensors.values() if t.numel()), tensors[0]).dtype
         shapes = zip_longest(*(tensor.shape for tensor in tensors.values()), fillvalue=1)
         cells = len(tensors) * math.prod(map(max, shapes))
-        batch = f"{_spelt(route)}, padded,"
+        batch = f"{_route_name(route)}, padded,"
         self._limits.check_batch(cells * (dtype.itemsize + 1), batch, "Lower batch_size")
         try:
             padded, _ = pad_arrays([*tensors.values()], value=self._settings.fill(dtype))
         except DataError as error:
-            raise DataError(f"In {_spelt(route)}: {error}") from None
+            raise DataError(f"In {_route_name(route)}: {error}") from None
         return padded if len(rows) == len(values) else padded[rows]
 
     def _survey(self, dataset: Any) -> None:
@@ -163,10 +163,10 @@ class DensePaddingCollater:
             indices = list(range(size))
         else:
             indices = np.linspace(0, size - 1, min(size, _SURVEYED)).astype(int).tolist()
-        with torch.random.fork_rng(devices=[]):  # a transform may draw
+        with torch.random.fork_rng(devices=[]):  # A transform may draw random numbers.
             try:
                 known = self._learn(dataset, indices[:1])
-            except KeyError:  # a sampler of its own supplies the keys
+            except KeyError:  # The data set has other keys, which the user's sampler supplies.
                 known = {}
             is_enough = not any(map(self._needs_more, known.values()))
             is_whole = size == 1
@@ -188,13 +188,13 @@ class DensePaddingCollater:
             try:
                 with self._limits.enforced():
                     _walk(samples, (), learn, lambda *_: None)
-            except DataError as error:  # which counts within `samples`
+            except DataError as error:  # Its message numbers the graphs within `samples`.
                 message = _NUMBERED.sub(lambda found: str(indices[int(found[0])]), str(error))
                 raise DataError(message) from None
         return known
 
     def _needs_more(self, first: Schema) -> bool:
-        """Whether one graph is too little: for fixed sizes, for types, or to tell the axes."""
+        """Whether it takes more than one graph to learn the fixed sizes, the types or the axes."""
         settings = self._settings
         is_sized = settings.max_nodes or settings.max_edges is not None or settings.pad_multiple > 1
         is_small = any(counts[0] == 0 for counts in first.counts.values())
@@ -206,7 +206,7 @@ class DensePaddingCollater:
 class DensePaddingDataLoader(DataLoader[Any]):
     """A DataLoader with the batches of `DenseGraphDataModule`, padded as they are fetched.
 
-    For data sets that are lazy, transformed per item or on disk. docs/graphs.md has the options.
+    Use it if the data set is lazy, transformed per item or on disk. docs/graphs.md has the options.
 
     Args:
         follow_batch: Adds `<key>_batch`: the graph's number at real entries, and -1 in padding.
@@ -285,7 +285,7 @@ def _walk(samples: list[Any], route: Route, on_graphs: Handler, on_others: Handl
     for number, sample in enumerate(samples):
         if _steps(sample) != _steps(first):
             raise DataError(
-                f"{_spelt(route)} has the parts {_steps(sample)} in sample {number}, but "
+                f"{_route_name(route)} has the parts {_steps(sample)} in sample {number}, but "
                 f"{_steps(first)} in sample 0. Give all samples the same parts."
             )
     parts = {
@@ -311,5 +311,5 @@ def _is_plain(value: Any) -> bool:
     return bool(np.isscalar(value))
 
 
-def _spelt(route: Route) -> str:
+def _route_name(route: Route) -> str:
     return "sample" + "".join(f"[{step!r}]" for step in route)

@@ -1,4 +1,4 @@
-"""How many bytes a dense batch will take, known on the host before any of it is made."""
+"""Works out on the host how many bytes a dense batch will take, before any of it is made."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,7 +26,7 @@ def check_batches(
 def check_any_batch(
     schema: Schema, settings: DenseOptions, rows: Counts, size: int, limits: Limits
 ) -> None:
-    """The same for any `size` of `rows`, so that no late epoch meets the one that is too large."""
+    """Refuse `rows` if any `size` of them could be too large, so that no later epoch fails."""
     (each,) = _bytes_per_graph(schema, settings, rows, np.zeros(1, np.int64))
     size = min(size, len(rows))
     if size * each > limits.max_batch_bytes:
@@ -45,7 +45,7 @@ def _refuse(schema: Schema, rows: Counts, size: int, need: float, limits: Limits
 def _bytes_per_graph(
     schema: Schema, settings: DenseOptions, rows: Counts, starts: Counts
 ) -> NDArray[np.float64]:
-    """[batches]: a row of each attribute, mask and `adj`. As floats, which cannot wrap around."""
+    """[batches]: one graph's padded attributes, masks and `adj`. Floats cannot overflow here."""
 
     def longest(lengths: Counts) -> NDArray[np.float64]:
         return np.maximum.reduceat(lengths[rows], starts).astype(np.float64)

@@ -9,7 +9,7 @@ AxisKind = Literal["node", "edge", "graph", "ragged"]
 
 
 class Position(int):
-    """A place in a list, told apart from a dict's integer key."""
+    """A position in a list. The class tells it apart from a dict's integer key."""
 
 
 class Axis(NamedTuple):
@@ -23,7 +23,7 @@ FIXED, RAGGED = Axis("graph"), Axis("ragged")
 
 
 class Key(NamedTuple):
-    """An attribute: its store, and the way to it through nested dicts and lists."""
+    """Names an attribute by its store and its path through nested dicts and lists."""
 
     store: Store
     path: tuple[Any, ...]
@@ -41,7 +41,7 @@ class Key(NamedTuple):
         return self.name if self.store is None else f"{store_name(self.store)}.{self.name}"
 
     def spellings(self) -> list[str]:
-        """What options may call it, the most exact first. A container's name covers its content."""
+        """The names by which options can refer to it or its containers, the most exact first."""
         names = [".".join(map(str, self.path[:depth])) for depth in range(len(self.path), 0, -1)]
         if self.store is None:
             return names
@@ -66,7 +66,7 @@ def ends(store: Store) -> tuple[Axis, Axis]:
 
 
 def nest(entries: Iterable[tuple[tuple[Any, ...], Any]]) -> dict[Any, Any]:
-    """Dicts and lists that hold each value at the end of its route."""
+    """Build nested dicts and lists that hold each value at the end of its route."""
     root: dict[Any, Any] = {}
     for route, value in entries:
         if len(route) == 1:

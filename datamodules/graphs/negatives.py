@@ -1,4 +1,4 @@
-"""Negative edges: pairs of different nodes that no edge joins, drawn exactly on the device."""
+"""Draws negative edges, exactly and on the device: pairs of different nodes with no edge."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -19,15 +19,19 @@ from .padder import Entry, unmasked
 from .settings import NegativeCount
 from .tables import PackedGraphs
 
-_DRAWS_PER_GRAPH = 1 << 31  # spaces the counters, so that a graph's draws ignore its batch
+# Each graph has its own range of counters, so that its draws do not depend on its batch.
+_DRAWS_PER_GRAPH = 1 << 31
 
 
 @dataclass(frozen=True)
 class NonEdges(ops.Movable):
-    """For one edge type. A graph is a row of `taken`, and a pair is `source * targets + target`.
+    """The table that the negatives of one edge type are drawn from.
 
     Attributes:
-        sizes: int64 [3, graphs]: each graph's pairs, its target nodes, and its negatives.
+        taken: Has a row for each graph, with the pairs that cannot be negatives. A pair's id is
+            `source * number of targets + target`.
+        sizes: int64 [3, graphs]: how many pairs, target nodes and negatives each graph has.
+        num_complete: How many graphs have no pair left to draw.
     """
 
     store: Store

@@ -1,4 +1,4 @@
-"""What happens to graphs above `max_nodes` or `max_edges`."""
+"""Refuses, skips or cuts the graphs that exceed `max_nodes` or `max_edges`."""
 
 from dataclasses import replace
 from itertools import compress
@@ -19,7 +19,7 @@ Flags = NDArray[np.bool_]
 
 
 class Limited(NamedTuple):
-    """`graphs` keeps its numbering, so the skipped ones are still in it and must not be padded."""
+    """The graphs within the limits. Skipped ones stay, to keep the numbers: do not pad them."""
 
     graphs: PackedGraphs
     is_skipped: Flags
@@ -38,7 +38,7 @@ def apply_limits(graphs: PackedGraphs, settings: DenseOptions, notes: list[str])
         notes.append(f"Oversize graphs skipped: {number:,} (the first is graph {first}).")
         return Limited(graphs, is_oversize, nothing)
     if settings.oversize == "cut":
-        cut = _induce(graphs, _nodes_that_fit(graphs, limits))
+        cut = _induced_subgraphs(graphs, _nodes_that_fit(graphs, limits))
         nodes, edges = (
             (graphs.schema.total(k) - cut.schema.total(k)).sum() for k in ("node", "edge")
         )
@@ -66,38 +66,39 @@ def _nodes_that_fit(graphs: PackedGraphs, limits: dict[Axis, int]) -> dict[Axis,
     }
     for axis in (axis for axis in limits if axis.kind == "edge"):
         edges = graphs.columns[edges_key(axis.store)]
-        stays = _among(edges, edges_key(axis.store), sizes, counts)
+        stays = _survives_cut(edges, edges_key(axis.store), sizes, counts)
         owner, last_node = edges.owners()[stays], edges.values.numpy().max(0)[stays]
         last_node = last_node[np.lexsort((last_node, owner))]
         left = np.bincount(owner, minlength=len(graphs))
         crowded = np.flatnonzero(left > limits[axis])
-        # In the order in which nodes bring them, the first edge too many marks the end.
+        # The edges are sorted by their later node. Cut at the node of the first edge too many.
         end = last_node[starts_of(left)[crowded] + limits[axis]]
         for nodes in ends(axis.store):
             sizes[nodes][crowded] = np.minimum(sizes[nodes][crowded], end)
     return sizes
 
 
-def _among(
+def _survives_cut(
     column: Column, key: Key, sizes: dict[Axis, Counts], counts: dict[Axis, Counts]
 ) -> Flags:
     """For each column of node numbers, whether it loses no node when `counts` become `sizes`."""
     owner, stays = column.owners(), np.ones(column.values.shape[1], bool)
     for side, nodes in enumerate(node_rows(key, column)):
         end = ends(key.store)[min(side, 1)]
-        # A number beyond the graph is none of its nodes, whatever the attribute is called.
+        # A number beyond the graph's size is not a node, whatever the attribute is called.
         stays &= (nodes < sizes[end][owner]) | (nodes >= counts[end][owner])
     return stays
 
 
-def _induce(graphs: PackedGraphs, sizes: dict[Axis, Counts]) -> PackedGraphs:
+def _induced_subgraphs(graphs: PackedGraphs, sizes: dict[Axis, Counts]) -> PackedGraphs:
+    """Cut each graph to the subgraph that its first `sizes` nodes induce."""
     counts = graphs.schema.counts
     kept: dict[Axis, Flags] = {
         axis: places_in_rows(counts[axis]) < size.repeat(counts[axis])
         for axis, size in sizes.items()
     }
     lists = {
-        key: _among(column, key, sizes, counts)
+        key: _survives_cut(column, key, sizes, counts)
         for key, column in graphs.columns.items()
         if names_nodes(key, column.form)
         and column.form.span == slice(1, 2)
@@ -123,7 +124,7 @@ def _induce(graphs: PackedGraphs, sizes: dict[Axis, Counts]) -> PackedGraphs:
 def _cut_lists(
     key: Key, values: list[Any], kept: dict[Axis, Flags], counts: dict[Axis, Counts]
 ) -> list[Any]:
-    """Text and other objects with an item for each node or edge stay in line with those."""
+    """Cut lists of text or other objects too, if they have an item for each node or edge."""
     lists: list[Any] = [[] if value is None else value for value in values]
     if not all(isinstance(one, list | tuple) or getattr(one, "ndim", 0) for one in lists):
         return values

@@ -1,4 +1,4 @@
-"""What a run reports about its graphs."""
+"""Describes the graphs for the summary, and checks the names that options give."""
 
 import numpy as np
 

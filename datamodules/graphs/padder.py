@@ -1,4 +1,4 @@
-"""From PackedGraphs and graph numbers to dense batches: one gather per attribute and run."""
+"""Turns packed graphs into dense batches, padding each attribute for a run of batches."""
 
 from collections.abc import Callable, Iterable, Iterator
 from itertools import repeat
@@ -65,6 +65,7 @@ class Padder:
             self.check_unused(key)
 
     def check_unused(self, key: Key) -> None:
+        """Refuse graphs that have an attribute `key`, as batches need that name."""
         if key in self._pads or key in self.graphs.objects:
             raise DataError(
                 f"The graphs have an attribute {str(key)!r}, a name that batches use themselves. "
@@ -79,11 +80,11 @@ class Padder:
         extra: Extra | None = None,
         extra_cells: int | None = 0,
     ) -> Iterator[DenseGraphBatch]:
-        """The graphs `rows` in batches of `sizes`, as many at once as `chunk_size` has room for.
+        """Pad the graphs `rows` in batches of `sizes`, as many at once as `chunk_size` allows.
 
         Args:
-            extra: Makes more attributes, which have about `extra_cells` for each graph. None stands
-                for two for each edge.
+            extra: Makes further attributes, such as negative edges.
+            extra_cells: About how many cells those have per graph. None means two per edge.
         """
         whole = Selection(Run(np.array(sizes), self._device), rows, upload(rows, self._device))
         widths = self._widths(whole)
@@ -157,7 +158,7 @@ class Padder:
             yield DenseGraphBatch(num_nodes, attributes, masks, Origin(self._schema, rows))
 
     def _adjacencies(self) -> Iterator[tuple[Key, Column | None]]:
-        """Each `adj` to make, with the edge attribute that fills it. A graph's own stays."""
+        """Yield each `adj` to make, and the edge attribute that fills it. A given `adj` stays."""
         name, found = self._settings.adj, False
         for axis in self._schema.axes_of("edge") if name else ():
             key, features = Key(axis.store, ("adj",)), None
@@ -203,7 +204,10 @@ def _batch_key(key: Key) -> Key:
 
 
 def _graph_numbers(mask: Tensor, axis: int) -> tuple[Tensor, Tensor]:
-    """[B, length] along the axis on which PyG would join the attribute; [B] for a number."""
+    """Make `<key>_batch` and its mask: the graph's number at real entries, and -1 in padding.
+
+    It is [B, length] along the axis on which PyG would join the attribute, or [B] for a scalar.
+    """
     if mask.ndim > 1:
         mask = mask.movedim(axis, 1).unsqueeze(-1).flatten(2).any(2)
     numbers = torch.arange(len(mask), device=mask.device).view(-1, *[1] * (mask.ndim - 1))

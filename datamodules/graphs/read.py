@@ -1,4 +1,4 @@
-"""Whatever a user gives as the source of graphs, packed."""
+"""Reads any source of graphs, and packs it."""
 
 import os
 import re
@@ -32,7 +32,7 @@ _FETCHED_AT_ONCE = 1024
 
 @dataclass(frozen=True)
 class GraphSource:
-    """`split` is the source's own, and `labels` has each class's label in the files."""
+    """The graphs as read, with the source's own `split` and its `labels` for the classes."""
 
     origin: str
     graphs: PackedGraphs
@@ -41,7 +41,7 @@ class GraphSource:
 
 
 class MultiGet:
-    """A data set with `multi_get`, such as PyG's OnDiskDataset, read a batch at a time.
+    """Reads a data set that has `multi_get`, such as PyG's OnDiskDataset, a batch at a time.
 
     PyG's own `__getitems__` forgets that a data set was sliced or shuffled.
     """
@@ -62,7 +62,7 @@ class MultiGet:
 
 
 def fetch(dataset: Any, indices: Sequence[int]) -> list[Any]:
-    """Items of a map-style data set, in bulk where it can."""
+    """Fetch items of a map-style data set, in bulk if it supports that."""
     dataset = MultiGet(dataset) if hasattr(dataset, "multi_get") else dataset
     if not hasattr(dataset, "__getitems__"):
         return [dataset[index] for index in indices]
@@ -77,7 +77,7 @@ def read_graphs(
 ) -> GraphSource:
     if source is None or (isinstance(source, str) and source == "synthetic"):
         graphs = pack(synthetic_graphs(), settings, notes)
-        return GraphSource("synthetic graphs", _of_no_class(graphs))
+        return GraphSource("synthetic graphs", _without_graph_type(graphs))
     parts = _parts(source)
     on_disk = [part for part in parts.values() if isinstance(part, Path)]
     if not on_disk:
@@ -99,7 +99,7 @@ def read_graphs(
         graphs, labels = tu_graphs(sets, use_attributes, inputs.notes)
         sizes = {name: one.num_graphs for name, one in zip(parts, sets, strict=True)}
         packed = _packed(graphs, sizes, settings, inputs)
-        return replace(packed, graphs=_of_no_class(packed.graphs), labels=labels)
+        return replace(packed, graphs=_without_graph_type(packed.graphs), labels=labels)
 
     files = {
         f"{name} {role}": file
@@ -121,13 +121,13 @@ def _packed(
     return GraphSource(inputs.origin, pack(graphs, settings, inputs.notes), split)
 
 
-def _of_no_class(graphs: PackedGraphs) -> PackedGraphs:
-    """For graphs that the user did not give as objects."""
+def _without_graph_type(graphs: PackedGraphs) -> PackedGraphs:
+    """Forget the graphs' class, which means nothing if the user did not give them as objects."""
     return replace(graphs, schema=replace(graphs.schema, graph_type=None))
 
 
 def _parts(source: Any) -> dict[str, Any]:
-    """By split, or under "" if the source does not come split. Files are given as Paths."""
+    """The source's part for each split, or for "" if it is not split. Files become Paths."""
     if isinstance(source, Mapping) and not is_graph(source):
         return {name: _located(part) for name, part in parts_of_mapping(source).items()}
     path = _located(source)

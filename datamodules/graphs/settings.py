@@ -22,7 +22,7 @@ Axes = Mapping[str, AxisKind | Sequence[AxisKind]] | None
 
 @dataclass(frozen=True)
 class DenseOptions(options.Options):
-    """docs/graphs.md describes each of them."""
+    """The options for padding. docs/graphs.md describes each of them."""
 
     max_nodes: Limit
     max_edges: Limit

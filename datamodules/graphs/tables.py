@@ -1,4 +1,4 @@
-"""PackedGraphs: every attribute of a data set in one flat tensor each."""
+"""Stores a data set of graphs with one flat tensor for each attribute."""
 
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -15,12 +15,12 @@ from .settings import DenseOptions
 
 @dataclass(frozen=True)
 class Schema:
-    """All that is known of the graphs but their values. It stays on the host.
+    """Describes the graphs, apart from their values. It stays on the host.
 
     Attributes:
         counts: For the nodes and the edges of each type, how many each graph has.
         present: For each store, which graphs have it.
-        object_keys: The attributes that are no tensors.
+        object_keys: The attributes that are not tensors.
         graph_type: The class to give graphs back as; None leaves the choice open.
     """
 
@@ -36,7 +36,7 @@ class Schema:
         return [axis for axis in self.counts if axis.kind == kind]
 
     def total(self, kind: str) -> Counts:
-        """[graphs]: the nodes or the edges of all types."""
+        """[graphs]: how many nodes, or edges, each graph has over all types."""
         return sum((self.counts[a] for a in self.axes_of(kind)), np.zeros(self.size, np.int64))
 
     def feature_widths(self) -> dict[Store, int]:
@@ -46,7 +46,7 @@ class Schema:
 
 @dataclass(frozen=True)
 class PackedGraphs:
-    """Memory grows with the real nodes and edges: nothing here is padded."""
+    """All the graphs, unpadded, so that memory grows only with the real nodes and edges."""
 
     schema: Schema
     columns: dict[Key, Column]
@@ -81,7 +81,7 @@ class PackedGraphs:
         return lists
 
     def with_features(self, settings: DenseOptions) -> Self:
-        """With `x` [nodes, 1] for each node type that has none: 1, or the edges that come in."""
+        """Add an `x` [nodes, 1] of ones, or of in-degrees, to each node type that has no `x`."""
         added = {}
         for axis in self.schema.axes_of("node") if settings.missing_features != "none" else ():
             key, counts = Key(axis.store, ("x",)), self.schema.counts[axis]

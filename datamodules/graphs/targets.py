@@ -1,4 +1,4 @@
-"""What `y` asks of a model."""
+"""Works out from `y` what a model has to predict."""
 
 from dataclasses import dataclass
 from typing import Any, Self
@@ -12,7 +12,7 @@ from .tables import PackedGraphs
 
 @dataclass(frozen=True)
 class Targets:
-    """Integers and booleans are classes, and floats are values to regress on.
+    """Describes `y`. Integers and booleans are classes, and floats are regression targets.
 
     Attributes:
         level: "graph", "node", "edge" or "ragged"; None without `y`.
@@ -26,7 +26,7 @@ class Targets:
 
     @classmethod
     def of(cls, graphs: PackedGraphs, notes: list[str]) -> Self:
-        """Of the graph's own `y`, or else that of the first type that has one."""
+        """Describe the graph's own `y`, or else the `y` of the first type that has one."""
         keys = [Key(None, ("y",)), *(key for key in graphs.columns if key.path == ("y",))]
         column = next((graphs.columns[key] for key in keys if key in graphs.columns), None)
         if column is None or column.values.numel() == 0 or column.values.is_complex():

@@ -1,4 +1,4 @@
-"""The CPU back end: hands tensors to the Numba kernels, one part per thread."""
+"""The CPU back end. It hands tensors to the Numba kernels, one part to each thread."""
 
 import numpy as np
 import torch

@@ -55,10 +55,12 @@ class PackedText(Movable):
     """Each text is a row of words, and each distinct word is a row of ids, stored once.
 
     Attributes:
-        offsets: int64 [texts + 1], into `words`, which is int32.
-        word_offsets: int64 [distinct words + 1], into the int32 `ids` and the float32 `weights`.
-        extents: int32 [texts, 2]: the words that padding keeps, and the ids of the longest.
-        pad_token: None, unless each word is one token: then the last axis goes, and this pads.
+        offsets: int64 [texts + 1], where each text starts in `words`, which is int32.
+        word_offsets: int64 [distinct words + 1], where each word starts in the int32 `ids` and in
+            the float32 `weights`.
+        extents: int32 [texts, 2]: how many words padding keeps, and how many ids the longest has.
+        pad_token: Set only if each word is a single token. Padded texts then have no axis of ids
+            per word, and are filled with this token.
     """
 
     offsets: Tensor

@@ -1,4 +1,4 @@
-"""Ragged rows as a dense tensor and a mask. Masks come from lengths, never from pad values."""
+"""Pads ragged rows to a dense tensor and a mask. Masks come from lengths, never from values."""
 
 import math
 from collections.abc import Sequence
@@ -15,10 +15,10 @@ _WIDE_UNSIGNED = (torch.uint16, torch.uint32, torch.uint64)  # torch can store t
 
 
 class Padding(NamedTuple):
-    """Where each cell of a padded [*rows, width] block comes from. One serves many attributes.
+    """Says where each cell of a padded [*rows, width] block comes from. Attributes can share it.
 
     Attributes:
-        index: int64, into the flat values; 0 in padding.
+        index: int64 positions in the flat values, and 0 in the padding.
         mask: bool, true at real entries.
     """
 
@@ -27,7 +27,7 @@ class Padding(NamedTuple):
 
     @classmethod
     def of(cls, offsets: Tensor, rows: Tensor, width: int) -> Self:
-        """For `rows` of any shape. Longer rows are cut; a width from the host spares a wait."""
+        """Pad or cut `rows`, of any shape, to `width`. This never waits for the device."""
         columns = torch.arange(width, device=rows.device)
         index = offsets[rows].unsqueeze(-1) + columns
         mask = index < offsets[rows + 1].unsqueeze(-1)
@@ -35,7 +35,7 @@ class Padding(NamedTuple):
 
     @classmethod
     def of_blocks(cls, starts: Tensor, shapes: Tensor, widths: Sequence[int]) -> Self:
-        """[B, *widths], for row-major blocks of `shapes` [B, k] that begin at `starts` [B]."""
+        """Pad to [B, *widths] the row-major blocks of `shapes` [B, k] that begin at `starts`."""
         ones = [1] * len(widths)
         index = starts.new_zeros(len(starts), *ones)
         mask = torch.ones_like(index, dtype=torch.bool)
@@ -46,7 +46,7 @@ class Padding(NamedTuple):
         return cls(index.add_(starts.view(-1, *ones)).mul_(mask), mask)
 
     def gather(self, values: Tensor, fill: float = 0) -> Tensor:
-        """`values` [n, ...] as [*rows, width, ...], in their own dtype."""
+        """Pad `values` [n, ...] to [*rows, width, ...] with `fill`, keeping their dtype."""
         shape = (*self.mask.shape, *values.shape[1:])
         if len(values) == 0:
             return values.new_full(shape, fill)
@@ -60,9 +60,9 @@ class Padding(NamedTuple):
 
 
 def flatten_rows(offsets: Tensor, rows: Tensor, total: int) -> tuple[Tensor, Tensor]:
-    """For each entry of `rows` [B] in turn: its place in `rows`, and in the flat values.
+    """For each entry of `rows` [B], give its row's position in `rows`, and its flat position.
 
-    `total` is the rows' summed length. Told in advance, it spares a wait for the device.
+    `total` is the sum of the rows' lengths. The caller gives it, to avoid waiting for the device.
     """
     starts = offsets[rows]
     lengths = offsets[rows + 1] - starts
@@ -72,12 +72,12 @@ def flatten_rows(offsets: Tensor, rows: Tensor, total: int) -> tuple[Tensor, Ten
 
 
 def as_bits(values: Tensor) -> Tensor:
-    """A view as integers of the same size, which every kernel can copy."""
+    """View `values` as integers of the same size, which every kernel can copy."""
     return values.view(_BITS[values.element_size()])
 
 
 def fill_bits(fill: float, dtype: torch.dtype) -> int:
-    """`fill` as `as_bits` shows it."""
+    """The integer that has the same bits as `fill` has in `dtype`."""
     return 0 if fill == 0 else int(as_bits(torch.tensor([fill], dtype=dtype)))
 
 
@@ -141,6 +141,7 @@ def pad_arrays(
 
 
 def _of_one_kind(arrays: Sequence[Any]) -> list[Tensor]:
+    """Convert the arrays to dense tensors, and check that they share one rank and dtype."""
     try:
         tensors = [as_tensor(array) for array in arrays]
     except (TypeError, ValueError, RuntimeError) as error:

@@ -17,9 +17,9 @@ from .pad import flatten_rows
 from .spec import MAX_IDS
 from .weights import Weights
 
-_BITS_PER_PAIR = 32  # at most 3% of the guesses then need a search that finds nothing
+_BITS_PER_PAIR = 32  # At most 3% of the guesses then need a search that finds nothing.
 _BITMAP_BLOCK = 1 << 16
-_MOST_PACKED = 1 << 22  # more pairs would miss a CPU's cache even so
+_MOST_PACKED = 1 << 22  # More pairs would not fit a CPU's cache even when packed.
 _HUGE_PAGE = 1 << 21
 
 
@@ -28,14 +28,15 @@ class RowSets(Movable):
     """Rows of distinct ids out of range(num_ids).
 
     Attributes:
-        pairs: int32 [n, 2], sorted (row, id). Interleaved, so a gather costs one cache miss.
+        pairs: int32 [n, 2], the sorted (row, id). They are interleaved, so that a gather costs
+            one cache miss.
         offsets: int64 [rows + 1]; row r is `pairs[offsets[r]:offsets[r + 1]]`.
         bitmap: uint8, a power of two long. Pair (r, i) sets bit `(r * window + i % window) % bits`,
             so a clear bit proves that the row lacks the id. It saves searches and alters no result.
         window: `num_ids`, or for short rows a smaller power of two, so that all the guesses for a
             row look at one cache line.
-        search_steps: halvings that finish a binary search of the longest row.
-        weights: If set, draws follow them rather than being uniform. They cannot be distinct.
+        search_steps: The number of steps that a binary search of the longest row takes.
+        weights: If set, draws follow these weights and cannot be distinct. Else they are uniform.
     """
 
     pairs: Tensor
@@ -54,12 +55,13 @@ class RowSets(Movable):
         indexed: bool = True,
         bits_per_pair: int = _BITS_PER_PAIR,
     ) -> Self:
-        """Wrap sorted, distinct pairs without copying. Only draws gain from `indexed`."""
+        """Wrap sorted, distinct pairs without a copy. `indexed` builds a bitmap for fast draws."""
         num_rows, num_ids = shape
         lengths = np.bincount(pairs[:, 0], minlength=num_rows)
         bits, window = _power_of_two(bits_per_pair * len(pairs) if indexed else 1), num_ids
         if num_rows * num_ids > bits:
-            usual_length = int(np.square(lengths).sum()) // max(1, len(pairs))  # of a pair's row
+            # This is the mean length of the row that a random pair is in.
+            usual_length = int(np.square(lengths).sum()) // max(1, len(pairs))
             window = min(num_ids, _power_of_two(_BITS_PER_PAIR * usual_length))
         table = cls(
             torch.from_numpy(np.ascontiguousarray(pairs)),  # kernels assume the strides
@@ -96,7 +98,7 @@ class RowSets(Movable):
 
     @cached_property
     def packed_pairs(self) -> tuple[NDArray[np.uint32], int] | None:
-        """On the CPU, `row << bits | id` and `bits`, if that fits: half as much to cache."""
+        """The pairs as `row << bits | id`, and `bits`, if they fit. They need half the cache."""
         bits = (self.num_ids - 1).bit_length()
         if len(self.pairs) > _MOST_PACKED or (len(self.offsets) - 1) << bits >= 1 << 32:
             return None
@@ -124,7 +126,7 @@ class RowSets(Movable):
         return owner, ids, value
 
     def mark(self, mask: Tensor, rows: Tensor, total: int) -> None:
-        """Set `mask[b, i]`, bool [B, num_ids], wherever `rows[b]` holds i: `total` cells."""
+        """Set the `total` cells of `mask` [B, num_ids] at which `rows` [B] hold the id."""
         owner, entry = flatten_rows(self.offsets, rows, total)
         mask.view(-1).index_fill_(0, owner * self.num_ids + self.pairs[entry, 1], True)
 
@@ -137,16 +139,16 @@ def distinct_pairs(rows: Counts, ids: Counts) -> NDArray[np.int32]:
 
 
 def _zero_bytes(size: int) -> NDArray[np.uint8]:
-    """In huge pages where Linux has them. NumPy may recycle small ones, which miss the TLB."""
+    """Allocate zeros in huge pages, if any. NumPy may reuse small pages, which miss the TLB."""
     if size < _HUGE_PAGE or not hasattr(mmap, "MADV_HUGEPAGE"):
         return np.zeros(size, np.uint8)
     memory = mmap.mmap(-1, size + 2 * _HUGE_PAGE, flags=mmap.MAP_PRIVATE)
-    with contextlib.suppress(OSError):  # a kernel that is built without them
+    with contextlib.suppress(OSError):  # Linux can be built without huge pages.
         memory.madvise(mmap.MADV_HUGEPAGE)
     whole = np.frombuffer(memory, np.uint8)
     return whole[-whole.ctypes.data % _HUGE_PAGE :][:size]
 
 
 def _power_of_two(least: int) -> int:
-    """A whole byte or more."""
+    """The smallest power of two that is at least `least`, and at least a byte's 8 bits."""
     return 1 << max(3, (least - 1).bit_length())

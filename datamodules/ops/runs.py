@@ -1,4 +1,4 @@
-"""Runs of batches that are padded in one go, so that a batch costs next to no launches.
+"""A run is a series of batches that torch pads in one go, so a batch costs almost no launches.
 
 Each batch keeps its own widths. The run's cells lie in one flat tensor, batch after batch, and a
 batch is a contiguous piece of it.
@@ -19,25 +19,28 @@ from .pad import Padding
 
 _Batch = TypeVar("_Batch", bound=tuple[Any, ...])
 
-# What a run may take for each example of `chunk_size`: about as much as a chunk of triples.
+# A run may take this much per example of `chunk_size`, about as much as a chunk of triples.
 _BYTES_PER_EXAMPLE = 32
-# A CPU has no launches to save. It gains only on small batches, while a run stays in its cache.
+# A CPU has no launches to save. Runs help it only with small batches, and if they fit its cache.
 _CPU_BYTES = 1 << 20
-# The int64 temporaries that are alive while a cell finds its source.
+# The bytes of int64 temporaries that it takes to compute one cell's gather index.
 INDEX_BYTES = 40
 
 
 class Run(NamedTuple):
-    """`sizes` [batches] counts each batch's rows on the host, so nothing waits for `device`."""
+    """Consecutive batches. `sizes` counts their rows on the host, so nothing waits for `device`."""
 
     sizes: Counts
     device: torch.device
 
     def parts(self, costs: Counts, chunk_size: int) -> Iterator[tuple[slice, slice, Self]]:
-        """Runs of bounded memory, or of one batch, each after the batches and rows that it has.
+        """Cut this run into shorter ones that fit the memory budget, or have a single batch.
 
         Args:
-            costs: [batches], the bytes that each takes while it is padded.
+            costs: [batches], the bytes that each batch takes while it is padded.
+
+        Yields:
+            A slice of this run's batches, the slice of their rows, and the run that they form.
         """
         budget = chunk_size * _BYTES_PER_EXAMPLE
         budget = min(budget, _CPU_BYTES) if self.device.type == "cpu" else budget
@@ -51,7 +54,7 @@ class Run(NamedTuple):
             first = stop
 
     def longest(self, lengths: Counts) -> Counts:
-        """[batches]: the greatest of `lengths` [rows] in each. Only a lone batch may be empty."""
+        """The greatest of `lengths` [rows] in each batch. Only a run's sole batch may be empty."""
         return np.maximum.reduceat(np.append(lengths, 0), starts_of(self.sizes))
 
     def totals(self, lengths: Counts) -> list[int]:
@@ -68,7 +71,7 @@ class Run(NamedTuple):
         return [values[a:b] for a, b in pairwise(offsets_of(self.sizes).tolist())]
 
     def times(self, widths: Counts | int) -> Self:
-        """The run whose rows are this one's cells."""
+        """The run that has a row for each cell of this one, if its rows are `widths` long."""
         return self._replace(sizes=self.sizes * widths)
 
     def cells(self, widths: Counts) -> tuple[Tensor, Tensor]:
@@ -80,14 +83,14 @@ class Run(NamedTuple):
         return row, torch.arange(len(row), device=self.device).sub_(starts)
 
     def mask(self, lengths: Tensor, widths: Counts) -> Tensor:
-        """Flat bool, true in the first `lengths` [rows] cells of each row."""
+        """A flat bool mask that is true in the first `lengths` [rows] cells of each row."""
         if (widths == widths[0]).all():
             return (torch.arange(int(widths[0]), device=self.device) < lengths[:, None]).view(-1)
         row, place = self.cells(widths)
         return place < lengths.index_select(0, row)
 
     def padding(self, starts: Tensor, shapes: Tensor, widths: Counts) -> Padding:
-        """As `Padding.of_blocks`, but flat, and with `widths` [batches, k]."""
+        """Like `Padding.of_blocks`, but flat, and each batch has its own `widths` [batches, k]."""
         if (widths == widths[0]).all():  # broadcasting then saves most of the work
             index, mask = Padding.of_blocks(starts, shapes, widths[0].tolist())
             return Padding(index.view(-1), mask.view(-1))
@@ -102,7 +105,7 @@ class Run(NamedTuple):
         return Padding(index.add_(starts.index_select(0, row)).mul_(mask), mask)
 
     def split(self, cells: Tensor, *widths: Counts | int) -> Iterator[Tensor]:
-        """Each batch's [rows, *widths, ...] out of the flat `cells` [n, ...]."""
+        """Cut the flat `cells` [n, ...] into a view [rows, *widths, ...] for each batch."""
         if not widths:
             return iter(_pieces(cells, self.sizes.tolist()))
         columns = [repeat(w) if isinstance(w, int) else w.tolist() for w in widths]
@@ -112,25 +115,26 @@ class Run(NamedTuple):
 
 
 def _pieces(chunk: Tensor, sizes: list[int]) -> Sequence[Tensor]:
-    """Views that autograd takes for separate tensors, so that a step may change its own in place.
+    """Split into views that autograd treats as separate tensors.
 
-    That is safe, as they do not overlap and the chunk is not used again.
+    A training step can then change its batch in place. That is safe, because the views do not
+    overlap and the chunk is not used again.
     """
     return chunk.unsafe_split_with_sizes(sizes)
 
 
 def cut(columns: Iterable[Tensor], sizes: list[int]) -> Iterator[tuple[Tensor, ...]]:
-    """Each batch's piece of each column."""
+    """Cut `columns`, each [n, ...], into one tuple of views for each batch of `sizes`."""
     return zip(*(_pieces(column, sizes) for column in columns), strict=True)
 
 
 def named(kind: type[_Batch], batches: Iterable[tuple[Tensor, ...]]) -> Iterator[_Batch]:
-    """Each of `batches` as the NamedTuple `kind`. Its `_make` would run Python for each."""
+    """Turn each of `batches` into the NamedTuple `kind`, without the Python call of `_make`."""
     return map(tuple.__new__, repeat(kind), batches)
 
 
 def upload(array: NDArray[Any], device: torch.device) -> Tensor:
-    """A plain copy to a GPU would first wait for all the steps that are queued there."""
+    """Copy `array` to `device`. A plain copy to a GPU would wait for the work queued there."""
     tensor = torch.from_numpy(array)
     if device.type == "cuda":
         return tensor.pin_memory().to(device, non_blocking=True)

@@ -18,11 +18,11 @@ def pad_texts(
     padded: Array,
     mask: Array,
 ) -> None:
-    """Fill the flat `padded` and `mask`, [rows, max_words, max_ids]."""
+    """Fill `padded` and `mask`, which are [rows, max_words, max_ids] flattened."""
     offsets, words, word_offsets, ids = tables
     cells = max_words * max_ids
     for at, row in enumerate(rows):
-        # Cleared a text at a time, so that the ids then hit the cache.
+        # One text is cleared at a time, so that writing its ids hits the cache.
         for cell in range(cells):  # loops vectorise, and Numba's slice assignment does not
             padded[u64(at * cells + cell)] = fill
         for cell in range(cells):

@@ -1,6 +1,6 @@
-"""The readable reference, which runs on any device.
+"""The readable reference, which runs on any device. `Backend` describes its main functions.
 
-Unlike the kernels, it waits for the device a few times per chunk to learn what is left to do.
+Unlike the kernels, it waits for the device a few times per chunk to learn what is left to draw.
 Unsigned arithmetic is done in int64, whose products wrap to the same low bits.
 """
 
@@ -55,7 +55,6 @@ def draw(table: RowSets, rows: Tensor, counters: Tensor, draws: Draws) -> Tensor
 
 
 def draw_below(table: RowSets, rows: Tensor, counters: Tensor, key: int, limits: Tensor) -> Tensor:
-    """As `draw`, for rows that each have their own ids, range(limit). It never waits."""
     num_absent = _num_absent(table, rows) - (table.num_ids - limits)
     return _absent_id(table, rows, _uniform(key, counters, spec.GUESSES, num_absent))
 
@@ -70,14 +69,14 @@ def sample(table: RowSets, recipe: Recipe, positions: range) -> tuple[Tensor, Te
 
 
 def draw_places(lengths: Tensor, counters: Tensor, key: int) -> Tensor:
-    """A uniform place in each of the rows that have `lengths`, or 0 in an empty one."""
+    """Draw a uniform position in each of the rows that have `lengths`, or 0 in an empty one."""
     return _uniform(key, counters, spec.GUESSES, lengths)
 
 
 def assemble(
     table: RowSets, recipe: Recipe, slots: Tensor, draw_ids: DrawFunction
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """The recipe's columns for `slots`, with negatives from `draw_ids`."""
+    """Make the recipe's columns for `slots`, with the negatives that `draw_ids` gives."""
     per_pair = recipe.draws.per_pair
     pair = slots // spec.slots_per_pair(recipe.layout, per_pair)
     pairs = table.pairs if recipe.pairs is None else recipe.pairs
@@ -148,7 +147,7 @@ def _feistel(cells: Tensor, permutation: Permutation, round_keys: list[list[int]
 def _count_members(
     table: RowSets, rows: Tensor, test: Callable[[Tensor, Tensor], Tensor]
 ) -> Tensor:
-    """How many of each row's members pass `test(member, its rank)`. Those come first in a row."""
+    """Count each row's members that pass `test(member, its rank)`. They must come first."""
     start = table.offsets[rows]
     length = table.offsets[rows + 1] - start
     count = torch.zeros_like(start)
@@ -177,7 +176,7 @@ def _scale(bits: Tensor, bound: Tensor) -> Tensor:
 
 
 def _weighted_absent_id(table: RowSets, weights: Weights, rows: Tensor, bits: Tensor) -> Tensor:
-    """`_absent_id` with weight in place of count: pick a point on the absent ids' weight."""
+    """Like `_absent_id`, but it picks a point within the total weight of the absent ids."""
     start, below = table.offsets[rows], weights.below
 
     def weight_of_first(members: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""The CUDA back end: one launch per call. Keys travel as scalars, so nothing waits for a copy."""
+"""The CUDA back end. A call is one launch, and keys are scalars, so nothing waits for a copy."""
 
 from typing import Any
 
@@ -14,8 +14,8 @@ from .spec import Divisor, Draws, Permutation, Recipe
 padding = torch_padding
 draw_below = torch_backend.draw_below
 
-# Two lanes a thread: with four, registers spill. There is no float arithmetic to fuse, but Triton
-# 3.9 warns unless it is told.
+# Each thread takes two lanes, because registers spill with four. There is no float arithmetic to
+# fuse, but Triton 3.9 warns unless the option is given.
 _BLOCK = 64
 _OPTIONS = {"num_warps": 1, "enable_fp_fusion": False}
 

@@ -30,7 +30,7 @@ UserLayout = Literal["dense", "coo", "csr", "flat"]
 
 @dataclass(frozen=True)
 class RowOptions(options.Options):
-    """The last two are there to explain why a config of another DataModule does not fit."""
+    """The form of a batch. The last two fields exist only to explain why they are refused."""
 
     layout: UserLayout
     binarize: bool
@@ -49,9 +49,9 @@ class RowOptions(options.Options):
 
 
 class UserBatchDataModule(UserItemDataModule[UserBatch]):
-    """Each user once an epoch, with all their training items and values. No items is an empty row.
+    """Gives each user once per epoch, with all their training items and values.
 
-    docs/user-batch.md describes every option.
+    A user who has no items gets an empty row. docs/user-batch.md describes every option.
 
     Args:
         source: A file, folder, table, array, sparse matrix or data set's name, or a mapping of
@@ -114,7 +114,7 @@ class UserBatchDataModule(UserItemDataModule[UserBatch]):
         chunk_size: int | None = None,
         backend: BackendName = "auto",
     ) -> None:
-        self._form = RowOptions(layout, binarize, num_negatives, negatives)
+        self._row_options = RowOptions(layout, binarize, num_negatives, negatives)
         data = UserItemOptions(
             SourceOptions(
                 source, cache, Limits(max_line_bytes, max_unpacked_bytes, max_batch_bytes)
@@ -149,28 +149,28 @@ class UserBatchDataModule(UserItemDataModule[UserBatch]):
             chunk_size=chunk_size,
             backend=backend,
         )
-        self._save_options(UserBatchDataModule, data, self._form)
+        self._save_options(UserBatchDataModule, data, self._row_options)
 
     def move_tables(self, device: torch.device) -> None:
         super().move_tables(device)
         train = self._data.splits["train"]
         self._degrees = train.degrees()
-        values = None if self._form.binarize else train.values
+        values = None if self._row_options.binarize else train.values
         self._values = None if values is None else torch.from_numpy(values).to(device)
 
     def num_examples(self) -> int:
         return self.num_users
 
     def _shard(self) -> RankShard:
-        share = super()._shard()
-        if self._form.layout == "dense":
-            users = min(share.batch_size, len(share.positions))
+        shard = super()._shard()
+        if self._row_options.layout == "dense":
+            users = min(shard.batch_size, len(shard.positions))
             self._data_options.given.limits.check_batch(
                 4 * users * self.num_items,
                 f"A dense batch of {users:,} users by {self.num_items:,} items",
                 "Lower batch_size, set layout='csr'",
             )
-        return share
+        return shard
 
     def example_width(self) -> int:
         return 1 + len(self._data.splits["train"]) // self.num_users
@@ -178,7 +178,7 @@ class UserBatchDataModule(UserItemDataModule[UserBatch]):
     def make_batches(self, chunk: Chunk) -> Iterator[UserBatch]:
         table, chosen = self._evaluation.tables["train"], self._select(chunk)
         items: Iterator[Tensor | ObservationBatch]
-        if self._form.layout == "dense":
+        if self._row_options.layout == "dense":
             items = chunk.backend.padding.dense_rows(table, self._values, self._degrees, chosen)
         else:
             items = self._sparse_rows(table, chosen)
@@ -197,7 +197,7 @@ class UserBatchDataModule(UserItemDataModule[UserBatch]):
         self, table: ops.Ragged, chosen: Selection
     ) -> Iterator[Tensor | ObservationBatch]:
         """Yield each batch's items in the "flat", "coo" or "csr" layout."""
-        run, users, layout = chosen.run, chosen.device_rows, self._form.layout
+        run, users, layout = chosen.run, chosen.device_rows, self._row_options.layout
         totals = run.totals(self._degrees[chosen.rows])
         owner, items, values = table.flatten(users, sum(totals), self._values)
         if layout == "flat":

@@ -1,4 +1,4 @@
-"""From a list of graphs to PackedGraphs, with every check on their content."""
+"""Checks the content of a list of graphs, and packs it as `PackedGraphs`."""
 
 import math
 from collections.abc import Iterable, Mapping
@@ -19,7 +19,7 @@ from .records import Records, take_apart, to_tensors
 
 Tensors = dict[Key, dict[int, Tensor]]
 
-# Where a graph's size is read from, best first, if it has no num_nodes.
+# A graph without num_nodes takes its size from the first of these that it has.
 _PER_NODE = ("x", "pos", "adj", "adj_t", "z")
 _EDGE_LISTS = ("edge_index", "edge_label_index", "face")
 
@@ -27,7 +27,7 @@ _EDGE_LISTS = ("edge_index", "edge_label_index", "face")
 def pack(
     graphs: Iterable[Any], settings: DenseOptions, notes: list[str], known: Schema | None = None
 ) -> PackedGraphs:
-    """`known` describes other graphs of the same data set, whose types and axes then carry over."""
+    """Pack `graphs`. Types and axes carry over from the data set's `known` graphs, if any."""
     records = take_apart(graphs, known is not None and known.is_hetero)
     tensors: Tensors = {}
     objects: dict[Key, list[Any]] = {}
@@ -62,7 +62,7 @@ def pack(
     if known:  # types that none of these graphs has
         for key, form in known.forms.items():
             if key.store not in records.members:
-                empty = _spread(form, np.empty(0, np.int64), records.size, counts)
+                empty = _for_all_graphs(form, np.empty(0, np.int64), records.size, counts)
                 columns[key] = Column.join(empty, [])
         absent = (key for key in known.object_keys if key.store not in records.members)
         objects |= {key: [None] * records.size for key in absent}
@@ -89,7 +89,7 @@ def _check_same_keys(records: Records, keys: list[Key], known: Schema) -> None:
 
 
 def _check_same_form(key: Key, form: Form, graph: int, earlier: Form) -> None:
-    """A batch can agree within itself, and still not with the rest of its data set."""
+    """Refuse a batch that is consistent in itself, but differs from the rest of its data set."""
     if not earlier.shapes.prod(1).any():
         return
     shape, other = form.shapes[0], earlier.shapes[earlier.shapes.prod(1).argmax()]
@@ -129,13 +129,13 @@ def _edge_lists(key: Key, tensors: dict[int, Tensor]) -> dict[int, Tensor]:
 def _count(
     records: Records, tensors: Tensors, settings: DenseOptions, notes: list[str]
 ) -> dict[Axis, Counts]:
-    """The nodes and edges of each type in each graph."""
+    """Count the nodes and edges of each type in each graph."""
     edge_stores = [store for store in records.members if edges_key(store) in tensors]
     node_stores = [s for s in records.members if isinstance(s, str) or not records.is_hetero]
     node_stores += [end.store for s in records.members if isinstance(s, tuple) for end in ends(s)]
     counts = {}
     for store in dict.fromkeys(node_stores):
-        axis, told = Axis("node", store), _told_sizes(records, store, settings)
+        axis, told = Axis("node", store), _stated_sizes(records, store, settings)
         counts[axis] = sizes = np.zeros(records.size, np.int64)
         sizes[list(told)] = list(told.values())
         untold = set(records.members.get(store, range(records.size))) - told.keys()
@@ -156,22 +156,22 @@ def _count(
     return counts
 
 
-def _told_sizes(records: Records, store: Any, settings: DenseOptions) -> dict[int, int]:
-    """The node counts that graphs state, or show in an attribute, excluded ones too."""
+def _stated_sizes(records: Records, store: Any, settings: DenseOptions) -> dict[int, int]:
+    """The node counts that graphs state or that an attribute shows, even an excluded one."""
     keys = [key for key in records.values if key.store == store]
     said = {key: declared(key, settings.axes) for key in keys}
     unsaid = [key for key in keys if said[key] is None]
-    witnesses = [key for name in _PER_NODE for key in unsaid if key.name == name]
-    witnesses += [
+    per_node = [key for name in _PER_NODE for key in unsaid if key.name == name]
+    per_node += [
         key for key, kinds in said.items() if kinds and (kinds == "node" or kinds[0] == "node")
     ]
-    witnesses += [key for key in unsaid if key.name.startswith("node_")]
+    per_node += [key for key in unsaid if key.name.startswith("node_")]
     told: dict[int, int] = {}
     for number, size in records.values.get(Key(store, ("num_nodes",)), {}).items():
         if isinstance(size, bool) or not _is_count(size):
             raise DataError(f"Graph {number}: 'num_nodes' must be a count, not {size!r}.")
         told[number] = int(size.item() if hasattr(size, "item") else size)
-    for key in witnesses:
+    for key in per_node:
         for number in records.values[key].keys() - told.keys():
             value = records.values[key][number]
             is_list = isinstance(value, list | tuple)
@@ -211,7 +211,7 @@ def _columns(
             form = form._replace(axes=finder.find(settings.axes))
             if earlier and not is_empty:
                 _check_same_form(key, form, int(graphs[0]), earlier)
-        form = _spread(form, graphs, size, counts)
+        form = _for_all_graphs(form, graphs, size, counts)
         for number in np.setdiff1d(list(tensors[key]), graphs):
             if form.shapes[number].prod():
                 raise DataError(
@@ -220,14 +220,14 @@ def _columns(
                 )
         is_lacked = len(graphs) < size or (key.store and earlier and len(earlier.axes) > rank)
         if form.span.stop == 0 and is_lacked and form.shapes.all():
-            # One shape, but in a type that some graphs lack: a masked row for those.
+            # The shape is fixed, but some graphs lack the type. Those get a masked row.
             form, tensors[key] = _made_ragged(form, graphs, tensors[key])
         columns[key] = Column.join(form, [t for t in tensors[key].values() if t.numel()])
     return columns
 
 
 def _measure(key: Key, tensors: dict[int, Tensor]) -> tuple[Form, Counts]:
-    """The shapes, and the graphs that they are of. An empty tensor may have any dtype and rank."""
+    """Return the shapes and their graphs' numbers. Empty tensors may have any dtype and rank."""
     first, model = next(
         ((n, t) for n, t in tensors.items() if t.numel()), next(iter(tensors.items()))
     )
@@ -243,8 +243,8 @@ def _measure(key: Key, tensors: dict[int, Tensor]) -> tuple[Form, Counts]:
     return Form((), np.array([*shapes.values()], np.int64), model.dtype), np.array([*shapes])
 
 
-def _spread(form: Form, graphs: Counts, size: int, counts: Mapping[Axis, Counts]) -> Form:
-    """With a row for every graph, where `form` has those of `graphs` only."""
+def _for_all_graphs(form: Form, graphs: Counts, size: int, counts: Mapping[Axis, Counts]) -> Form:
+    """Extend `form`, which has the shapes of `graphs` only, to all `size` graphs."""
     shapes = np.zeros((size, len(form.axes)), np.int64)
     shapes[graphs] = form.shapes[: len(graphs)]
     for place, axis in enumerate(form.axes):

@@ -1,4 +1,4 @@
-"""Graphs as users hold them, PyG objects or dicts, taken apart into attributes."""
+"""Takes the user's graphs, which are PyG objects or dicts, apart into their attributes."""
 
 import math
 import numbers
@@ -83,7 +83,7 @@ def take_apart(graphs: Iterable[Any], is_hetero: bool = False) -> Records:
 def to_tensors(
     key: Key, values: Mapping[int, Any], known: torch.dtype | None = None
 ) -> dict[int, Tensor] | None:
-    """Dense tensors on the host, or None for text and other objects, which stay as they are.
+    """Convert `values` to dense tensors on the host. Text and other objects give None.
 
     `known` is the attribute's dtype in other graphs of the data set.
     """

@@ -1,4 +1,4 @@
-"""TU data sets as graphs: labels encoded, repeated edges merged, nodes numbered per graph."""
+"""Makes graphs of TU files: it encodes labels, merges repeated edges and renumbers nodes."""
 
 from typing import Any
 
@@ -16,7 +16,7 @@ _WIDEST_ONE_HOT = 1024
 def tu_graphs(
     parts: list[TUFiles], use_attributes: bool, notes: list[str]
 ) -> tuple[list[dict[str, Any]], list[NDArray[np.int64]]]:
-    """The graphs of all parts, encoded alike, and for each column of `y` its classes' labels."""
+    """Return the graphs of all parts, encoded alike, and the class labels of each `y` column."""
     whole = _join(parts)
     tables, graph_of_node = whole.tables, whole.graph_of_node
     for role in ("node_attributes", "edge_attributes") if use_attributes else ():
@@ -71,7 +71,7 @@ def _join(parts: list[TUFiles]) -> TUFiles:
 
 
 def _features(tables: dict[str, Table], of: str, use_attributes: bool) -> NDArray[Any] | None:
-    """The attributes, and then each column of labels one-hot."""
+    """Join the attributes with a one-hot encoding of each column of labels."""
     attributes = tables.get(f"{of}_attributes") if use_attributes else None
     blocks = [] if attributes is None else [attributes]
     blocks += [_one_hot(column) for column in tables.get(f"{of}_labels", np.empty((0, 0))).T]
@@ -80,7 +80,7 @@ def _features(tables: dict[str, Table], of: str, use_attributes: bool) -> NDArra
 
 def _one_hot(labels: Table) -> NDArray[Any]:
     choices = np.unique(labels)
-    # As in PyG, a label that nothing has keeps its column, unless labels are codes far apart.
+    # As in PyG, an unused label keeps its column, unless the labels are codes that lie far apart.
     if len(choices) and choices[-1] - choices[0] < _WIDEST_ONE_HOT:
         choices = np.arange(choices[0], choices[-1] + 1)
     one_hot: NDArray[Any] = labels[:, None] == choices

@@ -1,4 +1,4 @@
-"""The text files of one TU data set (Morris et al. 2020), read and checked against each other."""
+"""Reads the text files of one TU data set (Morris et al. 2020), and checks that they agree."""
 
 import io
 import re
@@ -25,7 +25,7 @@ ROLES = ("a", "graph_indicator", *_OPTIONAL)
 
 @dataclass(frozen=True)
 class TUFiles:
-    """Nodes and graphs are numbered from 0 here.
+    """The content of the files, with nodes and graphs numbered from 0.
 
     Attributes:
         edges: int64 [edges, 2].
@@ -40,7 +40,7 @@ class TUFiles:
 
 
 def find_sets(path: Path) -> list[dict[str, File]]:
-    """Each data set in a folder or archive, as its files by role: "a", "node_labels" and so on."""
+    """Find the data sets in a folder or archive. Each maps roles, such as "a", to its files."""
     if not is_container(path):
         is_edges = path.name.lower().endswith(_EDGES)
         beside = [File.at(m) for m in path.parent.iterdir() if m.is_file()] if is_edges else []
@@ -115,7 +115,7 @@ def _require_whole(file: File, table: Table) -> None:
 
 
 def _text(file: File) -> tuple[str, str | None]:
-    """The text, with blank lines empty and nothing after a line's last cell, and its delimiter."""
+    """Return the text, stripped of trailing blanks and delimiters, and the delimiter it uses."""
     text = read_text(file).decode()
     if re.search(r"[ \t,;](?:\n|\Z)", text):
         text = "\n".join(line.rstrip(" \t,;") for line in text.split("\n"))
@@ -144,7 +144,7 @@ def _read_table(file: File) -> Table:
 
 
 def _parse(text: str, delimiter: str | None) -> Table:
-    with warnings.catch_warnings(action="ignore"):  # of an empty file, as when there are no edges
+    with warnings.catch_warnings(action="ignore"):  # NumPy warns about an empty edge file.
         return np.loadtxt(
             io.StringIO(text), delimiter=delimiter, ndmin=2, comments=None, quotechar='"'
         )

@@ -1,6 +1,6 @@
 """The part of `FeverDataModule` that is the same in every epoch: tables, look-ups, evaluation."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from functools import cached_property, partial
 from typing import Any, Unpack
 
@@ -280,15 +280,7 @@ class ClaimCorpusDataModule(BaseDataModule[Batch]):
         """Pad one batch. The host's copy of `rows` gives the widths, so nothing has to wait."""
         widths = self._extents[on_host[on_host >= 0]].max(0, initial=1).tolist()
         self._check_padding(rows.numel(), widths)
-        (padded,) = self._pad_texts(rows, [len(rows)], [widths])
-        return padded
-
-    def _pad_texts(
-        self, rows: Tensor, sizes: list[int], widths: list[list[int]]
-    ) -> Iterator[PaddedText]:
-        """Pad the texts `rows` [n, ...] in batches of `sizes`, each to its own `widths`."""
-        padding, chunk_size = self._placement.backend.padding, self._placement.chunk_size
-        return padding.pad_texts(self._texts, rows, sizes, widths, chunk_size)
+        return self._placement.backend.padding.pad_texts(self._texts, rows, widths)
 
     def _padded_bytes(self, texts: int, widths: list[int]) -> int:
         """The size of the padded ids, their mask and any weights."""

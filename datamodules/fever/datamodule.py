@@ -279,8 +279,9 @@ class FeverDataModule(ClaimCorpusDataModule[FeverBatch | VerdictBatch]):
             evidence, label, is_gold = (t.flatten(0, 1) for t in (evidence, label, is_gold))
 
         # Padding is many times the size of the indices, so it is done a few batches at a time.
+        padding, chunk_size = chunk.backend.padding, self._placement.chunk_size
         claim_texts, evidence_texts = (
-            self._pad_texts(rows, sizes, self._texts.widths(rows, sizes))
+            padding.pad_text_batches(self._texts, rows, sizes, chunk_size)
             for rows in (claims + len(self._corpus), evidence)
         )
         columns = ops.cut((claims, evidence, label, is_gold), sizes)

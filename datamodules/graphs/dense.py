@@ -252,10 +252,11 @@ class DenseGraphDataModule(BaseDataModule[DenseGraphBatch]):
 
     def move_tables(self, device: torch.device) -> None:
         vars(self).pop("_padder", None)
-        self._graphs = self._padder.graphs
+        self._graphs = self._graphs.to(device)
+        padder = self._padder  # Building it checks the options against the graphs.
         self._non_edges = [table.to(device) for table in self._non_edges]
         for key in (key for table in self._non_edges for key in table.keys):
-            self._padder.check_unused(key)
+            padder.check_unused(key)
 
     def num_examples(self) -> int:
         self._ensure_loaded()

@@ -30,6 +30,7 @@ class Padder:
     """Makes the batches of one data set on one device.
 
     Args:
+        graphs: The data set, which must be on `device` already.
         whole: The schema of the whole data set, if `graphs` are only a part of it.
     """
 
@@ -41,7 +42,7 @@ class Padder:
         backend: PadBackend,
         whole: Schema | None = None,
     ) -> None:
-        self.graphs, self._settings = graphs.to(device), settings
+        self._graphs, self._settings = graphs, settings
         self._schema = schema = graphs.schema
         self._device, self._backend = device, backend
         self._offsets = {
@@ -51,7 +52,7 @@ class Padder:
         self._num_nodes = torch.from_numpy(schema.total("node")).to(device)
         self._pads = {
             key: ColumnPadder(key, column, settings, whole or schema, backend)
-            for key, column in self.graphs.columns.items()
+            for key, column in self._graphs.columns.items()
             if not key.is_among(settings.excluded)
         }
         self._followed = {
@@ -66,7 +67,7 @@ class Padder:
 
     def check_unused(self, key: Key) -> None:
         """Refuse graphs that have an attribute `key`, as batches need that name."""
-        if key in self._pads or key in self.graphs.objects:
+        if key in self._pads or key in self._graphs.objects:
             raise DataError(
                 f"The graphs have an attribute {str(key)!r}, a name that batches use themselves. "
                 "Rename it, or add it to exclude_keys."
@@ -142,7 +143,7 @@ class Padder:
                 entries.append((_batch_key(key), numbers))
         entries += [(key, unmasked(axis_masks[axis])) for axis, key in self._mask_keys.items()]
         entries += [(key, self._adj(key.store, by, axes)) for key, by in self._adj_keys.items()]
-        for key, values in self.graphs.objects.items():
+        for key, values in self._graphs.objects.items():
             entries.append((key, unmasked([[values[r] for r in own.tolist()] for own in all_rows])))
         entries += extra(graphs) if extra else ()
 
@@ -164,7 +165,7 @@ class Padder:
             key, features = Key(axis.store, ("adj",)), None
             if isinstance(name, str):
                 self.check_unused(key)
-                features = self.graphs.columns.get(Key(axis.store, (name,)))
+                features = self._graphs.columns.get(Key(axis.store, (name,)))
                 if features is None or features.form.axes[features.form.span] != (axis,):
                     features = None
                 elif features.form.span.start == 0:
@@ -174,14 +175,14 @@ class Padder:
         if isinstance(name, str) and not found:
             raise DataError(
                 f"adj={name!r} needs an attribute of that name with a row per edge. The graphs "
-                f"have {[str(key) for key in self.graphs.columns]}."
+                f"have {[str(key) for key in self._graphs.columns]}."
             )
 
     def _adj(
         self, store: Store, features: Column | None, axes: dict[Axis, PaddedAxis]
     ) -> Iterator[tuple[Tensor, Tensor]]:
         """Yield each batch's adjacency matrices for one edge type, and their mask."""
-        edge_index, edges = self.graphs.columns[edges_key(store)].values, axes[Axis("edge", store)]
+        edge_index, edges = self._graphs.columns[edges_key(store)].values, axes[Axis("edge", store)]
         sources, targets = (axes[end] for end in ends(store))
         if features is None:
             matrices = self._backend.adjacency(edge_index, edges, sources, targets)

@@ -90,18 +90,18 @@ class PadBackend(Protocol):
         `lengths` [all rows] is the host's copy of the lengths of the table's rows.
         """
 
-    def pad_texts(
-        self,
-        texts: PackedText,
-        rows: Tensor,
-        sizes: list[int],
-        widths: list[list[int]],
-        chunk_size: int,
-    ) -> Iterator[PaddedText]:
-        """Pad the texts `rows` [n, ...] in batches of `sizes`. Row -1 is an empty text.
+    def pad_texts(self, texts: PackedText, rows: Tensor, widths: list[int]) -> PaddedText:
+        """Pad the texts `rows` [n, ...] as a single batch. Row -1 is an empty text.
 
-        `widths` has the number of words, and of ids per word, for each batch. `chunk_size` bounds
-        how many batches are padded at once.
+        `widths` is the number of words, and the number of ids per word, to pad to.
+        """
+
+    def pad_text_batches(
+        self, texts: PackedText, rows: Tensor, sizes: list[int], chunk_size: int
+    ) -> Iterator[PaddedText]:
+        """Pad the texts `rows` [n, ...] in batches of `sizes`, each to its own longest text.
+
+        This waits for the device once, for the widths. `chunk_size` bounds the size of a run.
         """
 
 
@@ -132,13 +132,16 @@ class Backend(Protocol):
 def get_backend(name: BackendName, device: torch.device) -> Backend:
     """The back end of this name. "auto" chooses the fastest one that runs on `device`."""
     if name == "auto":
-        name = next(fast for fast in _FASTEST_FIRST if _obstacle(fast, device) is None)
-    elif obstacle := _obstacle(name, device):
+        for fast in _KERNEL_BACKENDS:
+            if _obstacle(fast, device) is None:
+                return _imported(fast)
+        return torch_backend
+    if obstacle := _obstacle(name, device):
         raise DataError(f"backend={name!r} cannot run on {device}: {obstacle}. Use backend='auto'.")
     return _imported(name)
 
 
-_FASTEST_FIRST: tuple[BackendName, ...] = ("numba", "triton", "torch")
+_KERNEL_BACKENDS: tuple[BackendName, ...] = ("numba", "triton")
 
 
 @cache

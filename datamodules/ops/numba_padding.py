@@ -4,6 +4,7 @@ NumPy allocates the outputs, because its calls cost a fraction of torch's.
 """
 
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 import torch
@@ -15,6 +16,7 @@ from .offsets import Counts
 from .packed_rows import PackedValues, PaddedAxis, Selection
 from .packed_text import PackedText, PaddedText
 from .row_sets import RowSets
+from .runs import Run
 from .threads import run_in_parts
 
 # Threads measure their work in draws, and clearing this many cells takes as long as one draw.
@@ -97,13 +99,15 @@ def dense_rows(
     return map(spread, chosen.batches)
 
 
-def pad_texts(
-    texts: PackedText, rows: Tensor, sizes: list[int], widths: list[list[int]], chunk_size: int
+def pad_texts(texts: PackedText, rows: Tensor, widths: list[int]) -> PaddedText:
+    return _pad_text_batch(texts, rows.numpy(), widths)
+
+
+def pad_text_batches(
+    texts: PackedText, rows: Tensor, sizes: list[int], chunk_size: int
 ) -> Iterator[PaddedText]:
-    all_rows, start = rows.numpy(), 0
-    for size, own_widths in zip(sizes, widths, strict=True):
-        yield _pad_text_batch(texts, all_rows[start : start + size], own_widths)
-        start += size
+    batches = Run(np.array(sizes), rows.device).per_batch(rows.numpy())
+    return map(partial(_pad_text_batch, texts), batches, texts.widths(rows, sizes))
 
 
 def _pad_text_batch(texts: PackedText, rows: Counts, widths: list[int]) -> PaddedText:

@@ -84,16 +84,18 @@ def dense_rows(
         yield given.new_zeros(size * width).scatter_(0, cells, given).view(size, width)
 
 
-def pad_texts(
-    texts: PackedText, rows: Tensor, sizes: list[int], widths: list[list[int]], chunk_size: int
+def pad_texts(texts: PackedText, rows: Tensor, widths: list[int]) -> PaddedText:
+    run = Run(np.array([len(rows)]), rows.device)
+    return next(_pad_text_run(texts, rows, run, np.array([widths])))
+
+
+def pad_text_batches(
+    texts: PackedText, rows: Tensor, sizes: list[int], chunk_size: int
 ) -> Iterator[PaddedText]:
-    whole, all_widths = Run(np.array(sizes), rows.device), np.array(widths)
-    if len(sizes) == 1:
-        yield from _pad_text_run(texts, rows, whole, all_widths)
-        return
-    costs = whole.sizes * rows.shape[1:].numel() * all_widths.prod(1) * INDEX_BYTES
+    whole, widths = Run(np.array(sizes), rows.device), np.array(texts.widths(rows, sizes))
+    costs = whole.sizes * rows.shape[1:].numel() * widths.prod(1) * INDEX_BYTES
     for batches, part, run in whole.parts(costs, chunk_size):
-        yield from _pad_text_run(texts, rows[part], run, all_widths[batches])
+        yield from _pad_text_run(texts, rows[part], run, widths[batches])
 
 
 def _padding(

@@ -109,9 +109,9 @@ def test_a_back_end_pads_texts_with_their_weights(name):
     arrays = offsets, words, word_offsets, np.arange(1, 11, dtype=np.int32), extents
     texts = PackedText(*map(torch.from_numpy, arrays), torch.arange(1, 11) / -4)
     rows, sizes = torch.tensor([0, -1, 1]), [2, 1]
-    first, second = get_backend(name, CPU).padding.pad_texts(
-        texts, rows, sizes, texts.widths(rows, sizes), 1000
-    )
+    backend = get_backend(name, CPU).padding
+    first, second = backend.pad_text_batches(texts, rows, sizes, 1000)
+    assert listed(backend.pad_texts(texts, rows[:2], [2, 9])) == listed(first)
     assert first.ids.tolist() == [[[10] + [0] * 8, [*range(1, 10)]], [[0] * 9] * 2]
     assert second.ids.tolist() == [[[10]]]
     for text in (first, second):

@@ -91,15 +91,6 @@ def optional_device(value: Any) -> torch.device | None:
         raise DataError(f"device must be like 'cpu' or 'cuda:0', not {value!r}.") from error
 
 
-def normalize(constructor_locals: Mapping[str, Any]) -> dict[str, Any]:
-    """A constructor's arguments, with Python's own containers and scalars in place of others."""
-    return {
-        name: native(value)
-        for name, value in constructor_locals.items()
-        if name not in ("self", "__class__")
-    }
-
-
 def storable(arguments: Mapping[str, Any]) -> dict[str, Any]:
     """The settings among `arguments`, as a `weights_only` load accepts them. Data is left out."""
     plain = {name: _plain(native(value)) for name, value in arguments.items()}

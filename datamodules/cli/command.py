@@ -85,13 +85,13 @@ class Command:
             if group not in typed and saved.choices.get(group) in self.choices(group)
         ]
 
-    def _refuse_other_preset(self, path: str, saved: dict[str, str], typed: list[str]) -> None:
+    def _refuse_other_preset(self, path: str, saved: dict[str, str], typed: list[Any]) -> None:
         """Refuse model=mlp for a checkpoint of model=gmf, and the like.
 
         Both files name one class, so the checkpoint's options would silently replace the file's.
         """
         own = saved.get("model")
-        others = [name for name in typed if name != own]
+        others = [name for name in typed if isinstance(name, str) and name != own]
         if not others or not {own, *others} <= {*self.choices("model")}:
             return
 

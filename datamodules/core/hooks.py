@@ -17,6 +17,7 @@ from ..compat.progress import (
     total_batches_begun,
 )
 from ..errors import DataError
+from ..formats import CHECKPOINT_FORMAT, check_format
 from .snapshot import SideEffects
 
 log = logging.getLogger("freshbatch")
@@ -155,6 +156,7 @@ class Hooks(Callback):
     ) -> None:
         if self._datamodule is None:
             return
+        checkpoint["freshbatch_format"] = CHECKPOINT_FORMAT  # a user's model does not write it
         # Lightning stores a DataModule's state under its class name, where a DataModule of
         # another class would not look.
         checkpoint["freshbatch_fingerprint"] = self._datamodule._fingerprint
@@ -173,6 +175,7 @@ class Hooks(Callback):
     ) -> None:
         if self._datamodule is None:
             return
+        check_format(checkpoint.get("freshbatch_format", CHECKPOINT_FORMAT))
         self._datamodule._expect_fingerprint(checkpoint.get("freshbatch_fingerprint"))
         saved = checkpoint.get("freshbatch_resume")
         # The Tuner's callbacks load a checkpoint of their own into a loop that is running.

@@ -20,6 +20,7 @@ from ..errors import DataError
 from ..limits import MAX_BATCH_BYTES, MAX_LINE_BYTES, Limits
 from ..ops import BackendName
 from ..ops.packed_text import PaddedText
+from ..ops.top_k import top_columns
 from ..ops.top_matches import top_matches
 from .batches import FeverBatch, VerdictBatch
 from .corpus import ClaimCorpusDataModule
@@ -338,7 +339,8 @@ class FeverDataModule(ClaimCorpusDataModule[FeverBatch | VerdictBatch]):
         for part, text in zip(parts, texts, strict=True):
             lists = self._hard[part].long()
             scores = score(text, self._pad_batch(lists, on_host[part]))
-            order = self._checked_result(scores, *lists.shape).argsort(descending=True, stable=True)
+            scores = self._checked_result(scores, *lists.shape)
+            _, order = top_columns(scores, lists.shape[1], stable=True)
             pools.append(close_gaps(lists.gather(1, order), self._filling.pool_size))
         return torch.cat(pools).int()
 

@@ -4,7 +4,7 @@ A claim has K slots. They are filled with its gold evidence first, then with har
 candidate list, and then with negatives that are drawn uniformly from the corpus.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
@@ -17,7 +17,7 @@ from .tables import NO_EVIDENCE, Claims
 
 
 @dataclass(frozen=True)
-class SlotTables:
+class SlotTables(ops.Movable):
     """The tables from which the slots of each claim are filled.
 
     A claim's gold is divided into groups, and each epoch shows gold from one group.
@@ -58,9 +58,6 @@ class SlotTables:
             torch.from_numpy(np.append(triples[:, 2], NO_EVIDENCE)),
             ops.Ragged.from_sorted(positions, (longest_list + 1, longest_list), indexed=False),
         )
-
-    def to(self, device: torch.device) -> Self:
-        return replace(self, **{name: table.to(device) for name, table in vars(self).items()})
 
     def positives(self, claims: Tensor, epoch: int, limit: int) -> Tensor:
         """Return up to `limit` gold pieces for each claim, padded with -1: [n, limit].

@@ -1,6 +1,6 @@
 """Collects the known answers to queries, which negative sampling and filtered ranking leave out."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -47,7 +47,7 @@ def answer_pairs(
 
 
 @dataclass(frozen=True)
-class RankingFilter:
+class RankingFilter(ops.Movable):
     """The entities that filtered ranking leaves out, for a list of queries on one side.
 
     Attributes:
@@ -77,10 +77,6 @@ class RankingFilter:
         table = ops.Ragged.from_sorted(pairs, shape, indexed=False)
         bounds = torch.from_numpy(schema.bounds_at(side)) if len(schema.node_types) > 1 else None
         return cls(table, torch.from_numpy(row), table.lengths.numpy()[row], bounds)
-
-    def to(self, device: torch.device) -> Self:
-        bounds = None if self.bounds is None else self.bounds.to(device)
-        return replace(self, table=self.table.to(device), row=self.row.to(device), bounds=bounds)
 
     def mask(self, part: slice, relation: Tensor) -> Tensor:
         """Return bool [B, entities] for the queries at `part`, whose relations are `relation`.

@@ -16,6 +16,7 @@ from torch import Tensor
 
 from ..core.ids import Ids
 from ..io.parts import SPLIT_NAMES
+from ..ops import Movable
 
 Triples = NDArray[np.int64]  # [n, 3]: head, relation, tail
 Keys = NDArray[np.int64]  # [n]: see `Schema.keys`
@@ -136,7 +137,7 @@ class EdgeLog:
 
 
 @dataclass(frozen=True)
-class QueryEdges:
+class QueryEdges(Movable):
     """Edges stored as (query, answer) pairs, which is the form that the sampling kernels read.
 
     Each distinct query has a row number, under which a `Ragged` table can list its known answers.
@@ -169,10 +170,6 @@ class QueryEdges:
 
     def __len__(self) -> int:
         return len(self.pairs)
-
-    def to(self, device: torch.device) -> Self:
-        queries = None if self.queries is None else self.queries.to(device)
-        return replace(self, pairs=self.pairs.to(device), queries=queries)
 
     def rows(self, schema: Schema) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
         """Return the anchor [rows] and the relation [rows] of each row's query."""

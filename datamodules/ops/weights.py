@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from .movable import Movable
+from .offsets import offsets_of
 
 
 @dataclass(frozen=True)
@@ -37,13 +38,9 @@ class Weights(Movable):
         """
         coin_bits = 62 - (len(weights) - 1).bit_length()
         units = _to_integers(weights, len(weights) << coin_bits)
-        arrays = _alias_table(units, 1 << coin_bits), _sums(units), _sums(units[members])
+        arrays = _alias_table(units, 1 << coin_bits), offsets_of(units), offsets_of(units[members])
         alias, below, held = map(torch.from_numpy, arrays)
         return cls(alias, below, held, coin_bits)
-
-
-def _sums(units: NDArray[np.int64]) -> NDArray[np.int64]:
-    return np.cumsum(np.concatenate([np.zeros(1, np.int64), units]))
 
 
 def _to_integers(weights: NDArray[np.float64], total: int) -> NDArray[np.int64]:
@@ -63,7 +60,7 @@ def _alias_table(units: NDArray[np.int64], full: int) -> NDArray[np.int64]:
     """
     keep, other = np.minimum(units, full), np.arange(len(units))
     light, heavy = np.flatnonzero(units < full), np.flatnonzero(units > full)
-    deficits, surpluses = _sums(full - units[light]), _sums(units[heavy] - full)[1:]
+    deficits, surpluses = offsets_of(full - units[light]), offsets_of(units[heavy] - full)[1:]
     other[light] = heavy[np.searchsorted(surpluses, deficits[:-1], side="right")]
     # A heavy id that gave away more than its surplus takes the next heavy id as its own alias.
     keep[heavy] -= deficits[np.searchsorted(deficits, surpluses)] - surpluses

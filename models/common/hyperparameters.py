@@ -86,7 +86,7 @@ class _Construction:
             for name, value in self.subclass_arguments().items()
             if name not in ours or value is not ours[name]
         }
-        return _plain(ours) | _settings(theirs)
+        return options.storable(ours) | _settings(theirs)
 
     def refused_keywords(self) -> set[str]:
         """The arguments of inner constructors that would break the outermost one.
@@ -190,13 +190,11 @@ def _recording(constructor: Callable[..., None]) -> Callable[..., None]:
     return record
 
 
-def _plain(arguments: Mapping[str, Any]) -> dict[str, Any]:
-    return options.storable(options.normalize(arguments))
-
-
 def _settings(arguments: Mapping[str, Any]) -> dict[str, Any]:
-    """Like `_plain`, but a value that needs no conversion keeps its type, such as a tuple."""
-    return _plain(arguments) | {name: v for name, v in arguments.items() if _is_builtin(v)}
+    """Like `options.storable`, but a value such as a tuple, which loads as it is, stays so."""
+    return options.storable(arguments) | {
+        name: v for name, v in arguments.items() if _is_builtin(v)
+    }
 
 
 def _is_builtin(value: Any) -> bool:

@@ -108,7 +108,10 @@ def test_a_subclass_may_hold_sparse_tensors():
 
 
 def test_plain_cuda_follows_the_gpu_that_a_rank_is_given(monkeypatch):
-    datamodule, placed = CASES["itemset"].datamodule(device="cuda", storage="device"), []
+    datamodule, placed = (
+        CASES["itemset"].datamodule(device="cuda", storage="device", backend="torch"),
+        [],
+    )
     assert datamodule.num_features == 3
     monkeypatch.setattr(datamodule, "move_tables", placed.append)
     monkeypatch.setattr(torch, "empty", lambda *_, **__: None)

@@ -4,6 +4,7 @@ The names below and those of `freshbatch.models` are the public interface. Submo
 """
 
 from .core.base import BaseDataModule
+from .core.epochs import Chunk
 from .core.predictions import Prediction
 from .core.samplers import NegativeSampler
 from .errors import DataError
@@ -17,7 +18,7 @@ from .itemsets.tables import HeteroItemSet, ItemSet, ItemSetDict
 from .links.batches import FlatLinkBatch, LinkBatch, LinkEvalBatch, LinkPredictBatch
 from .links.datamodule import LinkDataModule
 from .links.predictions import LinkPrediction
-from .ops import Ragged
+from .ops import Key, Ragged
 from .ops.packed_text import PaddedText
 from .ops.pad import pad_arrays
 from .recsys.batches import (
@@ -38,6 +39,7 @@ __all__ = [
     "BPRDataModule",
     "BaseDataModule",
     "CandidateBatch",
+    "Chunk",
     "DataError",
     "DenseGraphBatch",
     "DenseGraphDataModule",
@@ -52,6 +54,7 @@ __all__ = [
     "ItemSet",
     "ItemSetDataModule",
     "ItemSetDict",
+    "Key",
     "LinkBatch",
     "LinkDataModule",
     "LinkEvalBatch",

@@ -59,12 +59,12 @@ def panels(datamodule: object) -> list[Panel]:
 
 @panels.register(UserItemDataModule)
 def _interactions(datamodule: UserItemDataModule[Any]) -> list[Panel]:
-    train = datamodule._data.splits["train"]
+    train = datamodule._split_log.splits["train"]
     users, items = train.degrees(), np.bincount(train.items, minlength=datamodule.num_items)
     return [
         Sizes("Training items per user", "items", "users", users),
         Sizes("Training users per item", "users", "items", items),
-        Bars("Pairs", {name: len(split) for name, split in datamodule._data.splits.items()}),
+        Bars("Pairs", {name: len(split) for name, split in datamodule._split_log.splits.items()}),
     ]
 
 

@@ -1,6 +1,5 @@
 """The base of all DataModules. It deals with Lightning: devices, epochs, ranks and checkpoints."""
 
-import inspect
 import logging
 import os
 from abc import ABC, abstractmethod
@@ -8,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property, partial
 from itertools import chain
 from multiprocessing.reduction import ForkingPickler
-from typing import Any, ClassVar, Generic, Literal, TypeVar
+from typing import Any, ClassVar, Generic, Literal, Self, TypeVar
 
 import torch
 from lightning.pytorch import LightningDataModule, Trainer
@@ -20,13 +19,15 @@ from ..errors import DataError
 from ..formats import CHECKPOINT_FORMAT, check_format
 from ..io.source_files import SourceFiles
 from ..io.writer import PredictionFile
-from . import spawning
+from . import copying
 from .epochs import Chunk, Epoch
 from .hooks import Hooks
 from .loader import Batch, EpochLoader, FixedLoader, RankShard, StreamLoader
 from .mining import Mining, ScoreFunction
-from .settings import BatchOptions
+from .samplers import SamplerChoice
+from .settings import BatchOptions, save_options
 from .storage import DeviceOptions, Placement, Storage
+from .subclasses import call_unshadowed
 from .tables import Identity, LoadedTables, fingerprint
 
 log = logging.getLogger("freshbatch")
@@ -66,7 +67,7 @@ class BaseDataModule(LightningDataModule, ABC, Generic[Batch]):
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
-        ForkingPickler.register(cls, spawning.reduce_by_value)
+        ForkingPickler.register(cls, copying.reduce_by_value)
 
     def __init__(
         self,
@@ -91,7 +92,7 @@ class BaseDataModule(LightningDataModule, ABC, Generic[Batch]):
         self.notes: list[str] = []
         self._placement = Placement(DeviceOptions(device, storage, chunk_size, backend))
         self._save_options(BaseDataModule, given, self._placement.options)
-        self._mining = Mining()
+        self._mining, self._sampler_choice = Mining(), SamplerChoice(None)
         self._loaded_tables, self._source_files = LoadedTables(), SourceFiles()
         self._is_loading = self._is_loaded = False
         self._next_epoch = 0
@@ -135,11 +136,11 @@ class BaseDataModule(LightningDataModule, ABC, Generic[Batch]):
 
     def summary_lines(self) -> list[str]:
         """Describe the loaded data, for the log and for `summary`."""
-        return [f"Data: {self.num_examples():,} training examples"]
+        return [f"Data: {self._count_examples():,} training examples"]
 
     def training_identity(self) -> Identity:
         """Arrays and bytes that, beside the tables, must be equal for a checkpoint to apply."""
-        return [str(self.num_examples()).encode()]
+        return [str(self._count_examples()).encode()]
 
     def resume_identity(self) -> Identity:
         """What else must be equal to train on from a checkpoint, such as the held-out data."""
@@ -189,7 +190,16 @@ class BaseDataModule(LightningDataModule, ABC, Generic[Batch]):
         # A copy belongs to no Trainer, which would bring its model and loggers along.
         return vars(self) | {"trainer": None}
 
+    def __copy__(self) -> Self:
+        return copying.shallow_copy(self)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
+        if vars(self).get("_is_loading"):
+            self._loaded_tables.note_assignment(name)
+
     def train_dataloader(self) -> EpochLoader[Batch]:
+        Hooks.warn_unless_attached(self, self.trainer)
         self._ensure_on_device()
         return EpochLoader(self, self._shard())
 
@@ -219,7 +229,7 @@ class BaseDataModule(LightningDataModule, ABC, Generic[Batch]):
         Args:
             scorer: The model that mines negatives, where they are mined. By default the Trainer's.
         """
-        wanted = self._epoch(epoch)
+        wanted = self._epoch_numbered(epoch)
         if self._mining.is_due(wanted):
             if scorer is None and self.trainer is not None:
                 scorer = self.trainer.lightning_module
@@ -230,24 +240,18 @@ class BaseDataModule(LightningDataModule, ABC, Generic[Batch]):
     def state_dict(self) -> dict[str, Any]:
         # The position is left out. The Trainer's counters give it, even after an exception.
         state = {"format": CHECKPOINT_FORMAT, "fingerprint": self._fingerprint}
-        return state | self._mining.state_dict(self.seed)
+        return state | self._mining.state_dict(self.seed) | self._sampler_choice.state_dict()
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         check_format(state_dict["format"])
         self._expect_fingerprint(state_dict["fingerprint"])
         self._resampled_epoch = None
+        if self.trainer is None or self.trainer.state.fn == "fit":
+            self._sampler_choice.warn_if_other(state_dict)
         self._mining.load_state_dict(state_dict, self.seed, self._placement.table_device)
 
     def _save_options(self, owner: type, *groups: options.Options) -> None:
-        """Keep as `hparams` the plain values of the keywords that the class `owner` takes.
-
-        Lightning's `save_hyperparameters` would store data too, and would send a `seed` to the
-        loggers, where it clashes with the model's.
-        """
-        saved = {**self.hparams, **options.storable(options.keywords(*groups))}
-        names = inspect.signature(vars(owner)["__init__"]).parameters
-        self.hparams.clear()
-        self.hparams.update({name: saved[name] for name in names if name in saved})
+        save_options(self.hparams, owner, groups)
 
     def _predictions_path(self, path: str | os.PathLike[str]) -> PredictionFile:
         """Refuse a path that cannot take the predictions. The command line asks before training."""
@@ -258,7 +262,7 @@ class BaseDataModule(LightningDataModule, ABC, Generic[Batch]):
         """Mine the negatives for `epoch`. Checkpoints store the result, so keep it small."""
         raise NotImplementedError
 
-    def _epoch(self, number: int) -> Epoch:
+    def _epoch_numbered(self, number: int) -> Epoch:
         number = options.whole_number("epoch", number, 0)
         return Epoch(number, self.seed, self.shuffle, self.resample_every)
 
@@ -270,18 +274,19 @@ class BaseDataModule(LightningDataModule, ABC, Generic[Batch]):
             return torch.distributed.get_rank(), torch.distributed.get_world_size()
         return 0, 1
 
+    def _count_examples(self) -> int:
+        name = f"{type(self).__name__}.num_examples()"
+        return options.whole_number(name, call_unshadowed(self, "num_examples"), 1)
+
     def _shard(self) -> RankShard:
         """This rank's batches. A subclass with uneven batches can count each as one example."""
         batch_size = options.whole_number("batch_size", self.batch_size, 1)
-        count = options.whole_number(
-            f"{type(self).__name__}.num_examples()", self.num_examples(), 1
-        )
-        return RankShard.of(count, batch_size, self.drop_last, *self._ranks())
+        return RankShard.of(self._count_examples(), batch_size, self.drop_last, *self._ranks())
 
     def _begin_epoch(self, epoch: int | None, trainer: Trainer | None = None) -> int:
         """Start a pass. `trainer` is given if the pass is its own, and so runs on every rank."""
         if trainer is None and self._mining.is_in_use(self.trainer):
-            asked = None if epoch is None else self._epoch(epoch)
+            asked = None if epoch is None else self._epoch_numbered(epoch)
             kept = self._mining.epoch_to_peek_at(asked, self._resampled_epoch, self.trainer)
             if kept is not None:
                 return kept
@@ -297,9 +302,9 @@ class BaseDataModule(LightningDataModule, ABC, Generic[Batch]):
 
     def _make_chunk(self, epoch: int, positions: range, sizes: list[int]) -> Iterable[Batch]:
         backend, device = self._placement.backend, self._placement.table_device
-        count = int(self.num_examples())
+        count = self._count_examples()
         return self.make_batches(
-            Chunk(self._epoch(epoch), sizes, positions, count, backend, device)
+            Chunk(self._epoch_numbered(epoch), sizes, positions, count, backend, device)
         )
 
     def _deliver(self, batches: Iterable[Any]) -> Iterator[Any]:
@@ -316,7 +321,7 @@ class BaseDataModule(LightningDataModule, ABC, Generic[Batch]):
         self.notes, self._is_loading = [], True
         try:
             with self._source_files.recording(), self._loaded_tables.recording(self):
-                self.load()
+                call_unshadowed(self, "load")
         finally:
             self._is_loading, self._placement.batch_device = False, None
         self._is_loaded = True
@@ -336,6 +341,7 @@ class BaseDataModule(LightningDataModule, ABC, Generic[Batch]):
     def _move_everything(self, device: torch.device) -> None:
         self._placement.move_attributes(self, self._loaded_tables.names)
         self.move_tables(device)
+        self._sampler_choice.move(self._placement)
         self._mining.move_to(device)
 
     @cached_property

@@ -79,6 +79,18 @@ class Hooks(Callback):
             callbacks.insert(0, hooks := cls())
         hooks._datamodule, hooks._is_training, hooks._to_restore = datamodule, False, None
 
+    @classmethod
+    def warn_unless_attached(cls, datamodule: Resumable, trainer: Any) -> None:
+        """A subclass that overrides `setup` and never calls it still trains, but not exactly."""
+        if trainer is None or not trainer.training or trainer.datamodule is not datamodule:
+            return
+        if not any(isinstance(callback, cls) for callback in trainer.callbacks):
+            log.warning(
+                "%s.setup does not call super().setup(stage). Without that, its epoch-end hook "
+                "does not fire, and resuming from a checkpoint may skip batches.",
+                type(datamodule).__name__,
+            )
+
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         if self._datamodule is not trainer.datamodule:  # type: ignore[attr-defined]
             self._datamodule = None  # the Trainer has gone on to other data

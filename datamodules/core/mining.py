@@ -12,13 +12,14 @@ from torch import Tensor, nn
 
 from ..compat.progress import is_under_way
 from ..errors import DataError
+from .copying import OwnState
 from .epochs import Epoch
 
 ScoreFunction = Callable[..., Any]
 _Part = TypeVar("_Part")
 
 
-class Mining:
+class Mining(OwnState):
     """The mined negatives of one DataModule.
 
     Args:

@@ -1,6 +1,8 @@
 """Negative samplers: the class that users extend, and the ones that `negatives=` names."""
 
+import logging
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +11,9 @@ from torch import Tensor
 
 from .. import ops, options
 from ..errors import DataError
+from .storage import Placement
+
+log = logging.getLogger("freshbatch")
 
 
 class NegativeSampler(ABC):
@@ -86,6 +91,35 @@ class HardSampler(NegativeSampler):
     def sample(self, known: ops.Ragged, rows: Tensor, positives: Tensor, key: ops.Key) -> Tensor:
         chosen = key.examples * self.num_candidates + self.winners[key.examples]
         return self.candidates.sample(known, rows, positives, ops.Key(key.value, chosen))
+
+
+@dataclass(frozen=True)
+class SamplerChoice:
+    """What a DataModule was given as `negatives`. Its methods act on a user's sampler only."""
+
+    negatives: NegativeSampler | str | None
+
+    def move(self, placement: Placement) -> None:
+        """Move the tables of the sampler, and of the samplers that it is made of."""
+        if isinstance(sampler := self.negatives, NegativeSampler):
+            # The weights of a sampler that is also a module may be those of the model.
+            placement.move_attributes(sampler, vars(sampler).keys() - {"_parameters"})
+            for part in vars(sampler).values():
+                SamplerChoice(part).move(placement)
+
+    def state_dict(self) -> dict[str, str]:
+        is_sampler = isinstance(self.negatives, NegativeSampler)
+        return {"sampler": type(self.negatives).__name__} if is_sampler else {}
+
+    def warn_if_other(self, saved: Mapping[str, Any]) -> None:
+        """A checkpoint cannot hold a sampler, so one that is left out would go unnoticed."""
+        if "sampler" in saved and saved["sampler"] != self.state_dict().get("sampler"):
+            log.warning(
+                "The checkpoint was trained with the sampler %s, and this DataModule has "
+                "negatives=%r. To go on with the same negatives, pass that sampler again.",
+                saved["sampler"],
+                self.negatives,
+            )
 
 
 def check_negatives(negatives: Any, names: Any) -> None:

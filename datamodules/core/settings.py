@@ -1,5 +1,7 @@
-"""The options that all DataModules share."""
+"""The options that all DataModules share, and their place in checkpoints."""
 
+import inspect
+from collections.abc import Iterable, MutableMapping
 from dataclasses import dataclass
 from typing import Any, TypedDict
 
@@ -56,3 +58,18 @@ class SourceOptions(options.Options):
 
     def check(self) -> None:
         options.flag("cache", self.cache)
+
+
+def save_options(
+    hparams: MutableMapping[str, Any], owner: type, groups: Iterable[options.Options]
+) -> None:
+    """Put into `hparams` the plain values of the keywords that the class `owner` takes.
+
+    Lightning's `save_hyperparameters` would store data too, and would send a `seed` to the loggers,
+    where it clashes with the model's. What a user's subclass has saved stays.
+    """
+    saved = {**hparams, **options.storable(options.keywords(*groups))}
+    names = inspect.signature(vars(owner)["__init__"]).parameters
+    for name in BaseKeywords.__annotations__:  # `owner` may not take all the keywords of the base
+        hparams.pop(name, None)
+    hparams.update({name: saved[name] for name in names if name in saved})

@@ -11,6 +11,7 @@ from torch import Tensor
 from .. import ops, options
 from ..errors import DataError
 from . import transfer
+from .copying import OwnState
 from .tables import map_tables
 
 Storage = Literal["auto", "device", "host"]
@@ -40,7 +41,7 @@ class DeviceOptions(options.Options):
         options.one_of("storage", self.storage, Storage)
 
 
-class Placement:
+class Placement(OwnState):
     """The devices of one DataModule.
 
     Attributes:
@@ -102,10 +103,10 @@ class Placement:
             moved = replace(moved, backend=self.options.backend)
         return cast(_Table, moved)
 
-    def move_attributes(self, owner: object, names: Iterable[str] | None = None) -> None:
-        """Move the tables in the attributes `names` of `owner`, or in all of its attributes."""
+    def move_attributes(self, owner: object, names: Iterable[str]) -> None:
+        """Move the tables in the attributes `names` of `owner`."""
         attributes = vars(owner)
-        for name in attributes.keys() & set(attributes if names is None else names):
+        for name in attributes.keys() & set(names):
             attributes[name] = map_tables(attributes[name], self.moved)
 
     def deliver(self, batches: Iterable[Any]) -> Iterator[Any]:

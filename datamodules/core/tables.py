@@ -12,13 +12,14 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from ..ops import Ragged
+from .copying import OwnState
 
 Table = Tensor | Ragged
 # The pieces of data that a fingerprint is taken over.
 Identity = Iterable[NDArray[Any] | bytes]
 
 
-class LoadedTables:
+class LoadedTables(OwnState):
     """The attributes to which a DataModule's `load` gave tables.
 
     Attributes:
@@ -26,24 +27,24 @@ class LoadedTables:
     """
 
     def __init__(self) -> None:
-        self.names: set[str] = set()
+        self.names: list[str] = []
         self.identity: list[bytes] = []
+        self._assigned: frozenset[str] = frozenset()
+
+    def note_assignment(self, name: str) -> None:
+        self._assigned |= {name}
 
     @contextmanager
     def recording(self, owner: object) -> Iterator[None]:
-        """Find the attributes of `owner` that are set meanwhile, or whose containers are filled."""
-        before = {name: tables_in(value) for name, value in vars(owner).items()}
-        try:
-            yield
-        finally:  # a second try at a load that failed may set the very same tables
-            for name, value in vars(owner).items():
-                if {*map(id, tables_in(value))} - {*map(id, before.get(name, []))}:
-                    self.names.add(name)
-        if self.names:
-            self.identity = [fingerprint(self._contents(owner)).encode()]
+        """Find the tables that `owner` is assigned meanwhile, or that fill an empty container."""
+        attributes = vars(owner)
+        self._assigned |= {name for name, value in attributes.items() if _is_empty_container(value)}
+        yield
+        self.names = sorted(name for name in self._assigned if tables_in(attributes.get(name)))
+        self.identity = [fingerprint(self._contents(owner)).encode()] if self.names else []
 
     def _contents(self, owner: object) -> Iterator[NDArray[Any] | bytes]:
-        for name in sorted(self.names & vars(owner).keys()):
+        for name in self.names:
             yield name.encode()
             for table in tables_in(vars(owner)[name]):
                 yield from _contents(table)
@@ -59,6 +60,8 @@ def map_tables(value: Any, function: Callable[[Table], Table]) -> Any:
     if not isinstance(value, list | tuple | dict):
         return value
     old = list(value.values() if isinstance(value, dict) else value)
+    if set(map(type, old)) <= {int, float, str}:  # long lists of ids are common, and hold no table
+        return value
     new = [map_tables(item, function) for item in old]
     if all(before is after for before, after in zip(old, new, strict=True)):
         return value
@@ -67,6 +70,10 @@ def map_tables(value: Any, function: Callable[[Table], Table]) -> Any:
     mapping = copy.copy(value)  # which keeps the kind of dict
     mapping.update(zip(value, new, strict=True))
     return mapping
+
+
+def _is_empty_container(value: Any) -> bool:
+    return isinstance(value, list | dict) and not value
 
 
 def tables_in(value: Any) -> list[Table]:

@@ -1,8 +1,8 @@
 """Copies batches that were made on the host to the device, ahead of the step that needs them."""
 
 import copy
+import dataclasses
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import is_dataclass
 from functools import cache
 from typing import Any, Generic, TypeVar
 
@@ -45,9 +45,12 @@ def map_tensors(batch: Any, function: Callable[[Tensor], Tensor]) -> Any:
         return {key: map_tensors(value, function) for key, value in batch.items()}
     if hasattr(batch, "_map"):
         return batch._map(function)
-    if is_dataclass(batch) and hasattr(batch, "__dict__") and not isinstance(batch, type):
+    if dataclasses.is_dataclass(batch) and not isinstance(batch, type):
         mapped = copy.copy(batch)
-        vars(mapped).update(map_tensors(vars(batch), function))
+        for field in dataclasses.fields(batch):  # this way also works if the class is frozen
+            object.__setattr__(
+                mapped, field.name, map_tensors(getattr(batch, field.name), function)
+            )
         return mapped
     return batch
 
@@ -128,9 +131,13 @@ def _block_key(tensor: Tensor) -> _BlockKey:
 
 def _map_sparse(tensor: Tensor, function: Callable[[Tensor], Tensor]) -> Tensor:
     if tensor.layout == torch.sparse_coo:
-        indices, values = function(tensor.indices()), function(tensor.values())
+        indices, values = function(tensor._indices()), function(tensor._values())
         return torch.sparse_coo_tensor(
-            indices, values, tensor.shape, is_coalesced=True, check_invariants=False
+            indices,
+            values,
+            tensor.shape,
+            is_coalesced=tensor.is_coalesced(),
+            check_invariants=False,
         )
     offsets, columns = function(tensor.crow_indices()), function(tensor.col_indices())
     values = function(tensor.values())

@@ -44,7 +44,7 @@ class ClaimCorpusDataModule(BaseDataModule[Batch]):
         **keywords: Unpack[BaseKeywords],
     ) -> None:
         super().__init__(**keywords)
-        self._given, self._options, self._splitting = given, corpus, splitting
+        self._source_options, self._corpus_options, self._splitting = given, corpus, splitting
         self._trains_on_lists = trains_on_lists
 
     @property
@@ -99,7 +99,7 @@ class ClaimCorpusDataModule(BaseDataModule[Batch]):
         self._ensure_loaded()
         claims = _indices(claim_index, 0, len(self._claims)).reshape(-1)
         lists = self._source.lexical(
-            claims, self._options.lexical, options.whole_number("depth", depth, 1)
+            claims, self._corpus_options.lexical, options.whole_number("depth", depth, 1)
         )
         return torch.from_numpy(lists).to(self.device, torch.int64)
 
@@ -121,25 +121,27 @@ class ClaimCorpusDataModule(BaseDataModule[Batch]):
         file.write_records(prediction_records(batches, expected, self._claims, self._corpus))
 
     def load(self) -> None:
-        with self._given.limits.enforced():
+        with self._source_options.limits.enforced():
             self._prepare()
 
     def _prepare(self) -> None:
-        cache = Cache(self._given.cache)
-        source = PreparedSource(self._given.source, self._options.unit, self._splitting, cache)
+        cache = Cache(self._source_options.cache)
+        source = PreparedSource(
+            self._source_options.source, self._corpus_options.unit, self._splitting, cache
+        )
         self._source, self._corpus, self._claims = source, source.corpus, source.claims
         self.notes += [*self._corpus.notes, *self._claims.notes]
         self._report_missing(self._claims.missing, "They count as misses in evaluation.")
         self._check_claims()
         self._features = self._make_features()
-        self._host_texts = self._features.packed(self._options.max_length)
+        self._host_texts = self._features.packed(self._corpus_options.max_length)
         self._extents = self._host_texts.extents.numpy()
         self._widest = words, ids = self._extents.max(0).clip(min=1).tolist()
         cells = EVAL_CELLS if self._features.pad_token is None else _MOST_TOKENS
         self._texts_per_batch = max(1, cells // (words * ids))
         lengths = np.diff(self._features.offsets)
-        cut = self._features.texts_cut + np.count_nonzero(lengths > self._options.max_length)
-        self._note_count(f"Texts cut to max_length={self._options.max_length}", cut)
+        cut = self._features.texts_cut + np.count_nonzero(lengths > self._corpus_options.max_length)
+        self._note_count(f"Texts cut to max_length={self._corpus_options.max_length}", cut)
         self._note_count("Empty texts, which are masked throughout", np.count_nonzero(lengths == 0))
         self._host_lists = self._candidate_lists()
         self._source.forget_words()
@@ -148,17 +150,19 @@ class ClaimCorpusDataModule(BaseDataModule[Batch]):
         """A subclass checks the claims here, before the slow steps of loading."""
 
     def _make_features(self) -> Features:
-        features = self._options.features
+        features = self._corpus_options.features
         if isinstance(features, Mapping):
             return self._source.matrices(features)
         if features == "hf":
-            return self._source.tokens(self._options.tokenizer, self._options.max_length)
-        return self._source.trigrams(self._options.max_vocab, hashed=features == "hashed")
+            return self._source.tokens(
+                self._corpus_options.tokenizer, self._corpus_options.max_length
+            )
+        return self._source.trigrams(self._corpus_options.max_vocab, hashed=features == "hashed")
 
     def _candidate_lists(self) -> NDArray[np.int32]:
         """Make the lists. A split that needs lists and has none gets lexical ones."""
-        given = self._source.given_candidates(self._options.depth)
-        lists = np.full((len(self._claims), self._options.depth), NO_EVIDENCE, np.int32)
+        given = self._source.given_candidates(self._corpus_options.depth)
+        lists = np.full((len(self._claims), self._corpus_options.depth), NO_EVIDENCE, np.int32)
         self._given_lists = None if given is None else given.lists
         if given is not None:
             lists = given.lists
@@ -168,7 +172,7 @@ class ClaimCorpusDataModule(BaseDataModule[Batch]):
         for split in self._claims.split_sizes:
             rows = self._claims.rows(split)
             is_evaluated = split != "train" or len(rows) == len(self._claims)
-            needs_lists = (is_evaluated and self._options.eval_candidates is not None) or (
+            needs_lists = (is_evaluated and self._corpus_options.eval_candidates is not None) or (
                 split == "train" and self._trains_on_lists
             )
             if given is not None and given.is_listed[rows].any():
@@ -179,11 +183,13 @@ class ClaimCorpusDataModule(BaseDataModule[Batch]):
                     self.notes.append(f"No list is for {split}, so it gets lexical candidates.")
         if unlisted:
             rows, lists = np.concatenate(unlisted), lists.copy()
-            lists[rows] = self._source.lexical(rows, self._options.lexical, self._options.depth)
+            lists[rows] = self._source.lexical(
+                rows, self._corpus_options.lexical, self._corpus_options.depth
+            )
         return lists
 
     def _report_missing(self, problems: list[str], outcome: str) -> None:
-        if problems and self._options.strict:
+        if problems and self._corpus_options.strict:
             raise DataError(f"{problems[0]} Add the pages, or set strict=False to go on without.")
         self.notes += [f"{problem} {outcome}" for problem in problems]
 
@@ -202,7 +208,7 @@ class ClaimCorpusDataModule(BaseDataModule[Batch]):
     def summary_lines(self) -> list[str]:
         claims, corpus = self._claims, self._corpus
         counts = ", ".join(f"{size:,} {name}" for name, size in claims.split_sizes.items())
-        units = f"{len(corpus):,} sentences of " if self._options.unit == "sentence" else ""
+        units = f"{len(corpus):,} sentences of " if self._corpus_options.unit == "sentence" else ""
         return [
             f"Data: {self._source.origin}",
             f"{len(claims):,} claims ({counts}) with {claims.references:,} evidence references"
@@ -213,7 +219,7 @@ class ClaimCorpusDataModule(BaseDataModule[Batch]):
     def training_identity(self) -> Identity:
         """The held-out claims are left out, so that a checkpoint can predict for new ones."""
         claims, train = self._claims, self._claims.split_sizes["train"]
-        yield f"{self._options.unit} {self._features.identity}".encode()
+        yield f"{self._corpus_options.unit} {self._features.identity}".encode()
         for strings in (self._corpus.page_ids, claims.ids[:train], claims.texts[:train]):
             yield from string_buffers(strings)
         yield from (self._corpus.lines, claims.verdicts[:train], claims.gold_offsets[: train + 1])
@@ -227,11 +233,11 @@ class ClaimCorpusDataModule(BaseDataModule[Batch]):
             yield from string_buffers(strings)
         yield from (claims.verdicts, claims.gold_offsets, claims.gold_index, claims.gold_set)
         yield b"" if self._given_lists is None else self._given_lists
-        if isinstance(self._options.features, Mapping):
+        if isinstance(self._corpus_options.features, Mapping):
             yield from (own.offsets, own.word_offsets, own.ids, own.weights)
 
     def _is_scorable(self, claims: NDArray[np.int64]) -> NDArray[np.bool_]:
-        if self._options.verifies:
+        if self._corpus_options.verifies:
             return self._claims.verdicts[claims] != NO_VERDICT  # type: ignore[no-any-return]
         return np.diff(self._claims.gold_offsets)[claims] > 0
 
@@ -244,7 +250,9 @@ class ClaimCorpusDataModule(BaseDataModule[Batch]):
         return self._fixed_loader(claims) if len(claims) else None
 
     def _fixed_loader(self, claims: NDArray[np.int64]) -> FixedLoader[FeverEvalBatch]:
-        size = self.eval_batch_size or self._claims_per_batch(self._options.eval_candidates or 0)
+        size = self.eval_batch_size or self._claims_per_batch(
+            self._corpus_options.eval_candidates or 0
+        )
         make = partial(
             self._eval_batch, claims, torch.from_numpy(claims).to(self._placement.table_device)
         )
@@ -262,7 +270,7 @@ class ClaimCorpusDataModule(BaseDataModule[Batch]):
         cells = ops.Padding.of(self._gold_offsets, claims, most_gold)
         gold = cells.gather(self._gold_index, NO_EVIDENCE), cells.gather(self._gold_set, -1)
         index = label = evidence = None
-        if (top := self._options.eval_candidates) is not None:
+        if (top := self._corpus_options.eval_candidates) is not None:
             index = self._lists[claims, :top].long()
             label = ((index[:, :, None] == gold[0][:, None]).any(2) & (index >= 0)).float()
             evidence = self._pad_batch(index, self._host_lists[on_host, :top])
@@ -287,7 +295,7 @@ class ClaimCorpusDataModule(BaseDataModule[Batch]):
         return texts * widths[0] * widths[1] * (8 + 1 + 4 * (self._texts.weights is not None))
 
     def _check_padding(self, texts: int, widths: list[int]) -> None:
-        self._given.limits.check_batch(
+        self._source_options.limits.check_batch(
             self._padded_bytes(texts, widths),
             f"A batch of {texts:,} texts, padded to {widths[0]:,} words of {widths[1]:,} ids,",
             "Lower batch_size, eval_batch_size or max_length",

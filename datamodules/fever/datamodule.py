@@ -12,7 +12,7 @@ from torch.nn import functional
 from .. import ops
 from ..core.epochs import Chunk, Epoch
 from ..core.mining import Mining, ScoreFunction
-from ..core.samplers import NegativeSampler, sample_checked
+from ..core.samplers import NegativeSampler, SamplerChoice, sample_checked
 from ..core.settings import SourceOptions
 from ..core.splits import SplitMethod, SplitOptions
 from ..core.storage import Storage
@@ -157,6 +157,7 @@ class FeverDataModule(ClaimCorpusDataModule[FeverBatch | VerdictBatch]):
             chunk_size=chunk_size,
             backend=backend,
         )
+        self._sampler_choice = SamplerChoice(negatives)
         self._save_options(FeverDataModule, given, corpus, splitting, filling)
         signature = _SIGNATURES[mine_from] if negatives == "mined" else None
         self._mining = Mining(signature, (filling.pool_size, corpus.depth, corpus.verifies))
@@ -170,14 +171,20 @@ class FeverDataModule(ClaimCorpusDataModule[FeverBatch | VerdictBatch]):
         gold = np.bincount(claims.gold_pairs()[:, 0], minlength=len(claims))
         train = claims.rows("train")
         scorable = train[self._is_scorable(train)]
-        needs_no_gold = self._options.verifies & (claims.verdicts[scorable] == NOT_ENOUGH_INFO)
+        needs_no_gold = self._corpus_options.verifies & (
+            claims.verdicts[scorable] == NOT_ENOUGH_INFO
+        )
         self._host_trained = trained = scorable[(gold[scorable] > 0) | needs_no_gold]
         self._note_count(
             "Claims left out of training, as the corpus has none of their gold",
             len(scorable) - len(trained),
         )
         unscored = len(claims) - self._is_scorable(np.arange(len(claims))).sum()
-        lacking = "no label" if self._options.verifies else "no evidence (NOT ENOUGH INFO or blind)"
+        lacking = (
+            "no label"
+            if self._corpus_options.verifies
+            else "no evidence (NOT ENOUGH INFO or blind)"
+        )
         self._note_count(f"Claims with {lacking}, neither trained on nor scored", unscored)
 
         if len(trained) and corpus_size < self._width:
@@ -185,7 +192,9 @@ class FeverDataModule(ClaimCorpusDataModule[FeverBatch | VerdictBatch]):
                 f"The corpus has {corpus_size:,} pieces of evidence, fewer than "
                 f"num_candidates={self._width}. Lower it, or add pages."
             )
-        shown = gold[trained].clip(max=1 if self._options.verifies else self._filling.most_gold)
+        shown = gold[trained].clip(
+            max=1 if self._corpus_options.verifies else self._filling.most_gold
+        )
         if len(short := trained[corpus_size - gold[trained] + shown < self._width]):
             raise DataError(
                 f"Claim {claims.ids[short[0]]} has {gold[short[0]]:,} of the {corpus_size:,} "
@@ -195,15 +204,15 @@ class FeverDataModule(ClaimCorpusDataModule[FeverBatch | VerdictBatch]):
 
     def move_tables(self, device: torch.device) -> None:
         super().move_tables(device)
-        longest = max(self._options.depth, self._filling.pool_size, self._width)
-        slots = SlotTables.of(self._claims, len(self._corpus), longest, self._options.verifies)
+        longest = max(self._corpus_options.depth, self._filling.pool_size, self._width)
+        slots = SlotTables.of(
+            self._claims, len(self._corpus), longest, self._corpus_options.verifies
+        )
         self._slots = slots.to(device)
         self._trained = torch.from_numpy(self._host_trained).to(device)
         self._hard = self._without_gold(
-            self._lists[self._trained], self._options.depth, self._trained
+            self._lists[self._trained], self._corpus_options.depth, self._trained
         )
-        if isinstance(self._filling.negatives, NegativeSampler):
-            self._placement.move_attributes(self._filling.negatives)
 
     def _without_gold(self, lists: Tensor, width: int, claims: Tensor) -> Tensor:
         """Remove the gold of `claims` [n] from their `lists`, which gives int32 [n, width]."""
@@ -238,13 +247,13 @@ class FeverDataModule(ClaimCorpusDataModule[FeverBatch | VerdictBatch]):
         evidence = fill_slots(positives, hard, uniform, self._filling.share_from_lists)
         if isinstance(self._filling.negatives, NegativeSampler):
             self._resample_slots(self._filling.negatives, evidence, claims, positives, epoch)
-        if self._options.verifies:
+        if self._corpus_options.verifies:
             # Whatever the negatives, a claim with no gold is judged on what was retrieved.
             retrieved = fill_slots(positives, self._hard[examples, :width].long(), uniform, 1.0)
             evidence = evidence.where(positives[:, :1] >= 0, retrieved)
         places = torch.arange(width, device=claims.device)
         is_gold = places < (positives >= 0).sum(1, keepdim=True)
-        if not self._options.verifies:
+        if not self._corpus_options.verifies:
             return evidence, is_gold
         # Shuffle the slots, or a model that reads in order would learn where the gold is.
         key = epoch.draw_key("slots")
@@ -271,9 +280,9 @@ class FeverDataModule(ClaimCorpusDataModule[FeverBatch | VerdictBatch]):
         claims, sizes = self._trained[chunk.index], chunk.sizes
         evidence, is_gold = self._draw(chunk.epoch, chunk.index)
         self._check_batches(claims + len(self._corpus), evidence, sizes)
-        label = self._verdicts[claims] if self._options.verifies else is_gold.float()
+        label = self._verdicts[claims] if self._corpus_options.verifies else is_gold.float()
         if self._filling.one_hot:
-            num_classes = len(VERDICTS) if self._options.verifies else 2
+            num_classes = len(VERDICTS) if self._corpus_options.verifies else 2
             label = functional.one_hot(label.long(), num_classes).float()
         if self._filling.layout == "pairs":
             claims, sizes = claims.repeat_interleave(self._width), [n * self._width for n in sizes]
@@ -290,7 +299,7 @@ class FeverDataModule(ClaimCorpusDataModule[FeverBatch | VerdictBatch]):
             columns, claim_texts, evidence_texts, strict=True
         ):
             padded = claim_text, evidence_text
-            if self._options.verifies:
+            if self._corpus_options.verifies:
                 yield VerdictBatch(claim, index, target, *padded, gold)
             else:
                 yield FeverBatch(claim, index, target, *padded)
@@ -298,7 +307,7 @@ class FeverDataModule(ClaimCorpusDataModule[FeverBatch | VerdictBatch]):
     def _check_batches(self, claim_rows: Tensor, evidence: Tensor, sizes: list[int]) -> None:
         """Refuse oversize batches. This waits for the device, but only if one is possible."""
         most = self._padded_bytes(max(sizes) * self._width, self._widest)
-        if most <= self._given.limits.max_batch_bytes:
+        if most <= self._source_options.limits.max_batch_bytes:
             return
         copies = self._width if self._filling.layout == "pairs" else 1
         for rows, each in ((claim_rows, copies), (evidence, self._width)):
@@ -308,8 +317,8 @@ class FeverDataModule(ClaimCorpusDataModule[FeverBatch | VerdictBatch]):
     def _mine(self, epoch: Epoch, score: ScoreFunction) -> Tensor:
         """Find the model's best evidence that is not gold: int32 [trained claims, pool_size]."""
         from_corpus = self._filling.mine_from == "corpus"
-        step = self._claims_per_batch(0 if from_corpus else self._options.depth)
-        rows = np.arange(self.num_examples())
+        step = self._claims_per_batch(0 if from_corpus else self._corpus_options.depth)
+        rows = np.arange(self._count_examples())
         parts = self._mining.own_parts(np.split(rows, rows[step::step]))
         pools = self._hard.new_zeros(len(rows), self._filling.pool_size)
         if parts:

@@ -135,12 +135,16 @@ class DenseGraphDataModule(BaseDataModule[DenseGraphBatch]):
             missing_features,
         )
         self._splitting = GraphSplitOptions(split, val_size, test_size, split_seed, fold, num_folds)
-        self._options = GraphOptions(use_attributes, bucket, max_batch_nodes, num_negatives)
-        self._given = SourceOptions(
+        self._graph_options = GraphOptions(use_attributes, bucket, max_batch_nodes, num_negatives)
+        self._source_options = SourceOptions(
             source, cache, Limits(max_line_bytes, max_unpacked_bytes, max_batch_bytes)
         )
         self._save_options(
-            DenseGraphDataModule, self._settings, self._splitting, self._options, self._given
+            DenseGraphDataModule,
+            self._settings,
+            self._splitting,
+            self._graph_options,
+            self._source_options,
         )
 
     @property
@@ -177,8 +181,8 @@ class DenseGraphDataModule(BaseDataModule[DenseGraphBatch]):
     def padding_share(self, epoch: int = 0) -> dict[str, float]:
         """The share of padding among the training "nodes", "edges" and "adj" cells, on one rank."""
         self._ensure_loaded()
-        asked, count = self._epoch(epoch), self.num_examples()
-        if self._options.is_bucketed:
+        asked, count = self._epoch_numbered(epoch), self._count_examples()
+        if self._graph_options.is_bucketed:
             batches = self._bucketed_batches(asked, ranks=1, drop_last=False)
         else:
             rows = self._splits["train"][self._order(asked, count, range(count))]
@@ -206,10 +210,14 @@ class DenseGraphDataModule(BaseDataModule[DenseGraphBatch]):
         return predicted_split(lambda name: len(self._splits[name]) > 0)
 
     def load(self) -> None:
-        settings, notes, cache = self._settings, self.notes, Cache(self._given.cache)
-        with self._given.limits.enforced():
+        settings, notes, cache = self._settings, self.notes, Cache(self._source_options.cache)
+        with self._source_options.limits.enforced():
             source = read_graphs(
-                self._given.source, self._options.use_attributes, settings, cache, notes
+                self._source_options.source,
+                self._graph_options.use_attributes,
+                settings,
+                cache,
+                notes,
             )
         self._origin, self._labels, graphs = source.origin, source.labels, source.graphs
         overview.check_names(graphs.schema, settings, notes)
@@ -223,7 +231,7 @@ class DenseGraphDataModule(BaseDataModule[DenseGraphBatch]):
             raise DataError(" ".join(["No graphs are left to train on.", *notes]))
         kept = np.concatenate([*self._splits.values()])
         footprint.check_batches(
-            graphs.schema, settings, kept, np.ones_like(kept), self._given.limits
+            graphs.schema, settings, kept, np.ones_like(kept), self._source_options.limits
         )
         self._graphs = graphs.with_features(settings)
         if made := [str(key) for key in self._graphs.columns if key not in graphs.columns]:
@@ -232,11 +240,11 @@ class DenseGraphDataModule(BaseDataModule[DenseGraphBatch]):
                 f"{'its in-degree' if settings.missing_features == 'degree' else 1}."
             )
         self._buckets = {
-            name: Buckets(graphs.schema, rows, settings, self._options.max_batch_nodes)
+            name: Buckets(graphs.schema, rows, settings, self._graph_options.max_batch_nodes)
             for name, rows in self._splits.items()
-            if self._options.is_bucketed and len(rows)
+            if self._graph_options.is_bucketed and len(rows)
         }
-        count = self._options.num_negatives
+        count = self._graph_options.num_negatives
         self._non_edges = NonEdges.of_all_types(graphs, count) if count else []
         if complete := sum(table.num_complete for table in self._non_edges):
             notes.append(f"Graphs with no pair of nodes left for a negative edge: {complete:,}.")
@@ -263,11 +271,13 @@ class DenseGraphDataModule(BaseDataModule[DenseGraphBatch]):
         return len(self._splits["train"])
 
     def _shard(self) -> RankShard:
-        if not self._options.is_bucketed:
+        if not self._graph_options.is_bucketed:
             shard, schema, rows = super()._shard(), self._graphs.schema, self._splits["train"]
             if self.shuffle:
                 size = min(shard.batch_size, len(shard.positions))
-                footprint.check_any_batch(schema, self._settings, rows, size, self._given.limits)
+                footprint.check_any_batch(
+                    schema, self._settings, rows, size, self._source_options.limits
+                )
             return shard
         rank, ranks = self._ranks()
         bounds = self._buckets["train"].training_bounds(self.batch_size, ranks, self.drop_last)
@@ -275,12 +285,12 @@ class DenseGraphDataModule(BaseDataModule[DenseGraphBatch]):
 
     def make_batches(self, chunk: Chunk) -> Iterator[DenseGraphBatch]:
         epoch, positions, sizes = chunk.epoch, chunk.positions, chunk.sizes
-        if self._options.is_bucketed:  # The positions then count batches, not graphs.
+        if self._graph_options.is_bucketed:  # The positions then count batches, not graphs.
             batches = self._bucketed_batches(epoch, self._ranks()[1], self.drop_last)
             mine = [batches[position] for position in positions]
             rows, sizes = np.concatenate(mine), [len(batch) for batch in mine]
         else:
-            rows = self._splits["train"][self._order(epoch, self.num_examples(), positions)]
+            rows = self._splits["train"][self._order(epoch, self._count_examples(), positions)]
         self._check_batches(rows, sizes)
         return self._batches(epoch.draw_key(), rows, sizes)
 
@@ -302,7 +312,9 @@ class DenseGraphDataModule(BaseDataModule[DenseGraphBatch]):
 
     def _check_batches(self, rows: Counts, sizes: list[int]) -> None:
         schema = self._graphs.schema
-        footprint.check_batches(schema, self._settings, rows, np.array(sizes), self._given.limits)
+        footprint.check_batches(
+            schema, self._settings, rows, np.array(sizes), self._source_options.limits
+        )
 
     def _order(self, epoch: Epoch, size: int, positions: range) -> Counts:
         """Shuffle on the host, which has to know a batch's graphs to work out its shape."""
@@ -316,12 +328,12 @@ class DenseGraphDataModule(BaseDataModule[DenseGraphBatch]):
         return buckets.training_batches(partial(self._order, epoch), bounds)
 
     def _batches(self, key: int, rows: Counts, sizes: list[int]) -> Iterator[DenseGraphBatch]:
-        count, negatives = self._options.num_negatives, partial(self._negatives, key)
+        count, negatives = self._graph_options.num_negatives, partial(self._negatives, key)
         cells = None if count == "edges" else 2 * count * len(self._non_edges)
         return self._padder.batches(rows, sizes, self._examples_per_chunk(), negatives, cells)
 
     def _negatives(self, key: int, graphs: GraphRun) -> Iterator[Entry]:
-        count, fill = self._options.num_negatives, int(self._settings.fill(torch.int64))
+        count, fill = self._graph_options.num_negatives, int(self._settings.fill(torch.int64))
         for table in self._non_edges:
             yield from table.draw(graphs, count, key, fill, self._placement.backend)
 

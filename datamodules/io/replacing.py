@@ -25,19 +25,17 @@ def renamed_when_whole(partial: Path, path: Path) -> Iterator[Path]:
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """The same for a user's output: it makes the folder, needs no lock, and raises DataError."""
-    with reporting_unwritable(path):
+    try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with renamed_when_whole(partial_path(path), path) as partial:
             yield partial
+    except OSError as error:
+        raise DataError(unwritable(path, error)) from error
 
 
 def partial_path(path: Path) -> Path:
     return path.with_name(f".{path.name}.{os.getpid()}")
 
 
-@contextmanager
-def reporting_unwritable(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise DataError(f"{path} cannot be written: {error.strerror or error}.") from error
+def unwritable(path: Path, error: OSError) -> str:
+    return f"{path} cannot be written: {error.strerror or error}."

@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.parquet
 
 from ..errors import DataError
-from .replacing import partial_path, replacing, reporting_unwritable
+from .replacing import partial_path, renamed_when_whole, unwritable
 from .source_files import SourceFiles
 
 TABLE_SUFFIXES = (".csv", ".parquet")
@@ -49,7 +49,7 @@ class PredictionFile:
             raise DataError(
                 f"Predictions are written as {' or '.join(suffixes)}, not as {target.name}."
             )
-        with reporting_unwritable(target):
+        with self._reporting_failure():
             if target.is_file():
                 _refuse_source_file(target, source)
             if not self._is_stream():
@@ -72,12 +72,22 @@ class PredictionFile:
 
     @contextmanager
     def _writing(self) -> Iterator[Path]:
-        if self._is_stream():
-            with reporting_unwritable(self._path):
+        with self._reporting_failure():
+            if self._is_stream():
                 yield self._path
-        else:  # a link stays, and the file that it leads to is replaced
-            with replacing(Path(os.path.realpath(self._path))) as partial:
+                return
+            real = Path(os.path.realpath(self._path))  # a link stays, and its target is replaced
+            real.parent.mkdir(parents=True, exist_ok=True)
+            with renamed_when_whole(partial_path(real), real) as partial:
                 yield partial
+
+    @contextmanager
+    def _reporting_failure(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            cause = unwritable(self._path, error)
+            raise DataError(f"Cannot write the predictions. {cause} Name another file.") from error
 
 
 def _refuse_source_file(target: Path, source: SourceFiles) -> None:

@@ -82,8 +82,10 @@ class ItemSetDataModule(BaseDataModule[Any]):
             backend=backend,
         )
         self._splitting = SplitOptions(split, val_size, test_size, split_seed)
-        self._given = SourceOptions(source, cache, Limits(max_unpacked_bytes=max_unpacked_bytes))
-        self._save_options(ItemSetDataModule, self._splitting, self._given)
+        self._source_options = SourceOptions(
+            source, cache, Limits(max_unpacked_bytes=max_unpacked_bytes)
+        )
+        self._save_options(ItemSetDataModule, self._splitting, self._source_options)
 
     @property
     def num_features(self) -> int:
@@ -124,9 +126,9 @@ class ItemSetDataModule(BaseDataModule[Any]):
         file.write_table(predictions_table(predictions, rows))
 
     def load(self) -> None:
-        with self._given.limits.enforced():
+        with self._source_options.limits.enforced():
             self._origin, self._splits, self._is_split_here = read_itemsets(
-                self._given.source, self._splitting, self._given.cache, self.notes
+                self._source_options.source, self._splitting, self._source_options.cache, self.notes
             )
         length = self._splits["train"]._length
         if length == 0:

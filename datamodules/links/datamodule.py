@@ -13,7 +13,7 @@ from .. import ops
 from ..core.base import BaseDataModule, EvalSplit
 from ..core.epochs import Chunk
 from ..core.loader import FixedLoader
-from ..core.samplers import NegativeSampler
+from ..core.samplers import NegativeSampler, SamplerChoice
 from ..core.settings import SourceOptions
 from ..core.splits import SplitMethod
 from ..core.storage import Storage
@@ -113,7 +113,7 @@ class LinkDataModule(BaseDataModule[Any]):
             chunk_size=chunk_size,
             backend=backend,
         )
-        self._options = LinkOptions(
+        self._link_options = LinkOptions(
             num_negatives,
             negatives,
             corrupt,
@@ -127,16 +127,17 @@ class LinkDataModule(BaseDataModule[Any]):
         self._splitting = LinkSplitOptions(
             split, val_size, test_size, split_seed, undirected, reciprocal, eval_negatives
         )
-        self._given = SourceOptions(
+        self._source_options = SourceOptions(
             source, cache, Limits(max_line_bytes, max_unpacked_bytes, max_batch_bytes)
         )
+        self._sampler_choice = SamplerChoice(negatives)
         self._save_options(
-            LinkDataModule, self._options, self._columns, self._splitting, self._given
+            LinkDataModule, self._link_options, self._columns, self._splitting, self._source_options
         )
 
     @property
     def num_negatives(self) -> int:
-        return self._options.num_negatives
+        return self._link_options.num_negatives
 
     @property
     def num_entities(self) -> int:
@@ -226,34 +227,34 @@ class LinkDataModule(BaseDataModule[Any]):
         return self._graph.schema
 
     def load(self) -> None:
-        cache = Cache(self._given.cache)
-        with self._given.limits.enforced():
-            self._origin, parts, comes_split = find_edges(self._given.source, self.notes)
+        cache = Cache(self._source_options.cache)
+        with self._source_options.limits.enforced():
+            self._origin, parts, comes_split = find_edges(self._source_options.source, self.notes)
             self._graph, self._host_features = cache.fetch(
                 "edges",
                 (
                     comes_split,
                     self._columns,
-                    checked_sizes(self._options.num_nodes),
+                    checked_sizes(self._link_options.num_nodes),
                     self._splitting,
                 ),
                 partial(self._read, comes_split),
                 Inputs(parts, self._origin, self.notes),
             )
-        graph, width = self._graph, self._options.num_negatives
-        if not self._options.full_ranking and any(
+        graph, width = self._graph, self._link_options.num_negatives
+        if not self._link_options.full_ranking and any(
             len(graph.parts[name]) and not len(graph.parts[f"{name}_negatives"])
             for name in HELD_OUT
         ):
             raise DataError("full_ranking=False evaluates on negatives alone. Set eval_negatives.")
-        exclude = self._options.exclude_known
+        exclude = self._link_options.exclude_known
         exclude = not graph.schema.is_knowledge_graph if exclude is None else exclude
-        tails = tail_columns(self._options.corrupt, width)
+        tails = tail_columns(self._link_options.corrupt, width)
         wanted: dict[Side, int] = {"tail": tails, "head": width - tails}
         widths = {side: count for side, count in wanted.items() if count}
         # The cache key leaves out the number of negatives, so that all numbers share one entry.
         sides: list[Side] = list(widths) or ["tail"]
-        settings = sides, exclude and bool(widths), self._options.skip_full_nodes
+        settings = sides, exclude and bool(widths), self._link_options.skip_full_nodes
         training = cache.fetch(
             "training-edges",
             settings,
@@ -267,38 +268,38 @@ class LinkDataModule(BaseDataModule[Any]):
             raise DataError("An epoch can hold 2**60 negatives. Lower num_negatives.")
 
     def _read(self, comes_split: bool, inputs: Inputs) -> tuple[LinkGraph, NDArray[Any] | None]:
-        log = read_edges(inputs, comes_split, self._columns, checked_sizes(self._options.num_nodes))
+        log = read_edges(
+            inputs, comes_split, self._columns, checked_sizes(self._link_options.num_nodes)
+        )
         features = None if log.features is None else log.features.numpy(force=True)
         return split_edges(log, self._splitting, inputs.notes), features
 
     def move_tables(self, device: torch.device) -> None:
         self._training = self._training.to(self._placement)
         self._evaluation = LinkEvaluation(
-            self._graph, self._options.full_ranking, device, self._given.limits
+            self._graph, self._link_options.full_ranking, device, self._source_options.limits
         )
         features = self._host_features
         self._features = None if features is None else torch.from_numpy(features).to(device)
-        if self._options.sampler is not None:
-            self._placement.move_attributes(self._options.sampler)
 
     def num_examples(self) -> int:
         self._ensure_loaded()
         return len(self._training)
 
     def example_width(self) -> int:
-        return self._options.num_negatives
+        return self._link_options.num_negatives
 
     def make_batches(self, chunk: Chunk) -> Iterator[Any]:
         draws = {
             side: ops.Draws(chunk.epoch.draw_key(f"negative {side}s"), width)
             for side, width in self._widths.items()
         }
-        columns = self._training.columns(chunk, draws, self._options.sampler)
-        batches = ops.named(BATCH_TYPES[self._options.corrupt], chunk.split(*columns))
-        return map(LinkBatch.flatten, batches) if self._options.layout == "flat" else batches
+        columns = self._training.columns(chunk, draws, self._link_options.sampler)
+        batches = ops.named(BATCH_TYPES[self._link_options.corrupt], chunk.split(*columns))
+        return map(LinkBatch.flatten, batches) if self._link_options.layout == "flat" else batches
 
     def held_out_loader(self, split: EvalSplit) -> FixedLoader[LinkEvalBatch] | None:
-        default_size = None if self._options.full_ranking else self.batch_size
+        default_size = None if self._link_options.full_ranking else self.batch_size
         return self._evaluation.held_out_loader(split, self.eval_batch_size or default_size)
 
     def summary_lines(self) -> list[str]:

@@ -61,10 +61,11 @@ class Ragged(RowSets):
     @classmethod
     def from_pairs(cls, rows: Any, ids: Any, shape: tuple[int, int]) -> Self:
         """From `rows` [n] and `ids` [n], in any order. `shape` is (number of rows, num_ids)."""
-        if np.ndim(shape) != 1 or len(shape) != 2:
+        if not isinstance(shape, tuple | list) or len(shape) != 2:
             raise DataError(f"shape must be (number of rows, num_ids), not {shape!r}.")
-        num_rows = options.whole_number("The number of rows", shape[0], 0)
-        num_ids = options.whole_number("num_ids", shape[1], 1)
+        sizes = [size.tolist() if isinstance(size, Tensor) else size for size in shape]
+        num_rows = options.whole_number("The number of rows", sizes[0], 0)
+        num_ids = options.whole_number("num_ids", sizes[1], 1)
         if max(num_rows, num_ids) > MAX_IDS:
             raise DataError(f"A table can have {MAX_IDS:,} rows and as many ids, not {shape}.")
         rows, ids = _numbers_below("rows", rows, num_rows), _numbers_below("ids", ids, num_ids)

@@ -10,7 +10,7 @@ from torch import Tensor
 from .. import ops, options
 from ..core.epochs import Chunk, Epoch
 from ..core.mining import ScoreFunction
-from ..core.samplers import NegativeSampler
+from ..core.samplers import NegativeSampler, SamplerChoice
 from ..core.settings import SourceOptions
 from ..core.storage import Storage
 from ..limits import MAX_BATCH_BYTES, MAX_LINE_BYTES, Limits
@@ -152,16 +152,17 @@ class ObservationDataModule(UserItemDataModule[ObservationBatch]):
             resample_every,
         )
         ordering = OrderOptions(reuse_order, order)
-        self._epochs = PairEpochs(
+        self._pair_epochs = PairEpochs(
             type(self).__name__, "labelled", drawing, ordering, self._placement, not form.binarize
         )
+        self._sampler_choice = SamplerChoice(negatives)
         self._save_options(ObservationDataModule, data, drawing, ordering, form)
         self.hparams.pop("order", None)  # it is as long as the epoch, so it counts as data
-        self.reuse_order, self._mining = ordering.reuse_order, self._epochs.mining
+        self.reuse_order, self._mining = ordering.reuse_order, self._pair_epochs.mining
 
     @property
     def num_negatives(self) -> int:
-        return self._epochs.options.num_negatives
+        return self._pair_epochs.options.num_negatives
 
     def epoch_order(self, epoch: int = 0) -> Tensor:
         """int64 [examples]: the example at each position of `epoch`, as `order=` takes it.
@@ -169,28 +170,30 @@ class ObservationDataModule(UserItemDataModule[ObservationBatch]):
         Examples are numbered as `shuffle=False` gives them: by user, item and then negative.
         """
         self._ensure_on_device()
-        return self._epochs.order(self._epoch(epoch), self.reuse_order)
+        return self._pair_epochs.order(self._epoch_numbered(epoch), self.reuse_order)
 
     def sample_negatives(self, user: Tensor, pos: Tensor, index: Tensor, epoch: int) -> Tensor:
         """One negative item for each entry, as `BPRDataModule.sample_negatives` describes."""
         self._ensure_on_device()
-        return self._epochs.sample_negatives(user, pos, index, self._epoch(epoch))
+        return self._pair_epochs.sample_negatives(user, pos, index, self._epoch_numbered(epoch))
 
     def load(self) -> None:
         super().load()
-        self._epochs.load(self._data, self.notes)
+        self._pair_epochs.load(self._split_log, self.notes)
 
     def move_tables(self, device: torch.device) -> None:
         super().move_tables(device)
-        self._epochs.move_tables(self._evaluation.tables["train"])
+        self._pair_epochs.move_tables(self._evaluation.tables["train"])
 
     def num_examples(self) -> int:
         self._ensure_loaded()
-        return self._epochs.num_examples
+        return self._pair_epochs.num_examples
 
     def make_batches(self, chunk: Chunk) -> Iterator[ObservationBatch]:
         override = overriding(self.sample_negatives, ObservationDataModule.sample_negatives)
-        return ops.named(ObservationBatch, self._epochs.columns(chunk, self.reuse_order, override))
+        return ops.named(
+            ObservationBatch, self._pair_epochs.columns(chunk, self.reuse_order, override)
+        )
 
     def _mine(self, epoch: Epoch, score: ScoreFunction) -> Tensor:
-        return self._epochs.mine(epoch, score)
+        return self._pair_epochs.mine(epoch, score)

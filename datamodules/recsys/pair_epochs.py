@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from .. import ops
+from ..core.copying import OwnState
 from ..core.epochs import Chunk, Epoch
 from ..core.mining import ScoreFunction
 from ..core.samplers import (
@@ -31,7 +32,7 @@ SampleNegatives = Callable[[Tensor, Tensor, Tensor, int], Tensor]
 _MINING_SHARE = 16
 
 
-class PairEpochs:
+class PairEpochs(OwnState):
     """Orders the training pairs and draws their negatives, for one DataModule.
 
     Args:
@@ -87,8 +88,6 @@ class PairEpochs:
         values = pairs.values if self._use_values else None
         self._values = None if values is None else moved(torch.from_numpy(values))
         self._order = None if self._host_order is None else moved(self._host_order)
-        if isinstance(self.options.negatives, NegativeSampler):
-            self._placement.move_attributes(self.options.negatives)
 
     def order(self, epoch: Epoch, reuse_order: bool) -> Tensor:
         """int64 [examples]: the example at each position of `epoch`."""

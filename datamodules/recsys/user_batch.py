@@ -153,7 +153,7 @@ class UserBatchDataModule(UserItemDataModule[UserBatch]):
 
     def move_tables(self, device: torch.device) -> None:
         super().move_tables(device)
-        train = self._data.splits["train"]
+        train = self._split_log.splits["train"]
         self._degrees = train.degrees()
         values = None if self._row_options.binarize else train.values
         self._values = None if values is None else torch.from_numpy(values).to(device)
@@ -173,7 +173,7 @@ class UserBatchDataModule(UserItemDataModule[UserBatch]):
         return shard
 
     def example_width(self) -> int:
-        return 1 + len(self._data.splits["train"]) // self.num_users
+        return 1 + len(self._split_log.splits["train"]) // self.num_users
 
     def make_batches(self, chunk: Chunk) -> Iterator[UserBatch]:
         table, chosen = self._evaluation.tables["train"], self._select(chunk)

@@ -35,35 +35,38 @@ class UserItemDataModule(BaseDataModule[Batch]):
     @property
     def num_users(self) -> int:
         self._ensure_loaded()
-        return len(self._data.user_ids)
+        return len(self._split_log.user_ids)
 
     @property
     def num_items(self) -> int:
         self._ensure_loaded()
-        return len(self._data.item_ids)
+        return len(self._split_log.item_ids)
 
     @property
     def user_ids(self) -> NDArray[Any]:
         """[num_users]: the source's id of each user index. Text files give strings."""
         self._ensure_loaded()
-        return self._data.user_ids.to_numpy()
+        return self._split_log.user_ids.to_numpy()
 
     @property
     def item_ids(self) -> NDArray[Any]:
         """[num_items]: the source's id of each item index. Text files give strings."""
         self._ensure_loaded()
-        return self._data.item_ids.to_numpy()
+        return self._split_log.item_ids.to_numpy()
 
     def matrix(self, split: str = "train") -> "scipy.sparse.csr_array[np.float32]":
         """A copy of the "train", "val" or "test" pairs and their values: [num_users, num_items]."""
         self._ensure_loaded()
-        return self._data.splits[options.one_of("split", split, SplitName)].to_scipy()
+        return self._split_log.splits[options.one_of("split", split, SplitName)].to_scipy()
 
     def is_training_pair(self, user: Tensor, item: Tensor) -> Tensor:
         """bool: whether each (user, item) is in the training split. The two broadcast."""
         self._ensure_on_device()
         train = self._evaluation.tables["train"]
-        return train.contains(user.to(train.device), item.to(train.device)).to(user.device)
+        rows = user.to(train.device)  # -1, as in padding, is a user without items
+        return (train.contains(rows.clamp(min=0), item.to(train.device)) & (rows >= 0)).to(
+            user.device
+        )
 
     def predict_dataloader(self) -> FixedLoader[PredictBatch]:
         self._ensure_on_device()
@@ -82,18 +85,18 @@ class UserItemDataModule(BaseDataModule[Batch]):
         file.write_table(recommendations_table(predictions, self.user_ids, self.item_ids))
 
     def load(self) -> None:
-        self._data = load_split_log(self._data_options, self.notes)
+        self._split_log = load_split_log(self._data_options, self.notes)
 
     def move_tables(self, device: torch.device) -> None:
-        data, limits = self._data, self._data_options.given.limits
+        data, limits = self._split_log, self._data_options.given.limits
         self._evaluation = Evaluation(data.splits, data.negatives, device, limits)
 
     def summary_lines(self) -> list[str]:
-        train, val, test = self._data.splits.values()
+        train, val, test = self._split_log.splits.values()
         users, items = train.shape
         pairs = len(train) + len(val) + len(test)
         lines = [
-            f"Data: {self._data.origin}",
+            f"Data: {self._split_log.origin}",
             f"{users:,} users, {items:,} items, {pairs:,} pairs "
             f"({pairs / users / items * 100:.3g}% dense): "
             f"{len(train):,} train, {len(val):,} val, {len(test):,} test",
@@ -110,18 +113,18 @@ class UserItemDataModule(BaseDataModule[Batch]):
             )
         return lines + [
             f"Each {name} pair is ranked among {negatives.shape[1]:,} negatives, not all items"
-            for name, negatives in self._data.negatives.items()
+            for name, negatives in self._split_log.negatives.items()
             if len(negatives)
         ]
 
     def training_identity(self) -> Identity:
-        yield self._data.user_ids.to_bytes()
-        yield self._data.item_ids.to_bytes()
-        yield self._data.splits["train"].pairs
+        yield self._split_log.user_ids.to_bytes()
+        yield self._split_log.item_ids.to_bytes()
+        yield self._split_log.splits["train"].pairs
 
     def resume_identity(self) -> Identity:
         """All values, and the held-out pairs."""
-        for name, split in self._data.splits.items():
+        for name, split in self._split_log.splits.items():
             if name != "train":
                 yield split.pairs
             yield b"" if split.values is None or (split.values == 1).all() else split.values

@@ -73,6 +73,7 @@ class BaseModel(RecordsHyperparameters):
             checkpoint["freshbatch_epoch_loss"] = self._epoch_loss.sums(self.trainer)
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        super().on_load_checkpoint(checkpoint)
         check_format(checkpoint.get("freshbatch_format", CHECKPOINT_FORMAT))
         sums = checkpoint.get("freshbatch_epoch_loss", ()) if self.global_rank == 0 else ()
         self._epoch_loss = EpochLoss(*sums)

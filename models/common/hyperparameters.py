@@ -6,6 +6,7 @@ model's `hparams` are the arguments of our own class, overlaid with those of the
 
 import contextlib
 import inspect
+import logging
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from types import FrameType
@@ -15,9 +16,13 @@ import torch
 from lightning.pytorch import LightningModule
 
 from freshbatch import options
+from freshbatch.compat import attached_trainer
 
 from .overrides import is_ours, wrapping
 
+log = logging.getLogger("freshbatch")
+
+_UNSAVED = "freshbatch_unsaved_arguments"
 _LONGEST_SETTING = 1000  # a longer container is data, which checkpoints do not hold
 
 
@@ -88,6 +93,12 @@ class _Construction:
         }
         return options.storable(ours) | _settings(theirs)
 
+    def given_by_caller(self) -> set[str]:
+        """The arguments that the caller passed to a user's constructor, less those left out."""
+        if not self.calls or self.calls[0].is_ours:
+            return set()
+        return {*self.calls[0].by_position, *self.calls[0].by_keyword} - self.left_out
+
     def refused_keywords(self) -> set[str]:
         """The arguments of inner constructors that would break the outermost one.
 
@@ -119,6 +130,8 @@ class RecordsHyperparameters(LightningModule):
 
     _construction: _Construction | None = None
     _refused_keywords: frozenset[str] = frozenset()
+    _given_by_caller: frozenset[str] = frozenset()
+    _subclass_keywords: frozenset[str] = frozenset()
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -158,7 +171,27 @@ class RecordsHyperparameters(LightningModule):
         outer = construction.subclass_arguments(construction.depth - 1)
         self.hparams.update(_settings(outer) if args else outer)
 
+    @property
+    def hparams_initial(self) -> Any:
+        """What Lightning logs. It would raise an error for a name that the DataModule logs too."""
+        initial = super().hparams_initial
+        datamodule = getattr(attached_trainer(self), "datamodule", None)
+        for name in self._subclass_keywords & set(getattr(datamodule, "hparams_initial", ())):
+            initial.pop(name, None)
+        return initial
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        if lost := sorted({*checkpoint.get(_UNSAVED, ())} - self._given_by_caller):
+            log.warning(
+                "%s was trained with values for %s that a checkpoint cannot hold, and now has the "
+                "defaults. Pass them again, as keywords of load_from_checkpoint.",
+                type(self).__name__,
+                ", ".join(lost),
+            )
+
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        if unsaved := sorted(self._given_by_caller - self.hparams.keys()):
+            checkpoint[_UNSAVED] = unsaved
         saved = checkpoint.get(self.CHECKPOINT_HYPER_PARAMS_KEY)
         if isinstance(saved, dict):
             # A subclass's own `save_hyperparameters` keeps NumPy numbers and Hydra's containers.
@@ -185,6 +218,9 @@ def _recording(constructor: Callable[..., None]) -> Callable[..., None]:
             construction.depth -= 1
         if construction.depth == 0:
             model._refused_keywords = frozenset(construction.refused_keywords())
+            model._given_by_caller = frozenset(construction.given_by_caller())
+            own = construction.subclass_arguments().keys() - construction.our_arguments().keys()
+            model._subclass_keywords = frozenset(own)
             del model._construction  # the arguments may be large, and the model may be pickled
 
     return record

@@ -25,6 +25,15 @@ _EXAMPLES_ON_CPU = 1 << 15
 _EXAMPLES_ON_ACCELERATOR = 1 << 20
 
 
+class _Running(threading.local):
+    """Which model's override is running in this thread."""
+
+    model: Any = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), ()  # cloudpickle sends a script's classes whole, closures included
+
+
 def is_ours(function: Method) -> bool:
     """Whether this package defines `function`, rather than a user's subclass."""
     return str(getattr(function, "__module__", "")).startswith("freshbatch.")
@@ -51,11 +60,13 @@ def overridden(cls: type, parent: type, *names: str) -> set[str]:
     return {name for name in names if getattr(cls, name) is not getattr(parent, name)}
 
 
-def takes(method: Method, *names: str) -> bool:
+def takes(method: Any, *names: str) -> bool:
     """Whether `method` still takes the inputs `names`, under those or other names.
 
     A subclass may use `forward` for another job, such as `forward(batch)` for the loss.
     """
+    if not callable(method):  # such as a property
+        return False
     parameters = list(inspect.signature(method).parameters.values())[1:]
     positional = [p for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
     required = [p for p in positional if p.default is p.empty]
@@ -73,11 +84,11 @@ def follow(
     While the leader runs they behave as they did before, so the leader itself may call them. The
     methods in `keep` stay as they are, because the subclass wrote them itself.
     """
-    method, running = getattr(cls, leader), threading.local()
+    method, running = getattr(cls, leader), _Running()
 
     @wrapping(method)
     def lead(model: Any, /, *args: Any, **kwargs: Any) -> Any:
-        outer = getattr(running, "model", None)
+        outer = running.model
         running.model = model
         try:
             return method(model, *args, **kwargs)
@@ -88,7 +99,7 @@ def follow(
         @wrapping(inherited)
         def derived(model: Any, /, *args: Any, **kwargs: Any) -> Any:
             scores = None
-            if getattr(running, "model", None) is not model:
+            if running.model is not model:
                 scores = derive(model, functools.partial(lead, model), *args, **kwargs)
             return inherited(model, *args, **kwargs) if scores is None else scores
 

@@ -101,7 +101,7 @@ class LinkPredictor(BaseModel, ABC):
         if not isinstance(datamodule, LinkDataModule):
             return
         self._check_sizes(datamodule)
-        is_flat = datamodule._options.layout == "flat"
+        is_flat = datamodule._link_options.layout == "flat"
         if stage == "fit" and is_flat and datamodule.num_negatives == 0:
             raise DataError(
                 f"With layout='flat' and no negatives, {type(self).__name__} has nothing to learn "

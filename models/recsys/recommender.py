@@ -1,5 +1,6 @@
 """The base class of all recommenders, which evaluates, predicts and scores negatives for them."""
 
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
@@ -145,9 +146,13 @@ class Recommender(BaseModel):
 
     def _user_and_item_vectors(self, user: Tensor) -> tuple[Tensor, Tensor]:
         """The vectors of `user` and those of all items."""
-        users, items = vectors = self.user_vectors(user), self.item_vectors()
+        users, items = vectors = (
+            _vectors(self, "user_vectors", user),
+            _vectors(self, "item_vectors"),
+        )
         are_tensors = all(isinstance(part, Tensor) for part in vectors)
-        if not are_tensors or items.ndim != 2 or users.shape != (*user.shape, items.shape[1]):
+        is_table = are_tensors and items.ndim == 2 and len(items) == self.num_items
+        if not is_table or users.shape != (*user.shape, items.shape[1]):
             found = [list(v.shape) if isinstance(v, Tensor) else type(v).__name__ for v in vectors]
             raise DataError(
                 f"{type(self).__name__}'s user_vectors and item_vectors must return tensors "
@@ -189,7 +194,8 @@ def _count_returned_loss(cls: type[Recommender]) -> None:
         output = step(model, *args, **kwargs)
         loss = output.get("loss") if isinstance(output, Mapping) else output
         is_outermost = type(model).training_step is counting
-        if isinstance(loss, Tensor) and is_outermost and not model._logs_own_loss:
+        is_mean = isinstance(loss, Tensor) and loss.numel() == 1
+        if loss is not None and is_mean and is_outermost and not model._logs_own_loss:
             model._log_loss(loss.reshape(()), _batch_size(args[0] if args else None))
         return output
 
@@ -203,25 +209,46 @@ def _batch_size(batch: Any) -> int:
 
 
 def _has_vectors(cls: type[Recommender]) -> bool:
+    """Whether the scores are dot products. For a subclass of our models, the parent decides."""
+    ours = _our_ancestor(cls)
+    owner = cls if ours is Recommender else ours
     return (
-        cls.user_vectors is not Recommender.user_vectors
-        and cls.item_vectors is not Recommender.item_vectors
+        owner.user_vectors is not Recommender.user_vectors
+        and owner.item_vectors is not Recommender.item_vectors
     )
+
+
+def _our_ancestor(cls: type[Recommender]) -> type[Recommender]:
+    return next(base for base in cls.__mro__ if overrides.is_ours(base))
+
+
+def _vectors(model: Recommender, name: str, *user: Tensor) -> Any:
+    """Call the model's method `name`, unless a subclass of ours has given the name to a helper.
+
+    A helper that exports vectors returns arrays, or tensors that training could not learn through.
+    """
+    own, ours = getattr(type(model), name), getattr(_our_ancestor(type(model)), name)
+    if own is ours or ours is getattr(Recommender, name):
+        return own(model, *user)
+    vectors = own(model, *user) if overrides.takes(own, *["user"] * len(user)) else None
+    if isinstance(vectors, Tensor) and (vectors.requires_grad or not torch.is_grad_enabled()):
+        return vectors
+    inherited = ours(model, *user)
+    if isinstance(vectors, Tensor) and not inherited.requires_grad:
+        return vectors
+    warnings.warn(
+        f"{type(model).__name__}.{name} does not give a tensor with a gradient, so the model uses "
+        "its parent's vectors. To freeze weights, call requires_grad_(False) on them.",
+        stacklevel=1,
+    )
+    return inherited
 
 
 def _follow_overrides(cls: type[Recommender], parent: type[Recommender]) -> None:
     """Make the scoring methods that `cls` inherits agree with those that it overrides."""
     own = overrides.overridden(cls, parent, "forward", "score_all", "score_items")
-    has_new_ranking = "score_all" in own
-    if _has_vectors(cls) and not _has_vectors(parent):
-        # The vectors replace the scores of a model of ours that had none, such as NeuMF.
-        for name in ("score_all", "score_items"):
-            if name not in own and overrides.is_ours(getattr(cls, name)):
-                setattr(cls, name, getattr(Recommender, name))
-        has_new_ranking = cls.score_all is not Recommender.score_all
-
     already_gathers = cls.score_items is Recommender.score_items and not _has_vectors(cls)
-    if has_new_ranking and "score_items" not in own and not already_gathers:
+    if "score_all" in own and "score_items" not in own and not already_gathers:
         overrides.follow(cls, "score_all", {"score_items": _items_from_all})
     is_pair_scorer = parent._FORWARD_SCORES_PAIRS and overrides.takes(cls.forward, "user", "item")
     if "forward" in own and is_pair_scorer:

@@ -44,7 +44,7 @@ def test_numbers_of_numpy_and_hydra_become_plain_hyperparameters(module):
     keywords = inspect.signature(module).parameters
     source = OmegaConf.create({"train": "a.csv"})
     datamodule = module(source, seed=np.int64(3), shuffle=np.False_, val_size=np.float64(0.25))
-    assert list(datamodule.hparams) == [name for name in keywords if name != "order"]
+    assert set(datamodule.hparams) == set(keywords) - {"order"}
     saved = [datamodule.hparams[name] for name in ("source", "seed", "shuffle", "val_size")]
     assert repr(saved) == "[{'train': 'a.csv'}, 3, False, 0.25]"
 

@@ -1,5 +1,6 @@
 """What a user's own subclass of BaseDataModule gets. tests/contract holds it to Lightning."""
 
+import copy
 from collections import namedtuple
 from dataclasses import dataclass
 
@@ -8,9 +9,10 @@ import torch
 
 import freshbatch
 from freshbatch import BaseDataModule, BPRDataModule, DataError, Ragged
+from freshbatch.models import MatrixFactorization
 from tests.contract.baskets import BasketModel, Baskets, synthetic_baskets
-from tests.contract.cases import Case, equal, one_pass, weights
-from tests.helpers import epoch, random_matrix, run_cli, same
+from tests.contract.cases import CASES, Case, equal, one_pass, weights
+from tests.helpers import epoch, quiet_trainer, random_matrix, run_cli, same
 
 LISTS = synthetic_baskets(0)
 Pair = namedtuple("Pair", "left right")
@@ -113,7 +115,7 @@ def test_the_fingerprint_is_that_of_the_tables_as_they_were_loaded():
     assert changed.state_dict() == untouched.state_dict()
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Numbers:
     index: torch.Tensor
 
@@ -190,3 +192,74 @@ def test_it_trains_from_the_command_line(tmp_path):
 @pytest.mark.parametrize("name", [name for name in freshbatch.__all__ if "DataModule" in name])
 def test_at_most_one_class_stands_between_a_datamodule_and_the_base(name):
     assert getattr(freshbatch, name).__mro__.index(BaseDataModule) <= 2
+
+
+def test_a_table_that_load_assigns_again_counts_as_loaded():
+    tensor = torch.ones(2)
+    datamodule = Holding(lambda: tensor, device="meta", storage="device")
+    datamodule.data = tensor
+    datamodule.setup()
+    assert datamodule.data.is_meta
+
+
+def test_host_storage_copies_a_sparse_batch_with_repeated_cells():
+    datamodule = Holding(list, device="cpu:0", storage="host")
+    datamodule.make_batch = lambda index, key: torch.sparse_coo_tensor(
+        index[None] % 2, torch.ones(5), (2,), check_invariants=True
+    )
+    assert [batch.to_dense().tolist() for batch in datamodule.train_dataloader()] == [[3, 2]]
+
+
+def test_a_subclass_may_have_other_uses_for_our_names():
+    class Own(BPRDataModule):
+        def __init__(self, source):
+            super().__init__(source)
+            self.num_examples = self._epoch = self._epochs = self._data = 7
+            self.graph = {}
+            self.graph["itself"] = self.graph
+
+        @classmethod
+        def load(cls, path):
+            raise AssertionError("It takes a path, so it is no override.")
+
+    assert same(epoch(Own(random_matrix())), epoch(BPRDataModule(random_matrix())))
+
+
+@pytest.mark.parametrize("saves_first", [False, True])
+def test_a_subclass_keeps_the_hyperparameters_that_it_saves(tmp_path, saves_first):
+    class Fold(BPRDataModule):
+        def __init__(self, fold=0):
+            if saves_first:
+                self.save_hyperparameters()
+            super().__init__(random_matrix(), seed=fold)
+            if not saves_first:
+                self.save_hyperparameters()
+
+    trainer = quiet_trainer(max_steps=1)
+    trainer.fit(MatrixFactorization(30, 40), datamodule=Fold(3))
+    trainer.save_checkpoint(path := tmp_path / "a.ckpt")
+    assert Fold.load_from_checkpoint(path).seed == 3
+
+
+@pytest.mark.parametrize("name", ["bpr", "fever"])
+def test_a_shallow_copy_mines_its_own_negatives(name):
+    case = CASES[name]
+    original, other = case.datamodule(), case.datamodule()
+    before = one_pass(original.train_dataloader(), 0)
+    twin = copy.copy(original)
+    for datamodule in (twin, other):
+        datamodule.resample(1, case.fresh_model())
+    assert original.state_dict()["mined"] is None
+    assert equal(one_pass(original.train_dataloader(), 0), before)
+    assert equal(one_pass(twin.train_dataloader(), 1), one_pass(other.train_dataloader(), 1))
+
+
+def test_a_setup_that_does_not_call_ours_is_reported(caplog):
+    class Forgetful(Baskets):
+        def setup(self, stage):
+            pass
+
+    quiet_trainer(max_steps=1).fit(BasketModel(), datamodule=Baskets(LISTS))
+    assert "super().setup" not in caplog.text
+    quiet_trainer(max_steps=1).fit(BasketModel(), datamodule=Forgetful(LISTS))
+    assert "Forgetful.setup does not call super().setup" in caplog.text

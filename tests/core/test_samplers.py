@@ -112,18 +112,23 @@ def test_both_layouts_hold_the_same_negatives_and_none_is_a_positive():
 
 
 @drawing_cases
-def test_a_run_with_a_sampler_resumes_exactly(tmp_path, name):
+def test_a_run_with_a_sampler_resumes_exactly(tmp_path, caplog, name):
     case, flags = CASES[name], {"options": {"negatives": SmallestOfThree()}, "max_epochs": 2}
     case.fit(max_steps=2, **flags).save_checkpoint(path := tmp_path / "a.ckpt")
     assert equal(weights(case.fit(path, seed=1, **flags)), weights(case.fit(**flags)))
+    assert "pass that sampler again" not in caplog.text
+    case.fit(path, max_steps=3, options={"negatives": "uniform"})
+    assert "trained with the sampler SmallestOfThree" in caplog.text
 
 
 @pytest.mark.parametrize("name", ["bpr", "link", "fever"])
 def test_a_samplers_own_tables_move_with_the_data(name):
     sampler = Next()
-    sampler.similar = Ragged.from_lists([[0]], 1)
+    sampler.similar, sampler.fallback = Ragged.from_lists([[0]], 1), Next()
+    sampler.fallback.weights = torch.ones(1)
     CASES[name].datamodule(negatives=sampler, device="meta", storage="device").setup()
     assert sampler.similar.lengths.is_meta
+    assert sampler.fallback.weights.is_meta
 
 
 def test_a_config_can_name_a_sampler(tmp_path):

@@ -6,10 +6,12 @@ import pickle
 import numpy as np
 import pytest
 import torch
+from lightning.pytorch.loggers import CSVLogger
 from omegaconf import OmegaConf
 
+from freshbatch import BPRDataModule
 from freshbatch.models import MatrixFactorization
-from tests.helpers import quiet_trainer, same
+from tests.helpers import quiet_trainer, random_matrix, same
 from tests.models.helpers import MODELS, build
 
 
@@ -202,3 +204,33 @@ def test_a_subclass_that_saves_one_config_is_rebuilt_from_it(tmp_path):
             self.save_hyperparameters(config)
 
     assert Own.load_from_checkpoint(save(Own({"width": 5}), tmp_path)).users.weight.shape == (3, 5)
+
+
+class Seeded(MatrixFactorization):
+    def __init__(self, num_users, num_items, seed=42, activation=torch.relu, extra=1):
+        super().__init__(num_users, num_items)
+        self.activation = activation
+
+
+def test_a_name_that_the_datamodule_logs_too_does_not_stop_the_fit(tmp_path):
+    class Saving(BPRDataModule):
+        def __init__(self, seed=1):
+            super().__init__(random_matrix(), seed=seed)
+            self.save_hyperparameters()
+
+    trainer = quiet_trainer(max_steps=1, logger=(logger := CSVLogger(tmp_path)))
+    trainer.fit(Seeded(30, 40), datamodule=Saving())
+    trainer.save_checkpoint(path := tmp_path / "a.ckpt")
+    logged = OmegaConf.load(f"{logger.log_dir}/hparams.yaml")
+    assert (logged.seed, logged.extra) == (1, 1)
+    assert Seeded.load_from_checkpoint(path).hparams.seed == 42
+
+
+def test_an_argument_that_could_not_be_saved_is_asked_for(tmp_path, caplog):
+    trainer = quiet_trainer(max_steps=1)
+    trainer.fit(Seeded(30, 40, activation=torch.tanh), datamodule=BPRDataModule(random_matrix()))
+    trainer.save_checkpoint(path := tmp_path / "a.ckpt")
+    assert Seeded.load_from_checkpoint(path, activation=torch.tanh).activation is torch.tanh
+    assert "cannot hold" not in caplog.text
+    Seeded.load_from_checkpoint(path)
+    assert "values for activation that a checkpoint cannot hold" in caplog.text

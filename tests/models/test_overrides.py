@@ -1,5 +1,6 @@
 """All of a model's scores follow the one method that a subclass overrides."""
 
+import cloudpickle
 import pytest
 import torch
 
@@ -152,7 +153,7 @@ def test_overridden_vectors_are_scored_and_trained(parent, options):
 
 
 @pytest.mark.parametrize("parent", [NeuMF, MultVAE, Popularity])
-def test_vectors_replace_the_scores_of_a_model_that_had_none(parent):
+def test_vectors_do_not_replace_the_scores_of_a_model_that_has_none(parent):
     class Vectors:
         def user_vectors(self, user):
             return user[:, None].float()
@@ -160,7 +161,32 @@ def test_vectors_replace_the_scores_of_a_model_that_had_none(parent):
         def item_vectors(self):
             return BIAS[:, None]
 
-    assert_scores(seeded(subclass(parent, Vectors)), USER[:, None] * BIAS)
+    assert_scores(seeded(subclass(parent, Vectors)), seeded(parent).score_all(USER))
+
+
+@pytest.mark.parametrize("parent", [MatrixFactorization, LightGCN])
+@pytest.mark.parametrize("export", [torch.Tensor.detach, lambda table: table.numpy(force=True)])
+def test_a_helper_that_exports_vectors_does_not_stop_the_learning(parent, export):
+    class Exporting(parent):
+        def item_vectors(self):
+            return export(super().item_vectors())
+
+        def user_vectors(self):
+            raise AssertionError("It takes no users, so it is no override.")
+
+    plain, exporting = seeded(parent), seeded(Exporting)
+    quiet_trainer(max_epochs=2).fit(plain.train(), BPRDataModule(random_matrix()))
+    with pytest.warns(UserWarning, match="uses its parent's vectors"):
+        quiet_trainer(max_epochs=2).fit(exporting.train(), BPRDataModule(random_matrix()))
+    torch.testing.assert_close(exporting.state_dict(), plain.state_dict(), atol=1e-4, rtol=1e-3)
+
+
+def test_a_class_of_a_script_can_be_sent_to_a_worker():
+    class Local(ScoreAll, MatrixFactorization):
+        pass
+
+    model = seeded(Local)
+    assert_scores(cloudpickle.loads(cloudpickle.dumps(model)), model.score_all(USER))
 
 
 class Negated:

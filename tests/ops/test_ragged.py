@@ -47,7 +47,7 @@ def test_look_ups_and_draws_agree_with_the_lists(lists):
 
 @pytest.mark.parametrize("kind", [list, np.array, torch.tensor])
 def test_pairs_may_come_in_any_order(kind):
-    table = Ragged.from_pairs(kind([2, 0, 2, 0]), kind([1, 4, 0, 2]), (4, 5))
+    table = Ragged.from_pairs(kind([2, 0, 2, 0]), kind([1, 4, 0, 2]), (4, torch.tensor(5)))
     assert table.lengths.tolist() == [2, 0, 2, 0]
     assert table.pad([0, 2])[0].tolist() == [[4, 2], [1, 0]]
     assert Ragged.from_lists(map(kind, [[4, 2], []]), 5).pad([0, 1])[0].tolist() == [[4, 2], [0, 0]]

@@ -254,3 +254,9 @@ def test_global_generators_are_untouched(module):
 def test_bad_options_are_named(options):
     with pytest.raises(DataError, match=next(iter(options))):
         BPRDataModule(**options)
+
+
+def test_padding_is_no_training_pair():
+    datamodule = BPRDataModule(np.array([[0, 0], [1, 1]]), split="none")
+    found = datamodule.is_training_pair(torch.tensor([0, -1, 0]), torch.tensor([0, 0, -1]))
+    assert found.tolist() == [True, False, False]

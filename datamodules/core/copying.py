@@ -1,20 +1,38 @@
-"""Sends a loaded DataModule to a new process, as `ddp_spawn` does, without damaging it.
+"""Copies a DataModule, within this process or to a new one, and leaves the original intact."""
 
-When multiprocessing pickles a tensor, torch moves it into shared memory and frees the old memory.
-Our tables hold NumPy views of their tensors, and those views would go on reading the freed memory,
-both in the sender and in the copy that is sent. So we send the data as plain bytes instead.
-"""
-
+import copy
 import io
 import pickle
-from typing import Any
+from typing import Any, TypeVar, cast
 
 from lightning.pytorch import LightningDataModule
 from torch import nn
 
+_Copied = TypeVar("_Copied")
+
+
+class OwnState:
+    """Marks an object that holds changing state of one DataModule, which a copy must not share."""
+
+
+def shallow_copy(datamodule: _Copied) -> _Copied:
+    """A copy that shares the tables, but has its own epoch, mined negatives and device."""
+    twin = object.__new__(type(datamodule))
+    vars(twin).update(cast(Any, datamodule.__getstate__()))
+    twins = {
+        id(part): copy.copy(part) for part in vars(twin).values() if isinstance(part, OwnState)
+    }
+    for owner in (twin, *twins.values()):  # the parts refer to each other too
+        vars(owner).update({name: twins.get(id(part), part) for name, part in vars(owner).items()})
+    return twin
+
 
 def reduce_by_value(datamodule: Any) -> Any:
-    """Tell multiprocessing's pickler to copy the state of a DataModule that has loaded its data."""
+    """Have multiprocessing send a DataModule that holds data, as `ddp_spawn` does, as plain bytes.
+
+    Otherwise torch would move each tensor into shared memory and free the old memory. The NumPy
+    views in our tables would go on reading it, in the sender and in the copy that is sent.
+    """
     parts = datamodule.__reduce_ex__(pickle.DEFAULT_PROTOCOL)
     return (*parts[:2], _ByValue(parts[2]), *parts[3:]) if datamodule._is_loaded else parts
 

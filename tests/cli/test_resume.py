@@ -139,3 +139,9 @@ def test_a_write_that_fails_leaves_the_checkpoint_before_it(tmp_path, unbroken, 
         resume(tmp_path, unbroken[0], "patience=9")
     assert load(tmp_path)["epoch"] == load(unbroken[0])["epoch"]
     assert len(list((tmp_path / "checkpoints").iterdir())) == 2
+
+
+def test_a_model_that_is_typed_as_a_config_can_test_a_checkpoint(tmp_path, unbroken):
+    folder, metrics = unbroken
+    model = "~model", "+model={_target_:freshbatch.models.item_classifier.ItemClassifier}"
+    assert resume(tmp_path, folder, *model, "fit=false", name="best") == metrics

@@ -98,7 +98,7 @@ def storable(arguments: Mapping[str, Any]) -> dict[str, Any]:
 
 
 _DATA = object()
-_LONGEST_SETTING = 1000
+LONGEST_SETTING = 1000  # a longer container is data, which checkpoints do not hold
 
 
 def native(value: Any) -> Any:
@@ -117,10 +117,10 @@ def _plain(value: Any) -> Any:
         return os.fspath(value)
     if isinstance(value, torch.device | datetime.date):
         return str(value)
-    if type(value) is dict and len(value) <= _LONGEST_SETTING and set(map(type, value)) <= {str}:
+    if type(value) is dict and len(value) <= LONGEST_SETTING and set(map(type, value)) <= {str}:
         settings = storable(value)
         return settings if len(settings) == len(value) else _DATA
-    if type(value) in (list, tuple) and len(value) <= _LONGEST_SETTING:
+    if type(value) in (list, tuple) and len(value) <= LONGEST_SETTING:
         items = [_plain(native(item)) for item in value]
         return _DATA if any(item is _DATA or isinstance(item, dict) for item in items) else items
     return _DATA

@@ -9,16 +9,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from .. import ops
-from .tables import (
-    RELATION,
-    QueryKeys,
-    Schema,
-    Side,
-    Triples,
-    anchors_and_answers,
-    blocks,
-    sorted_distinct,
-)
+from ..ops.row_sets import sorted_distinct
+from .tables import RELATION, QueryKeys, Schema, Side, Triples, anchors_and_answers, blocks
 
 
 def answer_pairs(

@@ -10,7 +10,8 @@ from ..core.ids import Ids
 from ..core.splits import RandomSplitter, SplitOptions
 from ..errors import DataError
 from ..io.parts import HELD_OUT, SPLIT_NAMES
-from .tables import NO_INVERSE, PARTS, EdgeLog, Keys, LinkGraph, Schema, blocks, sorted_distinct
+from ..ops.row_sets import sorted_distinct
+from .tables import NO_INVERSE, PARTS, EdgeLog, Keys, LinkGraph, Schema, blocks
 
 _FIRST_NEGATIVE_PART = PARTS.index("val_negatives")
 _LEFT_OUT = {

@@ -259,11 +259,3 @@ def anchors_and_answers(
     """Return the entities that a query for `side` keeps, and those that it asks for."""
     anchor, answer = (HEAD, TAIL) if side == "tail" else (TAIL, HEAD)
     return triples[:, anchor], triples[:, answer]
-
-
-def sorted_distinct(keys: NDArray[Any]) -> NDArray[Any]:
-    """Compute `np.unique` by sorting. Its hash table is many times slower on millions of keys."""
-    keys = np.sort(keys)
-    is_new = np.ones(len(keys), bool)
-    np.not_equal(keys[1:], keys[:-1], out=is_new[1:])
-    return keys if is_new.all() else keys[is_new]

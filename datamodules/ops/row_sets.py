@@ -4,7 +4,7 @@ import contextlib
 import mmap
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -131,10 +131,17 @@ class RowSets(Movable):
         mask.view(-1).index_fill_(0, owner * self.num_ids + self.pairs[entry, 1], True)
 
 
+def sorted_distinct(keys: NDArray[Any]) -> NDArray[Any]:
+    """Compute `np.unique` by sorting. Its hash table is many times slower on millions of keys."""
+    keys = np.sort(keys)
+    is_new = np.ones(len(keys), bool)
+    np.not_equal(keys[1:], keys[:-1], out=is_new[1:])
+    return keys if is_new.all() else keys[is_new]
+
+
 def distinct_pairs(rows: Counts, ids: Counts) -> NDArray[np.int32]:
     """Sort the pairs (row, id) and drop the repeats, which gives what `from_sorted` takes."""
-    cells = np.sort(rows << 32 | ids)
-    cells = cells[np.diff(cells, prepend=-1) > 0]  # np.unique is many times slower on long arrays.
+    cells = sorted_distinct(rows << 32 | ids)
     return np.stack([cells >> 32, cells & MAX_IDS], axis=1).astype(np.int32)
 
 

@@ -23,7 +23,6 @@ from .overrides import is_ours, wrapping
 log = logging.getLogger("freshbatch")
 
 _UNSAVED = "freshbatch_unsaved_arguments"
-_LONGEST_SETTING = 1000  # a longer container is data, which checkpoints do not hold
 
 
 @dataclass(frozen=True)
@@ -237,5 +236,5 @@ def _is_builtin(value: Any) -> bool:
     if type(value) is dict:
         return _is_builtin(list(value.items()))
     if type(value) in (list, tuple, set):
-        return len(value) <= _LONGEST_SETTING and all(map(_is_builtin, value))
+        return len(value) <= options.LONGEST_SETTING and all(map(_is_builtin, value))
     return value is None or type(value) in (bool, int, float, str, bytes, torch.dtype)

@@ -19,6 +19,7 @@ from ..errors import DataError
 from ..formats import CHECKPOINT_FORMAT, check_format
 from ..io.source_files import SourceFiles
 from ..io.writer import PredictionFile
+from ..ops.devices import Form
 from . import copying
 from .epochs import Chunk, Epoch
 from .hooks import Hooks
@@ -308,6 +309,8 @@ class BaseDataModule(LightningDataModule, ABC, Generic[Batch]):
         )
 
     def _deliver(self, batches: Iterable[Any]) -> Iterator[Any]:
+        if self._ranks()[0] == 0:
+            self._placement.log_once()
         return self._placement.deliver(batches)
 
     def _delivering(self, loader: _Loader) -> _Loader:
@@ -333,12 +336,24 @@ class BaseDataModule(LightningDataModule, ABC, Generic[Batch]):
         self._check_same_data()
 
     def _ensure_on_device(self) -> None:
-        self._ensure_loaded()
-        has_moved = self._placement.place(self.device, vars(self).values(), self._move_everything)
-        if has_moved and self._ranks()[0] == 0:
-            log.info(self._placement.description)
+        placement, device = self._placement, self.device
+        if not placement.is_ready_for(device):
+            if placement.has_narrowed_tables:  # only the source still has the exact values
+                self._is_loaded, placement.substitutions = False, []
+            self._ensure_loaded()
+            data, forms = vars(self).values(), self._delivered_forms()
+            placement.place(device, data, self._move_everything, forms)
+        # Until there is a Trainer or a `device`, the tables may be on the CPU in passing only.
+        if (self.trainer or placement.requested_device) and self._ranks()[0] == 0:
+            placement.log_once()
+
+    def _delivered_forms(self) -> set[Form]:
+        """The dtypes and layouts that batches have although no table does, if MPS lacks them."""
+        return set()
 
     def _move_everything(self, device: torch.device) -> None:
+        if self._placement.has_narrowed_tables:  # a checkpoint must fit the data on every device
+            _ = self._fingerprint, self._resume_fingerprint
         self._placement.move_attributes(self, self._loaded_tables.names)
         self.move_tables(device)
         self._sampler_choice.move(self._placement)

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from ..errors import DataError
 from ..io.parts import SPLIT_NAMES, SplitName
+from ..ops import to_numpy
 
 
 class Prediction(NamedTuple):
@@ -90,8 +91,7 @@ def checked_batches(batches: Any) -> Iterable[Any]:
 
 def as_array(tensor: Tensor) -> NDArray[Any]:
     """Convert a tensor to NumPy. Half precision becomes float32, since NumPy lacks bfloat16."""
-    is_half = tensor.dtype in (torch.bfloat16, torch.float16)
-    return (tensor.float() if is_half else tensor).numpy(force=True)
+    return to_numpy(tensor.float() if tensor.dtype == torch.float16 else tensor)
 
 
 def _checked_prediction(batch: Any) -> Prediction:

@@ -1,18 +1,23 @@
 """Where a DataModule's tables stay, on the training device or on the host, and how they move."""
 
+import logging
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Literal, TypeVar, cast
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from .. import ops, options
 from ..errors import DataError
+from ..ops.devices import Form, lacks, substitutions
 from . import transfer
 from .copying import OwnState
 from .tables import map_tables
+
+log = logging.getLogger("freshbatch")
 
 Storage = Literal["auto", "device", "host"]
 _Table = TypeVar("_Table", bound=Tensor | ops.Ragged)
@@ -48,6 +53,7 @@ class Placement(OwnState):
         table_device: Where the tables are, and so where batches are made.
         batch_device: Where batches are handed out. It is None until the tables have been placed.
         description: A line that says where the tables are, and why.
+        substitutions: What is delivered in another dtype or layout, because the device lacks it.
     """
 
     def __init__(self, given: DeviceOptions) -> None:
@@ -55,6 +61,8 @@ class Placement(OwnState):
         self.table_device = HOST
         self.batch_device: torch.device | None = None
         self.description = ""
+        self.substitutions: list[str] = []
+        self._is_logged = True
 
     @property
     def backend(self) -> ops.Backend:
@@ -66,21 +74,34 @@ class Placement(OwnState):
         default = _CPU_CHUNK if self.table_device.type == "cpu" else _ACCELERATOR_CHUNK
         return self.options.chunk_size or default
 
+    @property
+    def has_narrowed_tables(self) -> bool:
+        """Whether the tables may be on a device that holds them with less precision."""
+        return bool(self.substitutions) and self.table_device != HOST
+
+    def is_ready_for(self, device: torch.device) -> bool:
+        return _with_index(device) == self.batch_device
+
     def place(
-        self, device: torch.device, data: Iterable[Any], move: Callable[[torch.device], None]
-    ) -> bool:
-        """Get ready to hand out batches on `device`, and return whether anything had to be done.
+        self,
+        device: torch.device,
+        data: Iterable[Any],
+        move: Callable[[torch.device], None],
+        made_forms: set[Form],
+    ) -> None:
+        """Get ready to hand out batches on `device`.
 
         Args:
             data: The objects that hold the tables, whose size may keep them on the host.
             move: Moves the tables to the device that it is given.
+            made_forms: The dtypes and layouts of batches that no table has.
         """
-        if (device := _with_index(device)) == self.batch_device:
-            return False
+        device = _with_index(device)
         try:
             torch.empty(0, device=device)
         except (AssertionError, RuntimeError) as error:  # torch raises either, by device type
             raise DataError(f"device={str(device)!r} is not available: {error}") from error
+        self.substitutions = _substitutions(device, data, made_forms)
         on_host, reason = _choose(self.options.storage, device, data)
         try:
             self._move_to(HOST if on_host else device, move)
@@ -94,14 +115,21 @@ class Placement(OwnState):
         self.batch_device = device
         copied = "" if self.table_device == device else f", and batches are copied to {device}"
         self.description = f"The tables are on {self.table_device}{copied} ({reason})"
-        return True
+        if self.substitutions:
+            self.description += f". As {device.type} lacks it, {' and '.join(self.substitutions)}."
+        self._is_logged = False
+
+    def log_once(self) -> None:
+        """Log where the tables are, unless that has been done since they were last placed."""
+        if not self._is_logged:
+            log.info(self.description)
+        self._is_logged = True
 
     def moved(self, table: _Table) -> _Table:
         """`table` on the tables' device. A `Ragged` table also takes on the chosen back end."""
-        moved = table.to(self.table_device)
-        if isinstance(moved, ops.Ragged):
-            moved = replace(moved, backend=self.options.backend)
-        return cast(_Table, moved)
+        if isinstance(table, ops.Ragged):
+            return cast(_Table, replace(table.to(self.table_device), backend=self.options.backend))
+        return cast(_Table, ops.to_device(table, self.table_device))
 
     def move_attributes(self, owner: object, names: Iterable[str]) -> None:
         """Move the tables in the attributes `names` of `owner`."""
@@ -141,6 +169,14 @@ def _choose(storage: Storage, device: torch.device, tables: Iterable[Any]) -> tu
     )
 
 
+def _substitutions(device: torch.device, data: Iterable[Any], made_forms: set[Form]) -> list[str]:
+    if not lacks(device, torch.float64):  # this spares the search on a device that lacks nothing
+        return []
+    tensors = [array for array in _arrays_in(data) if isinstance(array, Tensor)]
+    forms = made_forms | {t.dtype for t in tensors} | {t.layout for t in tensors}
+    return substitutions(device, forms)
+
+
 def free_bytes(device: torch.device) -> int | None:
     """This counts what torch has reserved but does not use, such as an earlier trial's memory."""
     if device.type != "cuda":
@@ -150,8 +186,17 @@ def free_bytes(device: torch.device) -> int | None:
 
 
 def array_bytes(roots: Iterable[Any]) -> int:
-    """The size of the arrays and tensors in `roots`, their containers and our own objects."""
+    """The size of the arrays and dense tensors in `roots`. A sparse one has no single block."""
     sizes: dict[int, int] = {}  # by address, as a tensor and an array can be one memory
+    for array in _arrays_in(roots):
+        if not isinstance(array, Tensor) or array.layout == torch.strided:
+            address = array.data_ptr() if isinstance(array, Tensor) else array.ctypes.data
+            sizes[address] = max(array.nbytes, sizes.get(address, 0))
+    return sum(sizes.values())
+
+
+def _arrays_in(roots: Iterable[Any]) -> Iterator[Tensor | NDArray[Any]]:
+    """Find the arrays and tensors in `roots`, in their containers and in our own objects."""
     seen: set[int] = set()
     pending = list(roots)
     while pending:
@@ -160,16 +205,11 @@ def array_bytes(roots: Iterable[Any]) -> int:
         seen.add(id(item))
         if isinstance(item, options.Options):
             continue  # it holds the source as the user gave it, which never moves
-        if isinstance(item, Tensor) and item.layout != torch.strided:
-            continue  # a sparse tensor has no one block of memory to measure
-        if isinstance(item, Tensor):
-            sizes[item.data_ptr()] = max(item.nbytes, sizes.get(item.data_ptr(), 0))
-        elif isinstance(item, np.ndarray):
-            sizes[item.ctypes.data] = max(item.nbytes, sizes.get(item.ctypes.data, 0))
+        if isinstance(item, Tensor | np.ndarray):
+            yield item
         elif isinstance(item, Mapping):
             pending += item.values()
         elif isinstance(item, list | tuple):
             pending += item
         elif type(item).__module__.startswith("freshbatch."):
             pending += getattr(item, "__dict__", {}).values()
-    return sum(sizes.values())

@@ -9,6 +9,8 @@ from typing import Any, Generic, TypeVar
 import torch
 from torch import Tensor
 
+from ..ops.devices import sparse_rows, to_device
+
 Batch = TypeVar("Batch")
 _BlockKey = tuple[int, torch.dtype]
 
@@ -74,7 +76,9 @@ class _Group(Generic[Batch]):
     def send(self, device: torch.device) -> None:
         """Start copying the blocks. On CUDA this returns before the copy has finished."""
         if device.type != "cuda":
-            self.blocks = {key: block.to(device, copy=True) for key, block in self.blocks.items()}
+            self.blocks = {
+                key: to_device(block, device, copy=True) for key, block in self.blocks.items()
+            }
             return
         with torch.cuda.stream(stream := _side_stream(device)):
             # We need not keep the pinned blocks: torch reuses one only after its copy has finished.
@@ -140,8 +144,7 @@ def _map_sparse(tensor: Tensor, function: Callable[[Tensor], Tensor]) -> Tensor:
             check_invariants=False,
         )
     offsets, columns = function(tensor.crow_indices()), function(tensor.col_indices())
-    values = function(tensor.values())
-    return torch.sparse_csr_tensor(offsets, columns, values, tensor.shape, check_invariants=False)
+    return sparse_rows(offsets, columns, function(tensor.values()), tensor.shape)
 
 
 @cache

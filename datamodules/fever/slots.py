@@ -73,7 +73,7 @@ class SlotTables(ops.Movable):
         size = self.group_offsets[group + 1, None] - start
         slots = torch.arange(limit, device=claims.device)
         positions = ((epoch // cycle_length)[:, None] * limit + slots) % size.clamp(min=1)
-        return self.members.take(start + positions).masked_fill_(slots >= size, NO_EVIDENCE)
+        return self.members[start + positions].masked_fill_(slots >= size, NO_EVIDENCE)
 
     def shuffled(
         self, lists: Tensor, claims: Tensor, count: int, key: int, backend: ops.Backend

@@ -12,6 +12,7 @@ import torch
 from lightning_utilities import apply_to_collection
 from torch import Tensor
 
+from ..ops import to_device
 from ..ops.offsets import Counts
 from .keys import FIXED, AxisKind, Key, Store, nest
 from .tables import Schema
@@ -108,7 +109,7 @@ class DenseGraphBatch:
         if self.num_nodes.device == target:
             return self._map(lambda tensor: tensor.to(target, non_blocking=non_blocking))
         return self._map(
-            lambda t: _unbroadcast(t).to(target, non_blocking=non_blocking).expand_as(t)
+            lambda t: to_device(_unbroadcast(t), target, non_blocking=non_blocking).expand_as(t)
         )
 
     def pin_memory(self) -> Self:

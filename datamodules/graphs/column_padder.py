@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..ops import PadBackend
+from ..ops import PadBackend, take_rows
 from ..ops.offsets import Counts
 from ..ops.packed_rows import PackedValues, PaddedAxis, Selection
 from ..ops.runs import INDEX_BYTES
@@ -61,7 +61,7 @@ class ColumnPadder:
         """Yield each batch's values, and a mask of the same shape."""
         chosen, values, axis = graphs.chosen, self._values, self._shared_axis
         if not self._axes:
-            stacks = chosen.run.split(values.tensor.index_select(0, chosen.device_rows))
+            stacks = chosen.run.split(take_rows(values.tensor, chosen.device_rows))
             return ((stack, self._true.expand_as(stack)) for stack in stacks)
         if axis is None:
             widths = self._widths(chosen, graphs.widths)

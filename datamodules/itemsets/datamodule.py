@@ -20,6 +20,7 @@ from ..core.tables import Identity, raw_bytes
 from ..errors import DataError
 from ..io.writer import TABLE_SUFFIXES
 from ..limits import Limits
+from ..ops.devices import Form
 from . import item_columns
 from .batches import batches_in_order, copies, named_columns, typed_batches
 from .predictions import source_rows, split_to_predict
@@ -146,6 +147,11 @@ class ItemSetDataModule(BaseDataModule[Any]):
 
     def move_tables(self, device: torch.device) -> None:
         self._splits = {name: items.to(device) for name, items in self._splits.items()}
+
+    def _delivered_forms(self) -> set[Form]:
+        """A stream's dtype is not known before it is read, and NumPy's usual one is float64."""
+        has_stream = any(items._length is None for items in self._splits.values())
+        return {torch.float64} if has_stream else set()
 
     def num_examples(self) -> int:
         self._ensure_loaded()

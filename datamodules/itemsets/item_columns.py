@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from ..errors import DataError
-from ..ops import take_rows
+from ..ops import take_rows, to_device
 
 _ITERATION_BLOCK = 4096
 _LARGEST_SIZE = 2**63 - 1
@@ -107,7 +107,11 @@ def as_tensor(values: Any, device: torch.device | None = None) -> Tensor:
             f"Items must be numbers of one shape ({error}). Number text with "
             "np.unique(..., return_inverse=True), and pad rows of uneven length."
         ) from error
-    return tensor if device is None else tensor.to(device)
+    return tensor if device is None else to_device(tensor, device)
+
+
+def moved(column: Column, device: torch.device) -> Column:
+    return to_device(column, device) if isinstance(column, Tensor) else column.to(device)
 
 
 def take(column: Count | Tensor, rows: range | Tensor) -> Tensor:

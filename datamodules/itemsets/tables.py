@@ -64,7 +64,9 @@ class ItemSet:
     def to(self, device: str | torch.device) -> Self:
         """Return the same items on `device`. The items of a stream are moved as they are read."""
         moved = copy.copy(self)
-        moved._columns = tuple(column.to(torch.device(device)) for column in self._columns)
+        moved._columns = tuple(
+            item_columns.moved(column, torch.device(device)) for column in self._columns
+        )
         return moved
 
     def __len__(self) -> int:

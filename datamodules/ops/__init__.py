@@ -1,6 +1,7 @@
 """Ragged tables and the operations on them. Nothing here knows Lightning or files."""
 
 from .backends import Backend, BackendName, PadBackend, get_backend
+from .devices import to_device, to_numpy
 from .key import Key
 from .movable import Movable
 from .pad import Padding, flatten_rows
@@ -35,5 +36,7 @@ __all__ = [
     "serial",
     "slots_per_pair",
     "take_rows",
+    "to_device",
+    "to_numpy",
     "where_equal",
 ]

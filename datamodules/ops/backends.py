@@ -165,7 +165,8 @@ def _obstacle(name: BackendName, device: torch.device) -> str | None:
     if name == "triton":
         if importlib.util.find_spec("triton") is None:
             return "Triton is not installed"
-        if device.type != "cuda" and os.environ.get("TRITON_INTERPRET") != "1":
+        is_interpreted = device.type == "cpu" and os.environ.get("TRITON_INTERPRET") == "1"
+        if device.type != "cuda" and not is_interpreted:
             return "it needs the data on a CUDA device"
         # Triton no longer supports the cards before Volta, although torch does.
         if device.type == "cuda" and torch.cuda.get_device_capability(device) < (7, 0):

@@ -6,6 +6,8 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
+from .devices import to_device
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Movable:
@@ -15,6 +17,8 @@ class Movable:
         """A copy in which every field that is a tensor or a `Movable` is on `device`."""
         values = ((field.name, getattr(self, field.name)) for field in fields(self))
         moved: dict[str, Any] = {
-            name: value.to(device) for name, value in values if isinstance(value, Tensor | Movable)
+            name: to_device(value, device) if isinstance(value, Tensor) else value.to(device)
+            for name, value in values
+            if isinstance(value, Tensor | Movable)
         }
         return replace(self, **moved)

@@ -11,7 +11,8 @@ from torch import Tensor
 from ..errors import DataError
 
 _BITS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
-_WIDE_UNSIGNED = (torch.uint16, torch.uint32, torch.uint64)  # torch can store these, but not fill
+# torch can store these, but neither fill them nor, on CUDA, index them.
+WIDE_UNSIGNED = (torch.uint16, torch.uint32, torch.uint64)
 
 
 class Padding(NamedTuple):
@@ -50,7 +51,7 @@ class Padding(NamedTuple):
         shape = (*self.mask.shape, *values.shape[1:])
         if len(values) == 0:
             return values.new_full(shape, fill)
-        if values.dtype in _WIDE_UNSIGNED:
+        if values.dtype in WIDE_UNSIGNED:
             signed = as_bits(values)
             return self.gather(signed, fill_bits(fill, values.dtype)).view(values.dtype)
         is_padding = ~self.mask.view(*self.mask.shape, *[1] * (values.ndim - 1))

@@ -15,6 +15,7 @@ from .. import options
 from ..errors import DataError
 from . import torch_backend
 from .backends import BackendName, get_backend
+from .devices import to_numpy
 from .key import Key
 from .row_sets import RowSets, distinct_pairs
 from .spec import MAX_IDS, Draws, derive_key
@@ -217,7 +218,7 @@ class Ragged(RowSets):
 def _numbers_below(name: str, given: Any, limit: int) -> NDArray[np.int64]:
     wanted = f"{name} must be whole numbers from 0 to {limit - 1:,}"
     try:
-        numbers = np.asarray(given.numpy(force=True) if isinstance(given, Tensor) else given)
+        numbers = np.asarray(to_numpy(given) if isinstance(given, Tensor) else given)
     except ValueError as error:
         raise DataError(f"{wanted}, and not lists of them.") from error
     if numbers.ndim != 1 or (numbers.size and numbers.dtype.kind not in "iu"):

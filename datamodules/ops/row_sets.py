@@ -108,7 +108,7 @@ class RowSets(Movable):
 
     def weighted(self, weights: NDArray[np.float64]) -> Self:
         """The same rows with `weights` [num_ids] on the ids."""
-        members = self.pairs[:, 1].numpy(force=True)
+        members = self.pairs[:, 1].cpu().numpy()
         return replace(self, weights=Weights.of(weights, members).to(self.device))
 
     def flatten(

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .pad import as_bits
+from .pad import WIDE_UNSIGNED, as_bits
 from .threads import run_in_parts
 
 
@@ -19,6 +19,8 @@ def take_rows(values: Tensor, rows: Tensor) -> Tensor:
     is_plain = values.is_cpu and values.layout == torch.strided and values.is_contiguous()
     is_lazy = values.requires_grad or values.is_conj() or values.is_neg()
     if not is_plain or is_lazy or values.element_size() > 8 or rows.ndim != 1:
+        if values.dtype in WIDE_UNSIGNED:
+            return as_bits(values)[rows].view(values.dtype)
         return values[rows]
     taken = values.new_empty(len(rows), *values.shape[1:])
     source, index, out = as_bits(values).numpy(), rows.numpy(), as_bits(taken).numpy()

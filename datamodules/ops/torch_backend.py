@@ -31,27 +31,44 @@ def permute(permutation: Permutation, positions: range, device: torch.device) ->
     return slots
 
 
-def draw(table: RowSets, rows: Tensor, counters: Tensor, draws: Draws) -> Tensor:
+def draw(
+    table: RowSets, rows: Tensor, counters: Tensor, draws: Draws, *, may_wait: bool = False
+) -> Tensor:
+    """`may_wait` saves work: each step then takes only the rows that the earlier ones left."""
     if draws.distinct:
         return _absent_id(table, rows, _distinct_rank(_num_absent(table, rows), counters, draws))
+    if not (may_wait or rows.is_cpu):
+        drawn = _search(table, rows, counters, draws.key)
+        for stream in reversed(range(spec.GUESSES)):  # the first good guess is written last
+            guess = _guess(table, counters, draws.key, stream)
+            drawn = drawn.where(holds(table, rows, guess), guess)
+        return drawn
     drawn = torch.empty_like(rows)
     pending = torch.arange(len(rows), device=rows.device)
     for stream in range(spec.GUESSES):
-        guess = _uniform(draws.key, counters[pending], stream, table.num_ids)
-        if (weights := table.weights) is not None:
-            bits = _random(draws.key ^ spec.COIN_KEY, counters[pending] * spec.STREAMS + stream)
-            keep, other = weights.alias[guess].unbind(1)
-            guess = guess.where(_shift_right(bits, 64 - weights.coin_bits) < keep, other)
-        drawn[pending] = guess
+        drawn[pending] = guess = _guess(table, counters[pending], draws.key, stream)
         pending = pending[holds(table, rows[pending], guess)]
-    rows = rows[pending]
-    if table.weights is None:
-        rank = _uniform(draws.key, counters[pending], spec.GUESSES, _num_absent(table, rows))
-        drawn[pending] = _absent_id(table, rows, rank)
-    else:
-        bits = _random(draws.key, counters[pending] * spec.STREAMS + spec.GUESSES)
-        drawn[pending] = _weighted_absent_id(table, table.weights, rows, bits)
+    drawn[pending] = _search(table, rows[pending], counters[pending], draws.key)
     return drawn
+
+
+def _guess(table: RowSets, counters: Tensor, key: int, stream: int) -> Tensor:
+    """Draw from all ids, whether a row holds them or not."""
+    guess = _uniform(key, counters, stream, table.num_ids)
+    if (weights := table.weights) is None:
+        return guess
+    bits = _random(key ^ spec.COIN_KEY, counters * spec.STREAMS + stream)
+    keep, other = weights.alias[guess].unbind(1)
+    return guess.where(_shift_right(bits, 64 - weights.coin_bits) < keep, other)
+
+
+def _search(table: RowSets, rows: Tensor, counters: Tensor, key: int) -> Tensor:
+    """Draw from the ids that each row lacks, by a binary search."""
+    if table.weights is None:
+        rank = _uniform(key, counters, spec.GUESSES, _num_absent(table, rows))
+        return _absent_id(table, rows, rank)
+    bits = _random(key, counters * spec.STREAMS + spec.GUESSES)
+    return _weighted_absent_id(table, table.weights, rows, bits)
 
 
 def draw_below(table: RowSets, rows: Tensor, counters: Tensor, key: int, limits: Tensor) -> Tensor:
@@ -63,9 +80,11 @@ def sample(table: RowSets, recipe: Recipe, positions: range) -> tuple[Tensor, Te
     slots = recipe.given_slots(positions)
     if slots is None:
         slots = permute(recipe.permutation, positions, table.device)
-    return assemble(
-        table, recipe, slots, lambda rows, _, counters: draw(table, rows, counters, recipe.draws)
-    )
+
+    def draw_ids(rows: Tensor, members: Tensor, counters: Tensor) -> Tensor:
+        return draw(table, rows, counters, recipe.draws, may_wait=True)
+
+    return assemble(table, recipe, slots, draw_ids)
 
 
 def draw_places(lengths: Tensor, counters: Tensor, key: int) -> Tensor:

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
-from .. import options
+from .. import ops, options
 from ..core.ids import Ids
 from ..core.mining import Mining
 from ..core.samplers import NegativeSampler, check_negatives
@@ -117,7 +117,7 @@ def _given_weights(given: Any, items: Ids) -> NDArray[np.float64]:
         given = [by_id[id_] for id_ in ids]
     wanted = f"item_weights must be {len(items):,} numbers in the order of item_ids, or keyed by id"
     try:
-        weights = np.asarray(given.numpy(force=True) if isinstance(given, Tensor) else given, float)
+        weights = np.asarray(ops.to_numpy(given) if isinstance(given, Tensor) else given, float)
     except (TypeError, ValueError) as error:
         raise DataError(f"{wanted}.") from error
     if weights.shape != (len(items),):

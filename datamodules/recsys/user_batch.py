@@ -16,6 +16,7 @@ from ..core.storage import HOST, Storage
 from ..errors import DataError
 from ..limits import MAX_BATCH_BYTES, MAX_LINE_BYTES, Limits
 from ..ops import BackendName
+from ..ops.devices import Form, sparse_rows
 from ..ops.packed_rows import Selection
 from ..ops.runs import Run
 from .batches import ObservationBatch, UserBatch
@@ -158,6 +159,9 @@ class UserBatchDataModule(UserItemDataModule[UserBatch]):
         values = None if self._row_options.binarize else train.values
         self._values = None if values is None else torch.from_numpy(values).to(device)
 
+    def _delivered_forms(self) -> set[Form]:
+        return {torch.sparse_csr} if self._row_options.layout == "csr" else set()
+
     def num_examples(self) -> int:
         return self.num_users
 
@@ -217,4 +221,4 @@ def _coo_tensor(shape: tuple[int, int], row: Tensor, item: Tensor, value: Tensor
 
 def _csr_tensor(shape: tuple[int, int], row: Tensor, item: Tensor, value: Tensor) -> Tensor:
     offsets = torch.searchsorted(row, torch.arange(shape[0] + 1, device=row.device))
-    return torch.sparse_csr_tensor(offsets, item, value, shape, check_invariants=False)
+    return sparse_rows(offsets, item, value, shape)

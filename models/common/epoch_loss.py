@@ -4,6 +4,8 @@ import torch
 from lightning.pytorch import Trainer
 from torch import Tensor
 
+from freshbatch.ops import to_device
+
 
 class EpochLoss:
     """Sums the loss and counts the examples of an epoch.
@@ -30,9 +32,10 @@ class EpochLoss:
         self._sums[1].add_(examples)
 
     def move_to(self, device: torch.device) -> None:
-        dtype = torch.float32 if device.type == "mps" else torch.float64  # MPS has no float64
-        # Always copy, because under ddp_spawn all ranks start with one tensor in shared memory.
-        self._sums, self._before_step = self._sums.to(dtype).to(device, copy=True), None
+        # The sums widen on the host, as they may come from a device that has no float64. They are
+        # always copied, because under ddp_spawn all ranks start with one tensor in shared memory.
+        self._sums = to_device(self._sums.cpu().double(), device, copy=True)
+        self._before_step = None
 
     def sums(self, trainer: Trainer) -> list[float]:
         """Return the summed loss and the number of examples over all ranks. Each must call this.
@@ -45,6 +48,6 @@ class EpochLoss:
         if trainer.interrupted:  # the other ranks may never answer, so this one stands for all
             sums = sums * trainer.world_size
         elif trainer.world_size > 1:
-            own = sums.to(trainer.strategy.root_device, copy=True)
+            own = to_device(sums, trainer.strategy.root_device, copy=True)
             sums = trainer.strategy.reduce(own, reduce_op="sum")
         return sums.tolist()

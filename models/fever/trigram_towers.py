@@ -40,8 +40,12 @@ def bag_sums(table: Tensor, text: PaddedText, word_weight: Tensor | None = None)
         ids, weight, starts = ids[real], weight[real], sizes.cumsum(0) - sizes
     else:
         starts = torch.arange(0, len(ids), width, device=ids.device)
+    # In torch 2.11, CUDA has no bfloat16 gradient for the weights of a bag.
+    widens = table.dtype == torch.bfloat16 and weight.requires_grad and not table.is_cpu
+    if widens:
+        table, weight = table.float(), weight.float()
     sums = functional.embedding_bag(ids, table, starts, mode="sum", per_sample_weights=weight)
-    return sums.view(*bags, -1)
+    return (sums.bfloat16() if widens else sums).view(*bags, -1)
 
 
 class SharedTower(Retriever):

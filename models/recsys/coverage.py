@@ -11,6 +11,8 @@ from freshbatch.ops.top_k import top_unseen
 
 from ..common.metrics import cutoffs
 
+_UNRANKED = 2**31 - 1  # ranks are int32, because MPS has no minimum by index for int64
+
 
 class Coverage(Metric):
     """The share of all items that is in at least one user's top k, for each `k`.
@@ -32,7 +34,8 @@ class Coverage(Metric):
         self.k, self.prefix = cutoffs(k), prefix
         # The extra cell at the end takes the index -1, which marks an empty place in a list.
         cells = options.whole_number("num_items", num_items, 1) + 1
-        self.add_state("best_rank", torch.full((cells,), self.k[-1] + 1), dist_reduce_fx="min")
+        unranked = torch.full((cells,), _UNRANKED, dtype=torch.int32)
+        self.add_state("best_rank", unranked, dist_reduce_fx="min")
 
     def update(
         self, scores: Tensor, seen: Tensor | None = None, candidates: Tensor | None = None
@@ -43,8 +46,11 @@ class Coverage(Metric):
             item = candidates.gather(1, item.clamp(min=0)).masked_fill_(item < 0, -1)
         rank = torch.arange(1, item.shape[1] + 1, device=item.device).repeat(len(item))
         cell = item.flatten() % len(self.best_rank)
-        self.best_rank = self.best_rank.scatter_reduce(0, cell, rank, "amin")
+        self.best_rank = self.best_rank.scatter_reduce(0, cell, rank.int(), "amin")
 
     def compute(self) -> dict[str, Tensor]:
         best = self.best_rank[:-1]
-        return {f"{self.prefix}coverage@{k}": (best <= k).float().mean() for k in self.k}
+        return {
+            f"{self.prefix}coverage@{k}": (best <= min(k, _UNRANKED - 1)).float().mean()
+            for k in self.k
+        }

@@ -8,8 +8,10 @@ import numpy as np
 import scipy.sparse
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from freshbatch import options
+from freshbatch.ops.devices import lacks, sparse_rows
 from freshbatch.recsys.batches import BPRBatch
 
 from .bpr_loss import as_triples, bpr_loss_of_vectors, bpr_terms
@@ -59,7 +61,7 @@ class LightGCN(HistoryRecommender):
             self.num_users + self.num_items, options.whole_number("dim", dim, 1)
         )
         nn.init.normal_(self.nodes.weight, std=0.01)
-        self._adjacency: Tensor | None = None
+        self._adjacency: _Adjacency | None = None
         self._smoothed: Tensor | None = None
         self._smoothed_from: object = None
 
@@ -118,14 +120,9 @@ class LightGCN(HistoryRecommender):
         weight = self.nodes.weight
         if self._adjacency is None or self._adjacency.device != weight.device:
             # Autograd could not use a matrix that an earlier validation built in inference mode.
-            with torch.inference_mode(False), warnings.catch_warnings():
-                warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta")
-                offsets, columns, values = (
-                    torch.tensor(a, device=weight.device) for a in self._graph
-                )
-                self._adjacency = torch.sparse_csr_tensor(
-                    offsets, columns, values, (len(weight),) * 2, check_invariants=False
-                )
+            with torch.inference_mode(False):
+                parts = (torch.tensor(part, device=weight.device) for part in self._graph)
+                self._adjacency = _Adjacency(*parts)
             self._smoothed = None
         is_frozen = not self.training and not torch.is_grad_enabled()
         version = weight.data_ptr(), 0 if weight.is_inference() else weight._version
@@ -136,16 +133,37 @@ class LightGCN(HistoryRecommender):
         return smoothed
 
 
+class _Adjacency:
+    """The graph's square matrix, from the parts of its CSR form."""
+
+    def __init__(self, offsets: Tensor, columns: Tensor, values: Tensor) -> None:
+        self.device, self._parts = values.device, (offsets, columns, values)
+        self._matrix: Tensor | None = None
+        if not lacks(self.device, torch.sparse_csr):
+            with warnings.catch_warnings():
+                warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta")
+                self._matrix = sparse_rows(offsets, columns, values, (len(offsets) - 1,) * 2)
+
+    def add_product(self, start: Tensor, nodes: Tensor) -> Tensor:
+        """`start + matrix @ nodes`. Without CSR, each row of the matrix is a weighted bag."""
+        if self._matrix is not None:
+            return torch.addmm(start, self._matrix, nodes)
+        offsets, columns, values = self._parts
+        return start + functional.embedding_bag(
+            columns, nodes, offsets[:-1], mode="sum", per_sample_weights=values
+        )
+
+
 class _Smooth(torch.autograd.Function):
     """The mean of A^0 x to A^layers x. A is symmetric, so the gradient needs no transpose."""
 
     @staticmethod
-    def forward(context: Any, nodes: Tensor, adjacency: Tensor, layers: int) -> Tensor:
+    def forward(context: Any, nodes: Tensor, adjacency: _Adjacency, layers: int) -> Tensor:
         context.graph = adjacency, layers
         with torch.autocast(nodes.device.type, enabled=False):  # sparse products need float32
             total = start = nodes.float().contiguous()
             for _ in range(layers):
-                total = torch.addmm(start, adjacency, total)
+                total = adjacency.add_product(start, total)
         return (total / (layers + 1)).to(nodes.dtype)
 
     @staticmethod

@@ -69,10 +69,11 @@ class MultVAE(HistoryRecommender):
         self._require_history()
         if self._history.device != user.device:
             self._history = self._history.to(user.device)
-        offsets = self._history.offsets
-        items = user.new_zeros(len(user), self.num_items, dtype=torch.bool)
-        self._history.mark(items, user, int((offsets[user + 1] - offsets[user]).sum()))
-        return self.forward(items)
+        # A fixed width spares the wait for these users' lengths. Padding marks one spare column.
+        ids, is_real = self._history.pad(user, self._longest_history)
+        items = user.new_zeros(len(user), self.num_items + 1, dtype=torch.bool)
+        items.scatter_(1, ids.where(is_real, self.num_items), True)
+        return self.forward(items[:, :-1])
 
     def training_step(self, batch: UserBatch, batch_idx: int) -> Tensor:
         if len(batch) != 2 or not isinstance(batch[1], Tensor):
@@ -99,6 +100,7 @@ class MultVAE(HistoryRecommender):
     def _use_history(self, pairs: "scipy.sparse.csr_array[np.float32]") -> None:
         table = np.stack(pairs.nonzero(), axis=1).astype(np.int32)
         self._history = ops.Ragged.from_sorted(table, (self.num_users, self.num_items), False)
+        self._longest_history = int(np.diff(pairs.indptr).max())
 
 
 def _network(inputs: int, hidden: int, outputs: int) -> nn.Sequential:

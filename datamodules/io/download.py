@@ -2,8 +2,10 @@
 
 import logging
 import os
+import ssl
 import zipfile
 from dataclasses import dataclass
+from importlib import metadata
 from pathlib import Path
 
 from ..errors import DataError
@@ -63,7 +65,9 @@ class Download:
         # The name keeps the file's suffix, which tells whether it is an archive.
         with renamed_when_whole(path.with_name(f".partial-{path.name}"), path) as partial:
             with partial.open("wb") as stream:
-                receive = pooch.HTTPDownloader(True, _RECEIVED_AT_ONCE, timeout=_TIMEOUT_SECONDS)
+                receive = pooch.HTTPDownloader(
+                    True, _RECEIVED_AT_ONCE, timeout=_TIMEOUT_SECONDS, headers=_headers()
+                )
                 receive(self.url, stream, None)
                 os.fsync(stream.fileno())  # with no checksum, nothing would notice a lost block
             if not self._is_intact(partial):
@@ -82,6 +86,15 @@ class Download:
 
 class _WrongContent(Exception):
     pass
+
+
+def _headers() -> dict[str, str]:
+    """Zenodo answers 403 to the User-Agent of Python's own libraries, which pooch would send."""
+    try:
+        version = metadata.version("freshbatch")
+    except metadata.PackageNotFoundError:  # a checkout that was not installed
+        version = "unknown"
+    return {"User-Agent": f"freshbatch/{version}"}
 
 
 def _is_whole_archive(path: Path) -> bool:
@@ -105,4 +118,14 @@ def _cause(error: Exception) -> str:
     response = getattr(error, "response", None)
     if response is not None:
         return f"the server answered {response.status_code}"
+    # requests and urllib3 each wrap the error that tells a certificate from other faults of TLS.
+    inner: BaseException | None = error
+    while inner is not None:
+        if isinstance(inner, ssl.SSLCertVerificationError):
+            reason = getattr(inner, "verify_message", str(inner)).rstrip(".")
+            return (
+                f"the server's certificate could not be verified ({reason}). If a proxy signs "
+                "your traffic, set REQUESTS_CA_BUNDLE to the file of its certificate"
+            )
+        inner = inner.__context__
     return getattr(error, "strerror", None) or f"the connection failed ({type(error).__name__})"

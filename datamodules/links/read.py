@@ -21,9 +21,13 @@ from .synthetic import SYNTHETIC_ORIGIN, synthetic_triples
 from .tables import PARTS, EdgeLog
 
 _CONVE = "https://github.com/TimDettmers/ConvE/raw/master"
-# The publishers of these data sets give no checksums, so the downloads cannot be verified.
 NAMED_GRAPHS = {
-    "codex-s": Download("https://zenodo.org/record/4281094/files/codex-s.tar.gz", None, "links"),
+    "codex-s": Download(
+        "https://zenodo.org/record/4281094/files/codex-s.tar.gz",
+        "md5:63cd8186fc2aeddc154e20cf4a10087e",
+        "links",
+    ),
+    # No checksums are published for these, so the downloads cannot be verified.
     **{
         name.lower(): Download(f"{_CONVE}/{name}.tar.gz", None, "links")
         for name in ("umls", "WN18RR", "FB15k-237")

@@ -4,17 +4,22 @@ import random
 import resource
 import shutil
 import signal
+import ssl
+import subprocess
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from importlib.metadata import version
 from pathlib import Path
 
 import pytest
 
 from freshbatch import DataError
 from freshbatch.io.download import Download, cache_folder
+from freshbatch.links.read import NAMED_GRAPHS
 from tests.helpers import serve
 
 CONTENT = b"user,item\n1,2\n"
@@ -62,6 +67,78 @@ def test_offline_the_error_says_which_file_to_put_where(tmp_path):
 
 
 @contextmanager
+def running(handler, tls=None):
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        if tls:
+            server.socket = tls.wrap_socket(server.socket, server_side=True)
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        try:
+            yield f"{'https' if tls else 'http'}://127.0.0.1:{server.server_port}"
+        finally:
+            server.shutdown()
+
+
+class LikeZenodo(BaseHTTPRequestHandler):
+    """Redirects /record/ to /records/, and refuses every User-Agent but ours."""
+
+    def do_GET(self):
+        is_ours = self.headers["User-Agent"] == f"freshbatch/{version('freshbatch')}"
+        has_moved = self.path.startswith("/record/")
+        self.send_response_only((301 if has_moved else 200) if is_ours else 403)
+        self.send_header("Location", self.path.replace("/record/", "/records/"))
+        self.end_headers()
+        self.wfile.write(CONTENT)
+
+
+def test_every_request_gives_our_name_and_version():
+    with running(LikeZenodo) as address:
+        assert Download(f"{address}/record/a.csv", CHECKSUM, "x").fetch().read_bytes() == CONTENT
+
+
+def test_codex_is_held_to_its_checksum(tmp_path):
+    codex = NAMED_GRAPHS["codex-s"]
+    assert codex.checksum == "md5:63cd8186fc2aeddc154e20cf4a10087e"
+    other = archive(tmp_path, "gztar")
+    with serve(tmp_path) as (address, _), pytest.raises(DataError, match="checksum is wrong"):
+        replace(codex, url=f"{address}/{other.name}").fetch()
+
+
+def self_signed(folder, name):
+    """Make a certificate for `name`. Return its file, and a server's TLS settings that use it."""
+    if not shutil.which("openssl"):
+        pytest.skip("needs openssl to make a certificate")
+    key, certificate = folder / "key.pem", folder / "certificate.pem"
+    request = "openssl req -x509 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256 -subj /CN=test"
+    files = ["-keyout", key, "-out", certificate, "-addext", f"subjectAltName={name}"]
+    subprocess.run([*request.split(), *files], check=True, capture_output=True)
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(certificate, key)
+    return certificate, tls
+
+
+def test_an_untrusted_certificate_is_named_and_the_advice_works(tmp_path, monkeypatch):
+    certificate, tls = self_signed(tmp_path, "IP:127.0.0.1")
+    with running(LikeZenodo, tls) as address:
+        download = Download(f"{address}/a.csv", CHECKSUM, "x")
+        with pytest.raises(DataError, match=r"certificate could not .*self.signed.*_CA_BUNDLE"):
+            download.fetch()
+        assert kept() == []
+        monkeypatch.setenv("REQUESTS_CA_BUNDLE", str(certificate))
+        assert download.fetch().read_bytes() == CONTENT
+
+
+def test_a_certificate_for_another_host_is_named(tmp_path, monkeypatch):
+    certificate, tls = self_signed(tmp_path, "DNS:other.invalid")
+    monkeypatch.setenv("REQUESTS_CA_BUNDLE", str(certificate))
+    with running(LikeZenodo, tls) as address, pytest.raises(DataError, match=r"verif.*mismatch"):
+        Download(f"{address}/a.csv", CHECKSUM, "x").fetch()
+
+
+def test_a_server_without_tls_is_not_blamed_on_a_certificate(server):
+    with pytest.raises(DataError, match=r"connection failed \(SSLError\)"):
+        Download(f"{server[0].replace('http', 'https')}/a.csv", CHECKSUM, "x").fetch()
+
+
 def cutting_server(content, states_length, after_half=lambda: None):
     """A loopback server that sends half of `content` the first time, and then all of it."""
     ends = iter([len(content) // 2])
@@ -76,12 +153,7 @@ def cutting_server(content, states_length, after_half=lambda: None):
             if end:
                 after_half()
 
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        try:
-            yield f"http://127.0.0.1:{server.server_port}"
-        finally:
-            server.shutdown()
+    return running(Handler)
 
 
 def archive(folder, form):

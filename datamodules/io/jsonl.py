@@ -1,7 +1,8 @@
-"""Reads JSON Lines, with errors that name the file and the line."""
+"""Reads JSON records, as lines or as an array, with errors that name the file and the place."""
 
 import io
 import json
+import re
 from collections.abc import Iterable, Iterator
 from pathlib import PurePosixPath
 from typing import Any
@@ -14,22 +15,44 @@ from .text import read_text
 
 Record = dict[str, Any]
 
+# An array, or an object that goes on after its first line, as pretty-printers write it.
+_SPANS_LINES = re.compile(rb"\s*(\[|\{[ \t]*\n)")
+_GAP = re.compile(r"[\s\ufeff]*")
+
 
 def numbered_lines(file: File) -> Iterator[tuple[str, str]]:
     """Yield (location, text) for each non-blank line. A location is like "train.jsonl, line 7"."""
-    for number, line in enumerate(io.BytesIO(read_text(file)), 1):
-        # Files that were concatenated can have a byte order mark at the start of any line.
-        if text := line.decode().lstrip("\ufeff").strip():
-            yield f"{file.origin}, line {number}", text
+    return lines_in(read_text(file), file.origin)
 
 
 def read_records(file: File) -> Iterator[tuple[str, Record]]:
-    """Yield (location, object) for each non-blank line."""
-    for place, line in numbered_lines(file):
-        yield place, parse_record(place, line)
+    """Yield (location, object) for JSON Lines, an array of objects, or pretty-printed objects."""
+    return records_in(read_text(file), file.origin)
 
 
-def parse_record(place: str, line: str) -> Record:
+def lines_in(data: bytes, origin: str) -> Iterator[tuple[str, str]]:
+    """Like `numbered_lines`, for UTF-8 text that is read already."""
+    for number, line in enumerate(io.BytesIO(data), 1):
+        # Files that were concatenated can have a byte order mark at the start of any line.
+        if text := line.decode().lstrip("\ufeff").strip():
+            yield f"{origin}, line {number}", text
+
+
+def records_in(data: bytes, origin: str) -> Iterator[tuple[str, Record]]:
+    """Like `read_records`, for UTF-8 text that is read already."""
+    if not _SPANS_LINES.match(data):
+        for place, line in lines_in(data, origin):
+            yield place, _parse_line(place, line)
+        return
+    for number, record in enumerate(_entries(data.decode(), origin), 1):
+        place = f"{origin}, record {number}"
+        if not isinstance(record, dict):
+            found = json.dumps(record)[:60]
+            raise DataError(f"{place}: each record must be one JSON object, not {found}.")
+        yield place, record
+
+
+def _parse_line(place: str, line: str) -> Record:
     try:
         record = json.loads(line)
     except (ValueError, RecursionError) as error:
@@ -40,6 +63,22 @@ def parse_record(place: str, line: str) -> Record:
     if not isinstance(record, dict):
         raise DataError(f"{place}: each line must be one JSON object, not {line[:60]!r}.")
     return record
+
+
+def _entries(text: str, origin: str) -> Iterator[Any]:
+    """Yield the values that follow one another in `text`. An array gives its entries."""
+    decoder, end = json.JSONDecoder(), 0
+    while (gap := _GAP.match(text, end)) and gap.end() < len(text):
+        try:
+            value, end = decoder.raw_decode(text, gap.end())
+        except json.JSONDecodeError as error:
+            raise DataError(
+                f"{origin}, line {error.lineno}, column {error.colno}: broken JSON ({error.msg}). "
+                "Mend it, and check that the file is whole."
+            ) from error
+        except (ValueError, RecursionError) as error:  # an endless number, or endless nesting
+            raise DataError(f"{origin}: broken JSON ({error}).") from error
+        yield from value if isinstance(value, list) else [value]
 
 
 def text_field(record: Record, name: str, place: str, required: bool = True) -> str:

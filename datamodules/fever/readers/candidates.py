@@ -1,44 +1,22 @@
-"""Reads the candidate lists that another system retrieved, from TREC run files or JSON Lines."""
+"""Reads the candidate lists that another system retrieved, from TREC run files or JSON."""
 
 import math
-import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from itertools import chain, pairwise
 from typing import Any
-from urllib.parse import unquote
 
 import numpy as np
 
 from ...errors import DataError
 from ...io import jsonl
 from ...io.archives import File
+from ...io.text import read_text
 from ..tables import NO_EVIDENCE, Claims, Corpus, Rankings
 from .claims import Reference
-from .pages import ESCAPES, find_pages, unescaped
+from .pages import find_titles
 
 _LIST_KEYS = ("candidates", "predicted_evidence", "predicted_pages", "pages", "titles", "evidence")
-_WIKIPEDIA_URL = re.compile(r"^https?://([\w-]+\.)*wikipedia\.org/wiki/")
-_TO_ID = str.maketrans({" ": "_"} | {character: escape for escape, character in ESCAPES.items()})
-
-
-def _title_in_url(name: str) -> str:
-    """Extract the title from a Wikipedia URL, and return any other name unchanged.
-
-    A "#section" can safely be cut off, because no title contains "#".
-    """
-    return _WIKIPEDIA_URL.sub("", name).partition("#")[0] if _WIKIPEDIA_URL.match(name) else name
-
-
-# We try these spellings of a name in turn, because FEVER's ids have escapes and BEIR's do not.
-# URL decoding comes last, because a title may contain a real percent sign.
-_SPELLINGS: tuple[Callable[[str], str], ...] = (
-    lambda name: name,
-    lambda name: _title_in_url(name).translate(_TO_ID),
-    lambda name: unescaped(_title_in_url(name)).replace(" ", "_"),
-    lambda name: unquote(_title_in_url(name)).translate(_TO_ID),
-    lambda name: unquote(_title_in_url(name)).replace(" ", "_"),
-)
 
 
 def read_candidates(files: list[File], claims: Claims, corpus: Corpus, depth: int) -> Rankings:
@@ -59,9 +37,7 @@ def read_candidates(files: list[File], claims: Claims, corpus: Corpus, depth: in
             f"No list in {files[0].origin} has the id of a claim. Its ids are like "
             f"{list(named)[:3]}, and the claims' like {list(row_of)[:3]}."
         )
-    page_of = _resolve_names(
-        {name for references in known.values() for name, _ in references}, corpus
-    )
+    page_of = find_titles({name for references in known.values() for name, _ in references}, corpus)
 
     lists = np.full((len(claims), depth), NO_EVIDENCE, np.int32)
     is_listed = np.zeros(len(claims), np.bool_)
@@ -85,26 +61,16 @@ def read_candidates(files: list[File], claims: Claims, corpus: Corpus, depth: in
     return Rankings(lists, is_listed, [missing] if absent else [], notes)
 
 
-def _resolve_names(names: set[str], corpus: Corpus) -> dict[str, int]:
-    """Map each name to the page that its first matching spelling finds, or to -1."""
-    page_of = dict.fromkeys(names, -1)
-    for spell in _SPELLINGS:
-        pending = [name for name, page in page_of.items() if page < 0]
-        pages = find_pages(corpus, [spell(name) for name in pending])
-        page_of.update(zip(pending, pages.tolist(), strict=True))
-    return page_of
-
-
 def _read_lists(file: File, counts: Counter[str]) -> Iterator[tuple[str, str, list[Reference]]]:
     """Yield the location in the file, the claim id and the candidates of each list."""
-    lines = jsonl.numbered_lines(file)
+    data = read_text(file)
+    lines = jsonl.lines_in(data, file.origin)
     if (first := next(lines, None)) is None:
         return
     if not first[1].startswith(("{", "[")):
         yield from _trec_lists(chain([first], lines), counts)
         return
-    for place, line in chain([first], lines):
-        record = jsonl.parse_record(place, line)
+    for place, record in jsonl.records_in(data, file.origin):
         keys = [key for key in _LIST_KEYS if isinstance(record.get(key), list)]
         if not keys:
             raise DataError(f"{place}: expected a list under one of {list(_LIST_KEYS)}.")

@@ -1,4 +1,4 @@
-"""Reads FEVER claims and BEIR queries, and finds their gold evidence in the corpus."""
+"""Reads FEVER and HoVer claims and BEIR queries, and finds their gold evidence in the corpus."""
 
 import math
 import re
@@ -17,11 +17,12 @@ from ...io.parts import SPLIT_NAMES
 from ...ops.offsets import offsets_of
 from ..tables import NO_VERDICT, NOT_ENOUGH_INFO, VERDICTS, Claims, Corpus
 from .layout import UNSPLIT, Layout
-from .pages import find_pages, string_array, to_nfc
+from .pages import find_pages, find_titles, string_array, to_nfc
 
 # A page's title and a line number, or None for the whole page.
 Reference = tuple[str, int | None]
 
+_HOVER_VERDICTS = {"SUPPORTED": "SUPPORTS", "NOT SUPPORTED": "REFUTES"}
 _QUOTED = re.compile(r'"((?:[^"]|"")*)"')
 
 
@@ -34,12 +35,13 @@ class _Claim:
     text: str
     verdict: int = NO_VERDICT
     sets: list[list[Reference]] = field(default_factory=list)
+    cites_plain_titles: bool = False
 
 
 def read_claims(layout: Layout, corpus: Corpus, split_options: SplitOptions) -> Claims:
     notes: list[str] = []
     if layout.queries is None:
-        splits = {name: list(_fever_claims(file)) for name, file in layout.claims.items()}
+        splits = {name: list(_fever_claims(file, notes)) for name, file in layout.claims.items()}
     else:
         splits = _beir_claims(layout.queries, layout.claims, notes)
     if UNSPLIT in splits:
@@ -52,6 +54,8 @@ def read_claims(layout: Layout, corpus: Corpus, split_options: SplitOptions) -> 
 
     titles = list({title for claim in claims for group in claim.sets for title, _ in group})
     page_of = dict(zip(titles, find_pages(corpus, titles).tolist(), strict=True))
+    plain = {title for claim in claims if claim.cites_plain_titles for title, _ in claim.sets[0]}
+    page_of |= find_titles(plain, corpus)
     absent: list[tuple[_Claim, Reference]] = []
     golds = [_resolve(claim, corpus, page_of, absent) for claim in claims]
     members = np.array([member for gold in golds for member in gold], np.int64).reshape(-1, 2)
@@ -77,8 +81,7 @@ def read_claims(layout: Layout, corpus: Corpus, split_options: SplitOptions) -> 
 
 def verdict_of(label: Any, place: str) -> int:
     """Return the index of `label` in VERDICTS. Case is ignored, and "_" may stand for a space."""
-    name = label.strip().upper().replace("_", " ") if isinstance(label, str) else None
-    if name not in VERDICTS:
+    if (name := _label_name(label)) not in VERDICTS:
         raise DataError(f"{place}: the label must be one of {list(VERDICTS)}, not {label!r}.")
     return VERDICTS.index(name)
 
@@ -104,21 +107,51 @@ def evidence_sets(evidence: Any, place: str) -> list[list[Reference]]:
     return sets
 
 
-def _fever_claims(file: File) -> Iterator[_Claim]:
+def _fever_claims(file: File, notes: list[str]) -> Iterator[_Claim]:
+    """Read claims with FEVER's fields, or with HoVer's `uid`, `supporting_facts` and labels."""
+    unsupported = 0
     for place, record in jsonl.read_records(file):
-        claim_id = jsonl.id_field(record, "id", place)
+        id_key = "uid" if "uid" in record and "id" not in record else "id"
+        claim_id = jsonl.id_field(record, id_key, place)
         claim = _Claim(place, claim_id, jsonl.text_field(record, "claim", place))
-        if record.get("label") is not None:
-            claim.verdict = verdict_of(record["label"], place)
+        if (label := record.get("label")) is not None:
+            name = _label_name(label)
+            claim.verdict = verdict_of(_HOVER_VERDICTS.get(name, label), place)
+            unsupported += name == "NOT SUPPORTED"
         if record.get("evidence") is not None:
-            sets = evidence_sets(record["evidence"], place)
-            if sets and claim.verdict == NOT_ENOUGH_INFO:
-                raise DataError(
-                    f"{place}: a NOT ENOUGH INFO claim cites {sets[0][0][0]!r}. Make its page and "
-                    "line null, and give retrieved evidence as candidates."
-                )
-            claim.sets = sets
+            claim.sets = evidence_sets(record["evidence"], place)
+        elif record.get("supporting_facts") not in (None, []):
+            claim.sets = [_supporting_facts(record["supporting_facts"], place)]
+            claim.cites_plain_titles = True
+        if claim.sets and claim.verdict == NOT_ENOUGH_INFO:
+            raise DataError(
+                f"{place}: a NOT ENOUGH INFO claim cites {claim.sets[0][0][0]!r}. Make its page "
+                "and line null, and give retrieved evidence as candidates."
+            )
         yield claim
+    if unsupported:
+        notes.append(f"NOT_SUPPORTED claims of {file.origin}, read as REFUTES: {unsupported:,}.")
+
+
+def _supporting_facts(facts: Any, place: str) -> list[Reference]:
+    """Return HoVer's one evidence set. Its copy on the Hugging Face Hub has keys and values."""
+    references: list[Reference] = []
+    for fact in facts if isinstance(facts, list) else [facts]:
+        match fact:
+            case [str(page), int(line)] | {"key": str(page), "value": int(line)} if not isinstance(
+                line, bool
+            ):
+                references.append((jsonl.checked_text(page, place), line))
+            case _:
+                raise DataError(
+                    f"{place}: supporting_facts must be a list of [page, line], but holds "
+                    f"{str(fact)[:60]}."
+                )
+    return references
+
+
+def _label_name(label: Any) -> str:
+    return label.strip().upper().replace("_", " ") if isinstance(label, str) else ""
 
 
 def _beir_claims(file: File, qrels: dict[str, File], notes: list[str]) -> dict[str, list[_Claim]]:

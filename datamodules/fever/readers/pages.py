@@ -1,10 +1,12 @@
 """Reads Wikipedia pages and BEIR documents into a corpus, and finds pages by their titles."""
 
+import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 from typing import Any
+from urllib.parse import unquote
 
 import numpy as np
 import pyarrow as pa
@@ -22,6 +24,8 @@ ESCAPES = {"-LRB-": "(", "-RRB-": ")", "-LSB-": "[", "-RSB-": "]", "-COLON-": ":
 
 _PAGES_PER_BLOCK = 50_000
 _LONGEST_LINE_NUMBER = 9
+_WIKIPEDIA_URL = re.compile(r"^https?://([\w-]+\.)*wikipedia\.org/wiki/")
+_TO_ID = str.maketrans({" ": "_"} | {character: escape for escape, character in ESCAPES.items()})
 
 
 def to_nfc(text: str) -> str:
@@ -50,6 +54,35 @@ def find_pages(corpus: Corpus, titles: Sequence[str]) -> NDArray[np.int64]:
         return np.zeros(0, np.int64)
     found = pc.index_in(string_array([to_nfc(title) for title in titles]), corpus.page_ids)
     return np.array(found.fill_null(-1), np.int64)
+
+
+def _title_in_url(name: str) -> str:
+    """Extract the title from a Wikipedia URL, and return any other name unchanged.
+
+    A "#section" can safely be cut off, because no title contains "#".
+    """
+    return _WIKIPEDIA_URL.sub("", name).partition("#")[0] if _WIKIPEDIA_URL.match(name) else name
+
+
+# We try these spellings of a name in turn, because FEVER's ids have escapes and BEIR's do not.
+# URL decoding comes last, because a title may contain a real percent sign.
+_SPELLINGS: tuple[Callable[[str], str], ...] = (
+    lambda name: name,
+    lambda name: _title_in_url(name).translate(_TO_ID),
+    lambda name: unescaped(_title_in_url(name)).replace(" ", "_"),
+    lambda name: unquote(_title_in_url(name)).translate(_TO_ID),
+    lambda name: unquote(_title_in_url(name)).replace(" ", "_"),
+)
+
+
+def find_titles(names: set[str], corpus: Corpus) -> dict[str, int]:
+    """Map each name to the page that its first matching spelling finds, or to -1."""
+    page_of = dict.fromkeys(names, -1)
+    for spell in _SPELLINGS:
+        pending = [name for name, page in page_of.items() if page < 0]
+        pages = find_pages(corpus, [spell(name) for name in pending])
+        page_of.update(zip(pending, pages.tolist(), strict=True))
+    return page_of
 
 
 def read_corpus(files: list[File], unit: EvidenceUnit, is_beir: bool) -> Corpus:

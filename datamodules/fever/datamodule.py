@@ -46,7 +46,8 @@ _SIGNATURES = {
 class FeverDataModule(ClaimCorpusDataModule[FeverBatch | VerdictBatch]):
     """Gives each claim with `num_candidates` pieces of evidence.
 
-    Evidence from any of a claim's gold sets is never a negative. docs/fever.md has every option.
+    Evidence from any of a claim's gold sets is never a negative, and nor is the document that a
+    BEIR query itself is. docs/fever.md has every option.
 
     Args:
         source: A folder in FEVER's or BEIR's layout; a mapping of train, val, test, pages and
@@ -195,11 +196,14 @@ class FeverDataModule(ClaimCorpusDataModule[FeverBatch | VerdictBatch]):
         shown = gold[trained].clip(
             max=1 if self._corpus_options.verifies else self._filling.most_gold
         )
-        if len(short := trained[corpus_size - gold[trained] + shown < self._width]):
+        excluded = gold if claims.own_document is None else gold + (claims.own_document >= 0)
+        if len(short := trained[corpus_size - excluded[trained] + shown < self._width]):
+            own = " and one as its own document" if excluded[short[0]] > gold[short[0]] else ""
             raise DataError(
                 f"Claim {claims.ids[short[0]]} has {gold[short[0]]:,} of the {corpus_size:,} "
-                f"pieces of evidence as gold, which leaves too few negatives for num_candidates="
-                f"{self._width} (claims affected: {len(short):,}). Lower it, or add pages."
+                f"pieces of evidence as gold{own}, which leaves too few negatives for "
+                f"num_candidates={self._width} (claims affected: {len(short):,}). Lower it, or add "
+                "pages."
             )
 
     def move_tables(self, device: torch.device) -> None:

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
 from ..core.splits import SplitOptions
@@ -18,8 +19,10 @@ from .lexical import LexicalMethod, lexical_top
 from .readers.candidates import read_candidates
 from .readers.claims import read_claims
 from .readers.layout import find_layout
+from .readers.own_documents import with_own_documents
 from .readers.pages import read_corpus
-from .tables import Claims, EvidenceUnit, Rankings
+from .slots import close_gaps
+from .tables import NO_EVIDENCE, Claims, EvidenceUnit, Rankings
 from .words import Words, split_words
 
 
@@ -48,7 +51,8 @@ class PreparedSource:
             claims = {split: inputs.parts[split] for split in layout.claims}
             queries = inputs.parts.get("queries")
             to_read = replace(layout, origin=inputs.origin, claims=claims, queries=queries)
-            return read_claims(to_read, self.corpus, split_options)
+            found = read_claims(to_read, self.corpus, split_options)
+            return with_own_documents(found, self.corpus, layout.pages) if self.is_beir else found
 
         files = layout.claims | ({"queries": layout.queries} if layout.queries else {})
         self.claims = cache.fetch("claims", split_options, read, Inputs(files, layout.origin))
@@ -96,12 +100,17 @@ class PreparedSource:
         self, claims: NDArray[np.int64], method: LexicalMethod, depth: int
     ) -> NDArray[np.int32]:
         """Return the top evidence of the built-in lexical retrieval: int32 [claims, depth]."""
-        return self._cache.fetch(
-            "lexical",
-            (method, depth, hashlib.sha256(claims.tobytes()).hexdigest()),
-            lambda _: lexical_top(self._split_words(), len(self.corpus), claims, method, depth),
-            Inputs(),
-        )
+
+        def search(_: Inputs) -> NDArray[np.int32]:
+            words, own = self._split_words(), self.claims.own_document
+            if own is None:
+                return lexical_top(words, len(self.corpus), claims, method, depth)
+            lists = lexical_top(words, len(self.corpus), claims, method, depth + 1)
+            lists[lists == own[claims, None]] = NO_EVIDENCE
+            return close_gaps(torch.from_numpy(lists), depth).numpy()
+
+        settings = method, depth, hashlib.sha256(claims.tobytes()).hexdigest()
+        return self._cache.fetch("lexical", settings, search, Inputs())
 
     def forget_words(self) -> None:
         """Free the split words, which are only needed to build features and lexical lists."""

@@ -23,7 +23,7 @@ class SlotTables(ops.Movable):
     A claim's gold is divided into groups, and each epoch shows gold from one group.
 
     Attributes:
-        gold: Each claim's gold evidence, from all of its evidence sets.
+        gold: What is never a claim's negative: the evidence of all its sets, and its own document.
         first_group: int64 [claims + 1], the offsets of each claim's groups.
         group_offsets: int64 [groups + 2], the offsets of each group in `members`. An extra, empty
             group comes last, for the claims that have no gold.
@@ -52,7 +52,7 @@ class SlotTables(ops.Movable):
         keys, sizes = np.unique(triples[:, :2], axis=0, return_counts=True)
         positions = np.stack(np.triu_indices(longest_list), axis=1).astype(np.int32)
         return cls(
-            ops.Ragged.from_sorted(claims.gold_pairs(), (len(claims), num_evidence)),
+            ops.Ragged.from_sorted(claims.excluded_pairs(), (len(claims), num_evidence)),
             torch.from_numpy(offsets_of(np.bincount(keys[:, 0], minlength=len(claims)))),
             torch.from_numpy(offsets_of(np.append(sizes, 0))),
             torch.from_numpy(np.append(triples[:, 2], NO_EVIDENCE)),

@@ -81,6 +81,8 @@ class Claims:
         cites_decomposed: Whether the claims spell titles in the Unicode form NFD, as the official
             files do.
         missing: A message that says how much gold evidence the corpus lacks, if it lacks any.
+        own_document: int64 [claims], the document that is the query itself, or NO_EVIDENCE. It is
+            never gold. The field is None if no claim has such a document.
     """
 
     ids: pa.LargeStringArray
@@ -95,6 +97,7 @@ class Claims:
     cites_decomposed: bool
     missing: list[str]
     notes: list[str]
+    own_document: NDArray[np.int64] | None = None
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -116,6 +119,13 @@ class Claims:
         """
         pairs = np.stack([rows_of_entries(self.gold_offsets), self.gold_index], axis=1)
         return np.unique(pairs[self.gold_index >= 0], axis=0).astype(np.int32)
+
+    def excluded_pairs(self) -> NDArray[np.int32]:
+        """Like `gold_pairs`, for all that is never a negative: gold, and a query's own document."""
+        if self.own_document is None:
+            return self.gold_pairs()
+        own = np.stack([np.arange(len(self)), self.own_document], axis=1)[self.own_document >= 0]
+        return np.unique(np.concatenate([self.gold_pairs(), own]), axis=0).astype(np.int32)
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from torchmetrics import Metric
 from freshbatch import options
 from freshbatch.errors import DataError
 from freshbatch.fever.batches import FeverBatch, FeverEvalBatch, FeverPrediction
+from freshbatch.fever.corpus import ClaimCorpusDataModule
 from freshbatch.ops.packed_text import PaddedText
 from freshbatch.ops.top_k import top_candidates
 from freshbatch.ops.top_matches import top_matches
@@ -94,6 +95,7 @@ class Retriever(Ranker):
         # Only the pair loss trains the bias. Softmax ignores it, and DDP refuses unused parameters.
         self.bias = torch.nn.Parameter(torch.tensor(-self.scale / 2), self.loss == "pair")
         self._corpus: list[Tensor] = []
+        self._own_document: Tensor | None = None
         self._has_warned_of_corpus = False
 
     @abstractmethod
@@ -139,7 +141,13 @@ class Retriever(Ranker):
             return self.score(batch.claim, batch.evidence), batch.evidence_index
         if not self._corpus:
             self._encode_corpus()
-        return top_matches(self.encode(batch.claim, "claim"), self._corpus, RANKING_DEPTH)
+        claims = self.encode(batch.claim, "claim")
+        if self._own_document is None:
+            return top_matches(claims, self._corpus, RANKING_DEPTH)
+        scores, found = top_matches(claims, self._corpus, RANKING_DEPTH + 1)
+        is_own = found == self._own_document[batch.claim_index, None]
+        kept = is_own.int().argsort(dim=1, stable=True)[:, :RANKING_DEPTH]
+        return scores.gather(1, kept), found.gather(1, kept)
 
     def _trained_score(self, claim: PaddedText, evidence: PaddedText) -> Tensor:
         """`score` without a subclass's `forward`, which may turn the logits into probabilities."""
@@ -159,6 +167,9 @@ class Retriever(Ranker):
         for _, text in datamodule.corpus_dataloader():
             text = self.transfer_batch_to_device(text, self.device, 0)
             self._corpus.append(self.encode(text, "evidence"))
+        is_ours = isinstance(datamodule, ClaimCorpusDataModule)
+        own = datamodule._claims.own_document if is_ours else None
+        self._own_document = None if own is None else torch.tensor(own, device=self.device)
 
     def _forget_corpus(self) -> None:
         self._corpus = []

@@ -50,6 +50,8 @@ def read_candidates(files: list[File], claims: Claims, corpus: Corpus, depth: in
             if not found:
                 absent += 1
                 first_absent = first_absent or f"{name!r}, for claim {claim_id}"
+        if claims.own_document is not None:
+            units.pop(int(claims.own_document[row_of[claim_id]]), None)
         lists[row_of[claim_id], : len(units)] = list(units)[:depth]
         is_listed[row_of[claim_id]] = True
         cut += len(units) > depth

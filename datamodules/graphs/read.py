@@ -96,7 +96,7 @@ def read_graphs(
             for name in parts
         )
         sets = [read_set(files) for files in own]
-        graphs, labels = tu_graphs(sets, use_attributes, inputs.notes)
+        graphs, labels = tu_graphs(sets, use_attributes, settings.excluded, inputs.notes)
         sizes = {name: one.num_graphs for name, one in zip(parts, sets, strict=True)}
         packed = _packed(graphs, sizes, settings, inputs)
         return replace(packed, graphs=_without_graph_type(packed.graphs), labels=labels)

@@ -33,8 +33,8 @@ class Targets:
             return cls()
         level = next((axis.kind for axis in column.form.axes if axis != FIXED), "graph")
         width = column.form.width
-        y = column.values.double().numpy().reshape(-1)
         is_float = column.values.is_floating_point()
+        y = (column.values.double() if is_float else column.values).numpy().reshape(-1)
         if unlabelled := np.count_nonzero(np.isnan(y) if is_float else y < 0):
             notes.append(
                 f"Targets that are {'NaN' if is_float else 'below 0'}, which the models take as "

@@ -1,10 +1,14 @@
 """Reads the text files of one TU data set (Morris et al. 2020), and checks that they agree."""
 
 import io
+import math
 import re
 import warnings
 from dataclasses import dataclass
+from decimal import Decimal
+from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,11 +16,14 @@ from numpy.typing import NDArray
 from ...errors import DataError
 from ...io.archives import File, is_container, list_files
 from ...io.text import read_text
+from ...ops.offsets import starts_of
 
-Table = NDArray[np.float64]
+# float64, or Python's numbers for labels that are too large for float64 to tell apart.
+Table = NDArray[Any]
 
 _EDGES = "_a.txt"
 _MOST_EMPTY_GRAPHS = 1 << 16
+_EXACT_BELOW = 2**53
 _OPTIONAL = [
     f"{of}_{kind}" for of in ("node", "edge", "graph") for kind in ("labels", "attributes")
 ]
@@ -31,12 +38,15 @@ class TUFiles:
         edges: int64 [edges, 2].
         graph_of_node: int64 [nodes].
         tables: The optional files that are there, such as "node_labels": [rows, columns].
+        later_pairs: For each file of temporal labels, how many pairs of time and label follow the
+            first of their line. Its table holds only the first label of each line.
     """
 
     edges: NDArray[np.int64]
     graph_of_node: NDArray[np.int64]
     num_graphs: int
     tables: dict[str, Table]
+    later_pairs: dict[str, int]
 
 
 def find_sets(path: Path) -> list[dict[str, File]]:
@@ -53,7 +63,13 @@ def read_set(files: dict[str, File]) -> TUFiles:
     if "graph_indicator" not in files:
         wanted = files["a"].name.name[: -len(_EDGES)] + "_graph_indicator.txt"
         raise DataError(f"{files['a'].origin} needs {wanted} beside it, which is missing.")
-    tables = {role: _read_table(files[role]) for role in _OPTIONAL if role in files}
+    tables, later_pairs = {}, {}
+    for role in filter(files.__contains__, _OPTIONAL):
+        if role.endswith("labels"):
+            tables[role], later = _read_labels(files[role])
+            later_pairs |= {role: later} if later else {}
+        else:
+            tables[role] = _parse_file(files[role], *_text(files[role]))
     graph_of_node = _read_numbers(files["graph_indicator"], 1, None, "graph")[:, 0]
     edges = _read_numbers(files["a"], 2, len(graph_of_node), "node")
     graphs = graph_of_node[edges]
@@ -65,7 +81,10 @@ def read_set(files: dict[str, File]) -> TUFiles:
         )
     # Graphs with no nodes show only in the labels.
     labelled = [len(table) for role, table in tables.items() if role.startswith("graph")]
-    num_graphs = max([int(graph_of_node.max(initial=-1)) + 1, *labelled])
+    named = int(graph_of_node.max(initial=-1)) + 1
+    num_graphs = max([named, *labelled])
+    if num_graphs == len(graph_of_node) >= 2 * named > 2:
+        num_graphs = named  # a line for each node is a mistake, and not so many empty graphs
     rows = {"node": len(graph_of_node), "edge": len(edges), "graph": num_graphs}
     for role, table in tables.items():
         if len(table) != rows[of := role.partition("_")[0]]:
@@ -74,13 +93,15 @@ def read_set(files: dict[str, File]) -> TUFiles:
                 f"{of}s. It needs one line for each, and no header."
             )
         if role.endswith("labels") and role != "graph_labels":
-            _require_whole(files[role], table)
+            _require_whole(files[role], table.astype(np.float64, copy=False))
+    if "graph_labels" in tables:
+        _require_int64(files["graph_labels"], tables["graph_labels"])
     if not labelled and num_graphs > len(graph_of_node) + _MOST_EMPTY_GRAPHS:
         raise DataError(
             f"{files['graph_indicator'].origin} names graph {num_graphs:,}, but has only "
             f"{len(graph_of_node):,} nodes. Number the graphs from 1, without gaps."
         )
-    return TUFiles(edges, graph_of_node, num_graphs, tables)
+    return TUFiles(edges, graph_of_node, num_graphs, tables, later_pairs)
 
 
 def _roles(edges: File, files: list[File]) -> dict[str, File]:
@@ -95,7 +116,7 @@ def _roles(edges: File, files: list[File]) -> dict[str, File]:
 
 
 def _read_numbers(file: File, width: int, limit: int | None, of: str) -> NDArray[np.int64]:
-    table = _read_table(file)
+    table = _parse_file(file, *_text(file))
     if len(table) and table.shape[1] != width:
         raise DataError(f"{file.origin} has {table.shape[1]} numbers a line, but needs {width}.")
     table = table.reshape(-1, width)
@@ -114,6 +135,24 @@ def _require_whole(file: File, table: Table) -> None:
         raise DataError(f"{_locate(file, odd[0][0])}: {table[*odd[0]]} is not a whole number.")
 
 
+def _require_int64(file: File, labels: Table) -> None:
+    """Classes are reported under their labels, as int64. Fractions are no classes."""
+    if labels.dtype != object or not are_classes(labels):
+        return
+    for row, column in np.argwhere(np.isfinite(labels.astype(np.float64))):
+        if not -(2**63) <= labels[row, column] < 2**63:
+            raise DataError(
+                f"{_locate(file, row)}: the class {labels[row, column]} does not fit in int64. "
+                "Renumber the classes, or give a regression target as graph_attributes."
+            )
+
+
+def are_classes(labels: Table) -> bool:
+    """Whether all the graph labels that are known are whole numbers."""
+    rounded = labels.astype(np.float64, copy=False)
+    return not (rounded[np.isfinite(rounded)] % 1).any()
+
+
 def _text(file: File) -> tuple[str, str | None]:
     """Return the text, stripped of trailing blanks and delimiters, and the delimiter it uses."""
     text = read_text(file).decode()
@@ -122,8 +161,48 @@ def _text(file: File) -> tuple[str, str | None]:
     return text, next((mark for mark in ";,\t" if mark in text), None)
 
 
-def _read_table(file: File) -> Table:
+def _read_labels(file: File) -> tuple[Table, int]:
+    """Return the exact labels, and how many later pairs were left out if they are temporal."""
     text, delimiter = _text(file)
+    later_pairs = 0
+    try:
+        table = _parse_file(file, text, delimiter)
+    except DataError:
+        if (temporal := _first_labels(text, delimiter)) is None:
+            raise
+        text, later_pairs = temporal
+        table = _parse(text, delimiter)
+    if (np.abs(table) >= _EXACT_BELOW).any():
+        table = _parse(text, delimiter, dtype=object, converters=_exact)
+    return table, later_pairs
+
+
+def _first_labels(text: str, delimiter: str | None) -> tuple[str, int] | None:
+    """Read lines of one or more pairs of a time and a label, in order of time, or return None.
+
+    The result is each line's first label, one to a line, and the number of later pairs.
+    """
+    rows = [line.split(delimiter) for line in text.split("\n") if line.strip()]
+    pairs, odd = np.divmod([len(row) for row in rows], 2)
+    if odd.any():
+        return None
+    try:
+        times = _parse("\n".join(chain(*rows)), delimiter).reshape(pairs.sum(), 2)[:, 0]
+    except ValueError:
+        return None
+    is_in_order = np.diff(times, prepend=-np.inf) >= 0
+    is_in_order[starts_of(pairs)] = True
+    if not is_in_order.all():
+        return None
+    return "\n".join(row[1] for row in rows), int(pairs.sum()) - len(rows)
+
+
+def _exact(cell: str) -> int | float:
+    rounded = float(cell)
+    return int(Decimal(cell)) if _EXACT_BELOW <= abs(rounded) < math.inf else rounded
+
+
+def _parse_file(file: File, text: str, delimiter: str | None) -> Table:
     try:
         return _parse(text, delimiter)
     except ValueError as error:
@@ -143,11 +222,17 @@ def _read_table(file: File) -> Table:
         raise DataError(f"{file.origin} cannot be read: {error}") from error
 
 
-def _parse(text: str, delimiter: str | None) -> Table:
+def _parse(text: str, delimiter: str | None, **conversion: Any) -> Table:
     with warnings.catch_warnings(action="ignore"):  # NumPy warns about an empty edge file.
-        return np.loadtxt(
-            io.StringIO(text), delimiter=delimiter, ndmin=2, comments=None, quotechar='"'
+        table: Table = np.loadtxt(
+            io.StringIO(text),
+            delimiter=delimiter,
+            ndmin=2,
+            comments=None,
+            quotechar='"',
+            **conversion,
         )
+    return table
 
 
 def _locate(file: File, row: int) -> str:

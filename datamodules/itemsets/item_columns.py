@@ -14,6 +14,7 @@ from torch import Tensor
 
 from ..errors import DataError
 from ..ops import take_rows, to_device
+from .exact_integers import check_exact, check_fit
 
 _ITERATION_BLOCK = 4096
 _LARGEST_SIZE = 2**63 - 1
@@ -102,7 +103,9 @@ def as_tensor(values: Any, device: torch.device | None = None) -> Tensor:
     """Convert numbers to a tensor, which shares the memory of an array where torch allows it."""
     try:
         tensor = _convert(values)
-    except (TypeError, ValueError, RuntimeError) as error:
+    except DataError:
+        raise
+    except (TypeError, ValueError, RuntimeError, OverflowError) as error:
         raise DataError(
             f"Items must be numbers of one shape ({error}). Number text with "
             "np.unique(..., return_inverse=True), and pad rows of uneven length."
@@ -206,15 +209,23 @@ def _convert(values: Any) -> Tensor:
         if np.ma.is_masked(values):
             raise ValueError("the array has masked cells")
         array = np.asarray(values)
+        if array.dtype == object and hasattr(values, "columns"):  # pandas' nullable types
+            check_fit(values, torch.float64)
         if not (array.flags.writeable and _suits_torch(array)):
             array = array.astype(array.dtype.newbyteorder("="), order="C")
-        return torch.from_numpy(array)
+        check_exact(values, tensor := torch.from_numpy(array))
+        return tensor
     if isinstance(values, Sequence) and not isinstance(values, str | bytes):
         if not values:
             return torch.empty(0, dtype=torch.int64)
         if _holds_arrays(values[0]):
-            return torch.stack([_convert(value) for value in values])
-    return torch.tensor(values)
+            rows = [_convert(value) for value in values]
+            tensor = torch.stack(rows)
+            if any(row.dtype != tensor.dtype for row in rows):  # checking waits for the device
+                check_exact(rows, tensor)
+            return tensor
+    check_exact(values, tensor := torch.tensor(values))
+    return tensor
 
 
 def _suits_torch(array: np.ndarray[Any, Any]) -> bool:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from .. import options
 from ..core.splits import FoldSplitter, SplitOptions, StratifiedSplitter
 from ..errors import DataError
-from ..io.parts import SPLIT_NAMES
+from ..io.parts import SPLIT_NAMES, SPLIT_SPELLINGS
 from ..ops.offsets import Counts
 
 GraphSplit = Literal["random", "kfold", "none"]
@@ -27,8 +27,13 @@ class GraphSplitOptions(SplitOptions):
             options.one_of(
                 "split, unless it maps train, val and test to indices,", self.split, GraphSplit
             )
-        elif "train" not in self.split or not set(self.split) <= set(SPLIT_NAMES):
-            raise DataError(f"split takes the keys train, val and test, not {list(self.split)}.")
+            return
+        names = [SPLIT_SPELLINGS.get(key) for key in self.split]
+        if "train" not in names or None in names or len(set(names)) < len(names):
+            raise DataError(
+                "split takes the keys train, val and test, once each, "
+                f"not {list(self.split)}. val may be spelt valid, validation or dev."
+            )
 
     def check(self) -> None:
         super().check()
@@ -92,4 +97,4 @@ def _given(split: Mapping[str, Any], size: int, notes: list[str]) -> dict[str, C
         raise DataError(f"split lists graph {uses.argmax()} more than once, in {places}.")
     if not uses.all():
         notes.append(f"Graphs that split does not list, left out: {(uses == 0).sum():,}.")
-    return parts
+    return {SPLIT_SPELLINGS[name]: rows for name, rows in parts.items()}

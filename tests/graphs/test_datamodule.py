@@ -290,3 +290,16 @@ def test_made_up_features_are_reported():
 def test_a_split_of_uneven_lists_is_refused():
     with pytest.raises(DataError, match="flat list"):
         module([graph(2)] * 3, split={"train": [[0], [1, 2]]}).setup()
+
+
+@pytest.mark.parametrize("key", ["valid", "validation", "dev"])
+def test_split_indices_take_every_spelling_of_val(key):
+    graphs, split = [{"x": torch.ones(2, 1)}] * 4, {"train": [0, 1], key: [2], "test": [3]}
+    found = DenseGraphDataModule(graphs, split=split).split_indices
+    assert {name: rows.tolist() for name, rows in found.items()} == {
+        "train": [0, 1],
+        "val": [2],
+        "test": [3],
+    }
+    with pytest.raises(DataError, match="once each"):
+        DenseGraphDataModule(graphs, split=split | {"val": []})

@@ -4,7 +4,9 @@ import filecmp
 import logging
 import math
 import shutil
-from contextlib import nullcontext
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -97,6 +99,20 @@ class CheckpointKeeper(Checkpoint):
     def _save(self, trainer: Trainer, path: Path) -> None:
         self._is_saving_best = path == self.best
         # The other ranks take part, and write nothing.
-        with replacing(path) if trainer.is_global_zero else nullcontext(path) as partial:
+        with _writing_in_place(path) if trainer.is_global_zero else nullcontext(path) as partial:
             trainer.save_checkpoint(partial, weights_only=False)
         self._is_saving_best = False
+
+
+@contextmanager
+def _writing_in_place(path: Path) -> Iterator[Path]:
+    """Like `replacing`. Lightning would write to the temporary folder first, which may be full."""
+    with (
+        replacing(path) as partial,
+        tempfile.TemporaryDirectory(prefix=".", dir=path.parent) as near,
+    ):
+        usual, tempfile.tempdir = tempfile.tempdir, near
+        try:
+            yield partial
+        finally:
+            tempfile.tempdir = usual

@@ -1,5 +1,6 @@
 """Turns the exceptions that a wrong config causes into one line each."""
 
+import errno
 import re
 from itertools import product
 from traceback import walk_tb
@@ -18,6 +19,7 @@ from .pairs import no_such_model
 from .report import one_line
 from .settings import needs_extra, no_such
 
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _SPAWNED = re.compile(r"^[\w.]+\.(?:DataError|MisconfigurationException): (.*)", re.M | re.S)
 
 
@@ -33,6 +35,9 @@ def explain(error: BaseException) -> str | None:
         return one_line(f"trainer: {str(error).strip()}")
     if isinstance(error, OSError) and error.filename and _raised_in(error).startswith("hydra"):
         return f"The output folder {error.filename} cannot be made: {error.strerror}."
+    if isinstance(error, OSError) and error.errno in _NO_ROOM:
+        file = error.filename or "A file of the output folder, the temporary folder or a cache"
+        return one_line(f"{file} cannot be written: {error.strerror}. Make room, and run again.")
     if isinstance(error, ProcessRaisedException) and (match := _SPAWNED.search(str(error))):
         return one_line(match[1])
     return None

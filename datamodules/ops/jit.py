@@ -1,15 +1,20 @@
 """How the CPU kernels are compiled and cached, and the instructions that Numba has no word for."""
 
+import logging
+import pickle
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
 from llvmlite import ir
-from numba.core import cgutils
+from numba.core import caching, cgutils
 from numpy.typing import NDArray
 
 from .code_digest import code_digest
+
+log = logging.getLogger("freshbatch")
 
 Array = NDArray[Any]
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -21,14 +26,47 @@ _STEP_OPTIONS = _OPTIONS | {"no_cpython_wrapper": True, "_nrt": False}
 _DIGEST = code_digest(Path(__file__).parent)[:12]
 
 
+class _OptionalCache(caching.FunctionCache):  # type: ignore[misc]
+    """Numba's cache, except that a full disk or a file that was cut short does not end the run."""
+
+    _FAULTS = OSError, EOFError, pickle.UnpicklingError
+    _has_warned = False
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        try:
+            return super().load_overload(signature, context)
+        except self._FAULTS:
+            self._forget()
+            return None
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        try:
+            super().save_overload(signature, compiled)
+        except self._FAULTS as error:
+            self._forget()
+            if not _OptionalCache._has_warned:
+                _OptionalCache._has_warned = True
+                log.warning(
+                    "Cannot write to %s (%s), so the kernels will be compiled again next time. "
+                    "Set NUMBA_CACHE_DIR to a folder with room.",
+                    self.cache_path,
+                    getattr(error, "strerror", None) or error,
+                )
+
+    def _forget(self) -> None:
+        """Empty the index. Numba writes it first, so it may name a file that holds other code."""
+        with suppress(OSError):
+            self.flush()
+
+
 def kernel(function: _Function) -> _Function:
     """Compile a function that Python calls, on first use, and keep the result on disk."""
     # Numba watches a kernel's own file only, but it names the cached files after the function.
     function.__qualname__ += f"_{_DIGEST}"
-    try:
-        return cast(_Function, numba.njit(cache=True, **_OPTIONS)(function))
-    except RuntimeError:  # no writable cache folder, as in a read-only container
-        return cast(_Function, numba.njit(**_OPTIONS)(function))
+    compiled = numba.njit(**_OPTIONS)(function)
+    with suppress(RuntimeError):  # no writable cache folder, as in a read-only container
+        compiled._cache = _OptionalCache(function)  # what cache=True does with Numba's own class
+    return cast(_Function, compiled)
 
 
 def step(function: _Function) -> _Function:

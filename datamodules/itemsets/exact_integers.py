@@ -32,8 +32,9 @@ def check_fit(values: Any, dtype: torch.dtype) -> None:
                 raise DataError(
                     f"{'A column' if name is None else f'The column {name!r}'} holds the integer "
                     f"{integer}, which {str(dtype).removeprefix('torch.')} would round to "
-                    f"{rounded:.0f}. Give ids as a column of their own in a tuple, with one integer "
-                    "type and no missing values. If rounding does no harm, convert them to floats."
+                    f"{rounded:.0f}. Give ids as a column of their own in a tuple, with one "
+                    "integer type and no missing values. If rounding does no harm, convert them to "
+                    "floats."
                 )
 
 

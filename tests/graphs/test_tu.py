@@ -72,6 +72,7 @@ def test_unsorted_nodes_no_edges_and_no_features(tmp_path):
     assert batch[0].edge_index.tolist() == [[2], [0]]
     write(tmp_path / "b", A="", edge_labels=None, node_labels=None, node_attributes=None)
     assert packed(tmp_path / "b")[0].x[..., 0].tolist() == [[1, 1, 0], [1, 1, 1]]
+    assert "No graph has an edge" in module(tmp_path / "b").summary()
 
 
 @pytest.mark.parametrize(

@@ -99,7 +99,10 @@ def test_checkpoints_need_no_temporary_folder(tmp_path, monkeypatch):
     monkeypatch.setattr(tempfile, "mkstemp", only_in_the_run)
     usual = tempfile.gettempdir()
     run_cli(tmp_path, *SHORT_RUN)
-    assert sorted(os.listdir(tmp_path / "checkpoints")) == ["best.ckpt", "last.ckpt"]
+    assert sorted(path.name for path in tmp_path.glob("checkpoints/*")) == [
+        "best.ckpt",
+        "last.ckpt",
+    ]
     assert tempfile.gettempdir() == usual
 
 

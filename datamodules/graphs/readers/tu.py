@@ -39,6 +39,9 @@ def tu_graphs(
             "there should be none, check the graph indicator against the labels."
         )
 
+    if len(whole.edges) == 0:
+        notes.append("No graph has an edge. If some should, check that the A file is whole.")
+
     # Sorted by source and target, as PyG has them.
     cells = number[whole.edges[:, 0]] * len(number) + number[whole.edges[:, 1]]
     kept = np.unique(cells, return_index=True)[1]

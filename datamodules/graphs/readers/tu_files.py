@@ -63,7 +63,8 @@ def read_set(files: dict[str, File]) -> TUFiles:
     if "graph_indicator" not in files:
         wanted = files["a"].name.name[: -len(_EDGES)] + "_graph_indicator.txt"
         raise DataError(f"{files['a'].origin} needs {wanted} beside it, which is missing.")
-    tables, later_pairs = {}, {}
+    tables: dict[str, Table] = {}
+    later_pairs: dict[str, int] = {}
     for role in filter(files.__contains__, _OPTIONAL):
         if role.endswith("labels"):
             tables[role], later = _read_labels(files[role])

@@ -1,7 +1,7 @@
 """A base class that gives a dataclass of tensors its `to(device)`."""
 
-from dataclasses import dataclass, fields, replace
-from typing import Any, Self
+from dataclasses import fields, replace
+from typing import Any, ClassVar, Self
 
 import torch
 from torch import Tensor
@@ -9,9 +9,10 @@ from torch import Tensor
 from .devices import to_device
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Movable:
-    """A frozen dataclass whose tensors move between devices together."""
+    """The base of a dataclass whose tensors move between devices together."""
+
+    __dataclass_fields__: ClassVar[dict[str, Any]]
 
     def to(self, device: torch.device | str) -> Self:
         """A copy in which every field that is a tensor or a `Movable` is on `device`."""

@@ -23,7 +23,7 @@ from .spec import MAX_IDS, Draws, derive_key
 _INDEX_TYPES = (torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(eq=False, repr=False)
 class Ragged(RowSets):
     """Rows of ids out of range(num_ids), such as each user's items. Rows may differ in length.
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import mmap
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -23,7 +24,8 @@ _MOST_PACKED = 1 << 22  # More pairs would not fit a CPU's cache even when packe
 _HUGE_PAGE = 1 << 21
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+# Batches hold these tables, and Lightning refuses a frozen dataclass when it casts a batch.
+@dataclass(eq=False, repr=False)
 class RowSets(Movable):
     """Rows of distinct ids out of range(num_ids).
 
@@ -73,6 +75,43 @@ class RowSets(Movable):
         )
         table._set_bits()
         return table
+
+    @classmethod
+    def of_device_pairs(cls, pairs: Tensor, offsets: Tensor, num_ids: int, longest: int) -> Self:
+        """Wrap sorted, distinct int32 `pairs` [n, 2] on any device, without waiting for it.
+
+        No row may have more than `longest` ids. The bitmap is full, so that every look-up searches.
+        """
+        bitmap = torch.full((1,), 255, dtype=torch.uint8, device=pairs.device)
+        window = (
+            1 if num_ids > 1 else 2
+        )  # a window of `num_ids` could make the bitmap pass as exact
+        return cls(pairs, offsets, bitmap, window, num_ids, longest.bit_length())
+
+    @classmethod
+    def of_single_ids(cls, ids: Tensor, num_ids: int) -> Self:
+        """A table whose row r holds just `ids[r]`."""
+        offsets = torch.arange(len(ids) + 1, device=ids.device)
+        return cls.of_device_pairs(torch.stack([offsets[:-1], ids], 1).int(), offsets, num_ids, 1)
+
+    @classmethod
+    def union_of(
+        cls, parts: Sequence[tuple["RowSets", Counts]], rows: Tensor, num_ids: int
+    ) -> Self:
+        """The table whose row i holds what `rows[i]` holds in any of some disjoint tables.
+
+        Each of `parts` is a table and the host's copy of those rows' lengths in it, so that nothing
+        has to wait for the device.
+        """
+        cells, lengths = [rows.new_empty(0)], np.zeros(len(rows), np.int64)
+        for table, counts in parts:
+            owner, entry = flatten_rows(table.offsets, rows, int(counts.sum()))
+            cells.append(owner << 32 | table.pairs[entry, 1])
+            lengths += counts
+        merged = torch.cat(cells).sort().values if len(parts) > 1 else cells[-1]
+        pairs = torch.stack([merged >> 32, merged & MAX_IDS], 1).int()
+        offsets = torch.searchsorted(merged, torch.arange(len(rows) + 1, device=rows.device) << 32)
+        return cls.of_device_pairs(pairs, offsets, num_ids, int(lengths.max(initial=0)))
 
     def _set_bits(self) -> None:
         pairs, bitmap = self.pairs.numpy(), self.bitmap.numpy()

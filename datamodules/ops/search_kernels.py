@@ -4,10 +4,10 @@ import numpy as np
 from numba import uint64 as u64
 
 from .jit import Array, kernel, step
-from .top_k_kernels import admit
+from .top_k_kernels import is_worse, replace_worst, sort_heap
 
 # The running scores of one block of documents fit in the CPU's second-level cache. The first blocks
-# are smaller, so that the list fills early and its last score can prune the rest.
+# are smaller, so that the list fills early and its worst score can prune the rest.
 _FIRST_BLOCK = 1 << 10
 _BLOCK = 1 << 15
 
@@ -57,12 +57,13 @@ def search(
         terms, factors = terms[order], factors[order]
         reach = np.cumsum(peaks[terms] * factors)
         cursors, ends = offsets[terms], offsets[terms + 1]
-        best, scores = found[query], np.zeros(found.shape[1], np.int64)
-        best[:] = -1
+        found[query] = -1
+        best = found[query, :num_documents]
+        scores = np.zeros(len(best), np.int64)
         minor = start = 0
         while start < num_documents:
             stop = start + min(max(start, _FIRST_BLOCK), _BLOCK)
-            while minor < len(terms) and reach[minor] <= scores[-1]:
+            while minor < len(terms) and reach[minor] <= scores[0]:
                 minor += 1
             count = 0
             for term in range(minor, len(terms)):
@@ -76,7 +77,7 @@ def search(
             for term in range(minor - 1, -1, -1):
                 kept = 0
                 for place in touched[:count]:
-                    is_near = running[u64(place)] + reach[term] >= scores[-1]
+                    is_near = running[u64(place)] + reach[term] >= scores[0]
                     touched[u64(kept)] = place
                     kept += is_near
                     running[u64(place)] *= is_near
@@ -96,6 +97,7 @@ def search(
                             running[place] += weights[at] * factors[term]
             for place in touched[:count]:
                 score, running[u64(place)] = running[u64(place)], 0
-                if score > scores[-1] or (score == scores[-1] and start + place < best[-1]):
-                    admit(scores, best, score, start + place)
+                if is_worse(scores[0], best[0], score, start + place):
+                    replace_worst(scores, best, len(best), score, start + place)
             start = stop
+        sort_heap(scores, best)

@@ -28,11 +28,43 @@ def run_in_parts(task: Callable[[slice], None], count: int, work_per_item: int =
     """Call `task` on slices that together cover range(count), and wait for all of them."""
     threads = torch.get_num_threads()
     parts = max(1, min(threads, count, count * work_per_item // _MIN_WORK))
-    own, *others = (slice(count * i // parts, count * (i + 1) // parts) for i in range(parts))
-    futures = [_pool(threads - 1).submit(task, part) for part in others]
+    own, *others = _slices(count, parts)
+    futures = [_pool(threads).submit(task, part) for part in others]
     task(own)
     for future, part in zip(futures, others, strict=True):
         if future.cancel():  # on a busy machine its thread may not have started, so do it here
             task(part)
         else:
             future.result()
+
+
+def run_torch_in_parts(task: Callable[[slice], None], count: int) -> None:
+    """Like `run_in_parts`, for a task that alternates between torch and kernels.
+
+    Each part runs torch on its own thread only. Otherwise torch's threads would leave their results
+    in the caches of other cores, and would busy-wait on the cores that the kernels need.
+    """
+    threads = torch.get_num_threads()
+    if (parts := min(threads, count)) <= 1:
+        task(slice(0, count))
+        return
+    is_inference, were_changed = torch.is_inference_mode_enabled(), []
+
+    def run_alone(part: slice) -> None:
+        if torch.get_num_threads() > 1:
+            were_changed.append(part)
+            torch.set_num_threads(1)  # this thread keeps the setting
+        with torch.inference_mode(is_inference):
+            task(part)
+
+    futures = [_pool(threads).submit(run_alone, part) for part in _slices(count, parts)]
+    try:
+        for future in futures:
+            future.result()
+    finally:
+        if were_changed:  # the latest setting is also the default of threads that start later
+            torch.set_num_threads(threads)
+
+
+def _slices(count: int, parts: int) -> list[slice]:
+    return [slice(count * i // parts, count * (i + 1) // parts) for i in range(parts)]

@@ -1,5 +1,6 @@
 """The top-k kernel against torch, and the order that each caller gives to ties."""
 
+import numba
 import numpy as np
 import pytest
 import torch
@@ -7,10 +8,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from freshbatch.ops.top_k import top_candidates, top_scores
-from freshbatch.ops.top_k_kernels import admit
+from freshbatch.ops.top_k_kernels import replace_worst, sort_heaps
 from freshbatch.ops.top_matches import top_matches
 
 SEEDS = st.integers(0, 10**6)
+offer = numba.njit(lambda *arguments: replace_worst(*arguments))  # Python cannot call a step
 
 
 @given(SEEDS, st.integers(1, 60), st.booleans(), st.sampled_from([np.inf, -np.inf]))
@@ -29,10 +31,11 @@ def test_top_scores_are_torchs(seed, k, wanted, nan):
 
 @given(st.permutations(range(12)))
 def test_the_lower_id_wins_a_tie_in_whatever_order_the_entries_arrive(order):
-    scores, ids = np.zeros(12, np.int64), np.full(12, -1, np.int32)
+    scores, ids = np.zeros((1, 12), np.float32), np.full((1, 12), -1)
     for new_id in order:
-        admit.py_func(scores, ids, 1 + new_id % 3, new_id)
-    assert ids.tolist() == [2, 5, 8, 11, 1, 4, 7, 10, 0, 3, 6, 9]
+        offer(scores[0], ids[0], 12, np.float32(1 + new_id % 3), new_id)
+    sort_heaps(scores, ids)
+    assert ids.tolist() == [[2, 5, 8, 11, 1, 4, 7, 10, 0, 3, 6, 9]]
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.bfloat16])

@@ -15,18 +15,29 @@ from .graphs.dense import DenseGraphDataModule
 from .graphs.dense_loader import DensePaddingCollater, DensePaddingDataLoader
 from .itemsets.datamodule import ItemSetDataModule
 from .itemsets.tables import HeteroItemSet, ItemSet, ItemSetDict
-from .links.batches import FlatLinkBatch, LinkBatch, LinkEvalBatch, LinkPredictBatch
+from .links.batches import (
+    FlatLinkBatch,
+    LinkBatch,
+    LinkEvalBatch,
+    LinkPredictBatch,
+    SparseLinkEvalBatch,
+    SparseLinkPredictBatch,
+)
 from .links.datamodule import LinkDataModule
 from .links.predictions import LinkPrediction
 from .ops import Key, Ragged
+from .ops.filtered_rank import filtered_rank
 from .ops.packed_text import PaddedText
 from .ops.pad import pad_arrays
+from .ops.top_k import top_k
 from .recsys.batches import (
     BPRBatch,
     CandidateBatch,
     ObservationBatch,
     PredictBatch,
     RankingBatch,
+    SparsePredictBatch,
+    SparseRankingBatch,
     UserBatch,
 )
 from .recsys.bpr import BPRDataModule
@@ -69,8 +80,14 @@ __all__ = [
     "Ragged",
     "RankingBatch",
     "Recommendations",
+    "SparseLinkEvalBatch",
+    "SparseLinkPredictBatch",
+    "SparsePredictBatch",
+    "SparseRankingBatch",
     "UserBatch",
     "UserBatchDataModule",
     "VerdictBatch",
+    "filtered_rank",
     "pad_arrays",
+    "top_k",
 ]

@@ -12,6 +12,8 @@ MAX_LINE_BYTES = 1 << 24
 MAX_BATCH_BYTES = 1 << 33
 # The scores, or padded ids, of one evaluation batch of the default size.
 EVAL_CELLS = 1 << 22
+# The queries of a sparse one. Its scores are never held at once, so the catalogue does not count.
+SPARSE_EVAL_ROWS = 2048
 
 # Without `max_unpacked_bytes`. Text packs about 3 to 20 times, but small files can be very regular.
 _ALWAYS_UNPACKED = 1 << 28

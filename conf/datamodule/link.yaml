@@ -35,6 +35,7 @@ datamodule:
   split_seed: 0 # separate from seed, so that a sweep over seeds keeps its test set
   eval_negatives: null # negatives for each held-out edge; null is 1, or 0 for knowledge graphs
   full_ranking: true # false computes only AUC and AP, for large graphs; then set monitor=val/auc
+  eval_layout: auto # or dense, sparse; auto is sparse for the models that are known to take it
 
   head_column: null # a name or a position; null finds the usual names
   relation_column: null # set it to none if a third column is a weight or a time

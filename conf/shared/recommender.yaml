@@ -45,6 +45,7 @@ datamodule:
 
   eval_negatives: null # a number or a file of negatives to rank among; null ranks all items
   mask_seen: true
+  eval_layout: auto # or dense, sparse; auto is sparse for the models that are known to take it
   eval_batch_size: null
 
   cache: true # docs/cache-and-limits.md describes the cache and the size limits below

@@ -57,6 +57,9 @@ class SavedRun:
                 f"model's is {built[name]}. Use the data and the model options of its run."
             )
 
+    def load_weights_into(self, model: nn.Module) -> None:
+        model.load_state_dict(self._checkpoint["state_dict"])
+
     def callback_state(self, key: str) -> dict[str, Any]:
         state: dict[str, Any] = self._checkpoint.get("callbacks", {}).get(key, {})
         return state

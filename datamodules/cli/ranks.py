@@ -1,13 +1,19 @@
-"""Supports training in several processes. Only the first rank evaluates, prints and writes."""
+"""Supports training in several processes. Only the first rank prints and writes."""
 
 import os
+from pathlib import Path
 
 import torch
-from lightning.pytorch import Trainer
+from lightning.pytorch import LightningDataModule, LightningModule, Trainer
 from lightning.pytorch.strategies import ParallelStrategy
 
 from ..compat.trainer import ranks_rerun_script
+from ..core.base import BaseDataModule
+from ..core.evaluation import Stage, are_stock, shares_evaluation
 from ..errors import DataError
+
+TRAINER_KEYS = {"trainer.devices", "trainer.num_nodes", "trainer.strategy"}
+_STAGES: tuple[Stage, ...] = ("val", "test", "predict")
 
 
 def is_first() -> bool:
@@ -45,6 +51,21 @@ def refuse_in_sweep(trainer: Trainer) -> None:
             "A sweep cannot use strategy=ddp, whose ranks would each run the whole sweep. Set "
             "trainer.strategy=ddp_spawn, or trainer.devices=1."
         )
+
+
+def can_share_evaluation(model: LightningModule, datamodule: LightningDataModule) -> bool:
+    """Whether all ranks can validate, test and predict, and get the results of one process."""
+    loaders = [f"{stage}_dataloader" for stage in _STAGES]
+    is_ours = isinstance(datamodule, BaseDataModule) and are_stock(datamodule, loaders)
+    return is_ours and all(shares_evaluation(model, stage) for stage in _STAGES)
+
+
+def first_ranks_file(trainer: Trainer, path: Path | None) -> tuple[Path | None, bool]:
+    """The first rank's `path`, and whether all ranks can read it. Another node may not."""
+    if not (torch.distributed.is_available() and torch.distributed.is_initialized()):
+        return path, trainer.num_nodes == 1  # the ranks were spawned, and have ended
+    path = trainer.strategy.broadcast(path)
+    return path, trainer.strategy.reduce_boolean_decision(path is None or path.exists())
 
 
 def end_process_group() -> None:

@@ -15,9 +15,11 @@ from lightning.pytorch import (
     Trainer,
     seed_everything,
 )
+from lightning.pytorch.strategies import DDPStrategy
 from lightning_utilities import is_overridden
 from omegaconf import DictConfig
 
+from ..core.evaluation import are_stock
 from ..errors import DataError
 from . import ranks, settings
 from .build import build_datamodule, build_model, build_trainer
@@ -27,6 +29,7 @@ from .isolation import quieten_lightning
 from .keeper import CheckpointKeeper
 from .overrides import key_of, unresolved
 from .pairs import check_pair, no_such_model
+from .predictions import PredictionStreamer
 from .progress import RunProgressBar
 from .report import Metrics, describe_run, report
 from .saved_config import SavedConfig
@@ -54,7 +57,9 @@ def run(config: DictConfig) -> RunResult:
     job = _Run(config)
     if job.trains:
         job.fit()
-    return job.finish() if ranks.is_first() else RunResult(job.config.monitor, job.config.mode)
+    if ranks.is_first() or job.shares_evaluation:
+        return job.finish()
+    return RunResult(job.config.monitor, job.config.mode)
 
 
 class _Run:
@@ -101,10 +106,15 @@ class _Run:
         self._weights_to_load: Path | None = None
         self._recorder = HistoryRecorder(self._stored_config, config.monitor)
         self._keeper = CheckpointKeeper(self._folder / "checkpoints", config.monitor, config.mode)
-        self._trainer = self._build_trainer(**({} if self.trains else _ONE_PROCESS))
+        # A checkpoint's own settings may name devices that this machine lacks.
+        asks_for_ranks = not self._in_sweep and bool(typed & ranks.TRAINER_KEYS)
+        can_share = ranks.can_share_evaluation(self._model, datamodule)
+        uses_ranks = self.trains or (asks_for_ranks and can_share)
+        self._trainer = self._build_trainer(**({} if uses_ranks else _ONE_PROCESS))
+        self.shares_evaluation = can_share and isinstance(self._trainer.strategy, DDPStrategy)
         if self._in_sweep:
             ranks.refuse_in_sweep(self._trainer)
-        if self.trains:
+        if uses_ranks:
             ranks.check_launch(self._trainer)
         if ranks.is_first():
             describe_run(self._folder, self._stored_config, self._trainer)
@@ -124,21 +134,25 @@ class _Run:
             raise
         self._weights = keeper.checkpoint_to_test() if saves_checkpoints else None
         if ranks.is_distributed(trainer):
-            # Evaluation is not sharded, so one process is as quick, and exact for any metric.
-            ranks.end_process_group()
-            if not ranks.is_first():
-                return
-            if saves_checkpoints and keeper.last.exists():  # a spawned rank recorded the curves
+            self._weights, is_readable = ranks.first_ranks_file(trainer, self._weights)
+            self.shares_evaluation &= is_readable
+            if ranks.is_first() and saves_checkpoints and keeper.last.exists():
+                # A spawned rank recorded the curves.
                 state = SavedRun(keeper.last).callback_state(self._recorder.state_key)
                 self._recorder.history = state.get("history", {})
-            self._trainer = self._build_trainer(logger=False, **_ONE_PROCESS)
+            if not self.shares_evaluation:  # one process is then as quick, and exact for any metric
+                ranks.end_process_group()
+                if not ranks.is_first():
+                    return
+                self._trainer = self._build_trainer(logger=False, **_ONE_PROCESS)
         ends = [points[-1][0] for points in self._recorder.history.values()]
         log.info("Epochs trained: %g", round(max(ends, default=trainer.current_epoch), 2))
 
     def finish(self) -> RunResult:
         config, history = self.config, self._recorder.history  # loading weights replaces it
         metrics = self._evaluate()
-        report(metrics, self._folder, self._weights)
+        if ranks.is_first():
+            report(metrics, self._folder, self._weights)
         score = metrics.get(config.monitor)
         losses = [loss for _, loss in history.get(TRAIN_LOSS, [])]
         finite = [loss for loss in losses if math.isfinite(loss)]
@@ -151,10 +165,10 @@ class _Run:
         if len(finite) < len(losses):
             log.warning("The training loss became NaN in a later epoch. Try a lower model.lr.")
         if config.predictions is not None:
-            batches = self._run_stage(self._trainer.predict)
-            self._datamodule.write_predictions(batches, config.predictions)  # type: ignore[attr-defined]
-            log.info("Predictions: %s", config.predictions)
-        if settings.wants_plots(config) and (config.fit or config.test):
+            self._predict()
+        if self.shares_evaluation:
+            ranks.end_process_group()
+        if ranks.is_first() and settings.wants_plots(config) and (config.fit or config.test):
             from .plots import plot_run
 
             plot_run(self._folder, self._datamodule, history, config.monitor, config.mode)
@@ -163,6 +177,8 @@ class _Run:
     def _evaluate(self) -> Metrics:
         config, trainer, datamodule = self.config, self._trainer, self._datamodule
         self._weights_to_load = self._weights
+        if self.shares_evaluation and self._weights:  # this process may take no part in the stages
+            SavedRun(self._weights).load_weights_into(self._model)
         metrics: Metrics = {}
         if self._has_val and (config.fit or config.test):
             metrics.update(*self._run_stage(trainer.validate, verbose=False))
@@ -176,9 +192,20 @@ class _Run:
                 metrics |= {f"{config.baseline.name}/{key}": value for key, value in scores.items()}
         return metrics
 
+    def _predict(self) -> None:
+        path, trainer, datamodule = self.config.predictions, self._trainer, self._datamodule
+        if are_stock(datamodule, ["predict_dataloader"]):
+            trainer.callbacks.append(PredictionStreamer(path))  # type: ignore[attr-defined]
+            self._run_stage(trainer.predict, return_predictions=False)
+        else:  # a user's own method may return several loaders, each with a list of results
+            datamodule.write_predictions(self._run_stage(trainer.predict), path)  # type: ignore[attr-defined]
+        log.info("Predictions: %s", path)
+
     def _run_stage(self, stage: Any, **arguments: Any) -> Any:
         """Validate, test or predict. The first stage loads the weights, and others keep them."""
-        weights, self._weights_to_load = self._weights_to_load, None
+        weights = self._weights_to_load
+        if not self.shares_evaluation:  # spawned ranks end with their stage, and keep nothing
+            self._weights_to_load = None
         return stage(self._model, datamodule=self._datamodule, ckpt_path=weights, **arguments)
 
     def _build_trainer(self, **arguments: Any) -> Trainer:

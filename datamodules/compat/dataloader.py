@@ -20,7 +20,7 @@ def name_saved_arguments(loader: DataLoader[Any]) -> None:
     It repeats the call later with a sampler, but can replace `shuffle` only if that is a keyword.
     """
     state = vars(loader)
-    if not _is_recording() or not SAVED_ARGUMENTS.is_available(state):
+    if not is_trainer_asking() or not SAVED_ARGUMENTS.is_available(state):
         return
     names, values = state["__pl_saved_arg_names"], state["__pl_saved_args"]
     if names[:2] == ("dataset", "batch_size") and len(names) == len(values):
@@ -29,6 +29,9 @@ def name_saved_arguments(loader: DataLoader[Any]) -> None:
         state["__pl_saved_args"], state["__pl_saved_arg_names"] = values[:1], names[:1]
 
 
-def _is_recording() -> bool:
-    """Whether Lightning has put a wrapper of its own around the constructor of DataLoader."""
+def is_trainer_asking() -> bool:
+    """Whether Lightning is running a `*_dataloader` hook. It then wraps DataLoader's constructor.
+
+    If a later Lightning stops doing so, evaluation stays right, but is neither sparse nor shared.
+    """
     return "lightning" in getattr(DataLoader.__init__, "__globals__", {}).get("__name__", "")

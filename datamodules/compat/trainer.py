@@ -1,5 +1,6 @@
 """Answers questions about a Trainer that Lightning has no direct public answer to."""
 
+from types import SimpleNamespace
 from typing import Any
 
 from lightning.pytorch import LightningModule, Trainer
@@ -15,6 +16,10 @@ START_METHOD = Feature(
 LOOP_ERRORS = Feature(
     "Some mistakes in the Trainer's options end in a traceback rather than in one line.",
     ("lightning.pytorch.loops:",),
+)
+PREDICTIONS = Feature(
+    "Every rank predicts for all the examples, rather than for its share of them.",
+    ("predict_loop.predictions",),
 )
 
 
@@ -34,6 +39,16 @@ def ranks_rerun_script(trainer: Trainer) -> bool:
     if isinstance(trainer.strategy, DDPStrategy):
         return START_METHOD.is_available(strategy) and strategy._start_method == "popen"
     return isinstance(strategy, ParallelStrategy)
+
+
+def can_replace_predictions(trainer: Trainer) -> bool:
+    loop = type(trainer.predict_loop)  # the property itself works only once there are loaders
+    return PREDICTIONS.is_available(SimpleNamespace(predict_loop=loop))
+
+
+def kept_predictions(trainer: Trainer) -> list[Any]:
+    """The very list that `trainer.predict` will return, if `can_replace_predictions`."""
+    return trainer.predict_loop.predictions
 
 
 def is_loop_module(name: str) -> bool:

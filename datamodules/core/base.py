@@ -4,7 +4,7 @@ import logging
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import chain
 from multiprocessing.reduction import ForkingPickler
 from typing import Any, ClassVar, Generic, Literal, Self, TypeVar
@@ -22,6 +22,7 @@ from ..io.writer import PredictionFile
 from ..ops.devices import Form
 from . import copying
 from .epochs import Chunk, Epoch
+from .evaluation import Stage, loader_for_trainer
 from .hooks import Hooks
 from .loader import Batch, EpochLoader, FixedLoader, RankShard, StreamLoader
 from .mining import Mining, ScoreFunction
@@ -156,9 +157,11 @@ class BaseDataModule(LightningDataModule, ABC, Generic[Batch]):
         """
         self._ensure_on_device()
         key, device = ops.derive_key(self.seed, f"fixed {name}"), self._placement.table_device
-        size, make = self.eval_batch_size or self.batch_size, partial(_at, make_batch, key, device)
-        count = options.whole_number("count", count, 0)
-        return self._delivering(FixedLoader.of_slices(count, size, make))
+        count, size = (
+            options.whole_number("count", count, 0),
+            self.eval_batch_size or self.batch_size,
+        )
+        return self._delivering(FixedLoader.of_keyed(count, size, make_batch, key, device))
 
     @property
     def device(self) -> torch.device:
@@ -206,11 +209,11 @@ class BaseDataModule(LightningDataModule, ABC, Generic[Batch]):
 
     def val_dataloader(self) -> FixedLoader[Any] | list[Any]:
         self._ensure_on_device()
-        return self._delivering(loader) if (loader := self.held_out_loader("val")) else []
+        return self._served("val", loader) if (loader := self.held_out_loader("val")) else []
 
     def test_dataloader(self) -> FixedLoader[Any] | list[Any]:
         self._ensure_on_device()
-        return self._delivering(loader) if (loader := self.held_out_loader("test")) else []
+        return self._served("test", loader) if (loader := self.held_out_loader("test")) else []
 
     def on_train_epoch_end(self) -> None:
         """Fires once after each training epoch, with no callback to add, and calls `resample`."""
@@ -318,6 +321,12 @@ class BaseDataModule(LightningDataModule, ABC, Generic[Batch]):
         loader.deliver = self._deliver
         return loader
 
+    def _served(self, stage: Stage, loader: _Loader) -> _Loader:
+        """The result of a `*_dataloader` hook. The Trainer may get sparse batches, or a share."""
+        if Hooks.is_attached(self.trainer):
+            return loader_for_trainer(self, stage, self._delivering(loader))  # type: ignore[no-any-return]
+        return self._delivering(loader)
+
     def _ensure_loaded(self) -> None:
         if self._is_loaded or self._is_loading:  # a subclass's `load` may ask for our properties
             return
@@ -383,13 +392,6 @@ class BaseDataModule(LightningDataModule, ABC, Generic[Batch]):
                 f"{type(self).__name__} holds. Use the source and split options of that run, or "
                 "take only its weights with the model's load_from_checkpoint."
             )
-
-
-def _at(
-    make_batch: Callable[[Tensor, ops.Key], _Made], key: int, device: torch.device, part: slice
-) -> _Made:
-    index = torch.arange(part.start, part.stop, device=device)
-    return make_batch(index, ops.Key(key, index.clone()))
 
 
 def _unless_overfitting(trainer: Trainer | None, epoch: int) -> int:

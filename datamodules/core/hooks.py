@@ -18,6 +18,7 @@ from ..compat.progress import (
 )
 from ..errors import DataError
 from ..formats import CHECKPOINT_FORMAT, check_format
+from .evaluation_hooks import EvaluationHooks
 from .snapshot import SideEffects
 
 log = logging.getLogger("freshbatch")
@@ -49,7 +50,7 @@ class _BeforeValidation(NamedTuple):
     stoppers: dict[str, dict[str, Any]]
 
 
-class Hooks(Callback):
+class Hooks(EvaluationHooks):
     """Calls the DataModule's `on_train_epoch_end`, and saves and restores what Lightning does not.
 
     It writes into the checkpoint directly and has no `state_dict`. Otherwise Lightning would ask
@@ -80,11 +81,15 @@ class Hooks(Callback):
         hooks._datamodule, hooks._is_training, hooks._to_restore = datamodule, False, None
 
     @classmethod
+    def is_attached(cls, trainer: Any) -> bool:
+        return any(isinstance(callback, cls) for callback in getattr(trainer, "callbacks", ()))
+
+    @classmethod
     def warn_unless_attached(cls, datamodule: Resumable, trainer: Any) -> None:
         """A subclass that overrides `setup` and never calls it still trains, but not exactly."""
         if trainer is None or not trainer.training or trainer.datamodule is not datamodule:
             return
-        if not any(isinstance(callback, cls) for callback in trainer.callbacks):
+        if not cls.is_attached(trainer):
             log.warning(
                 "%s.setup does not call super().setup(stage). Without that, its epoch-end hook "
                 "does not fire, and resuming from a checkpoint may skip batches.",
@@ -133,12 +138,14 @@ class Hooks(Callback):
             self._plateaus.due_after = total_batches_begun(trainer)
 
     def on_validation_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        super().on_validation_start(trainer, pl_module)
         if self._is_training and self._side_effects and not trainer.sanity_checking:
             stoppers = {c.state_key: c.state_dict() for c in trainer.early_stopping_callbacks}
             total = total_batches_begun(trainer)
             self._validations.append(_BeforeValidation(total, self._side_effects.save(), stoppers))
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        super().on_validation_end(trainer, pl_module)
         if self._is_training and self._side_effects and not trainer.sanity_checking:
             self._validated_after = total_batches_begun(trainer)
 

@@ -2,20 +2,27 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from fractions import Fraction
 from functools import partial
 from itertools import chain, pairwise
 from typing import Any, Generic, Protocol, Self, TypeVar
 
+import torch
 from lightning.pytorch import Trainer
 from lightning_utilities import apply_to_collection
+from torch import Tensor
 
 from ..compat.progress import batches_begun, is_restarting
 from ..errors import DataError
 from ..formats import LOADER_FORMAT, check_format
+from ..ops import Key
 from ..options import whole_number
 
 Batch = TypeVar("Batch")
 _Made = TypeVar("_Made", covariant=True)
+
+# Fewer examples are not worth sharing, and a matrix product of so few rows rounds differently.
+_SMALLEST_SHARE = 32
 
 
 class EpochSource(Protocol[_Made]):
@@ -175,28 +182,81 @@ class FixedLoader(Generic[Batch]):
     They are the same in each pass and on each rank, so any model's mean over them is exact.
 
     Args:
-        batches: A function that starts a pass of `length` batches.
+        numbers: The numbers of the batches.
+        batches: A function that starts a pass over the batches whose numbers it is given.
+
+    Attributes:
+        sparse: If it is set, it makes a loader of the same examples as sparse batches.
     """
 
-    def __init__(self, length: int, batches: Callable[[], Iterable[Batch]]) -> None:
-        self._length, self._batches = length, batches
+    def __init__(self, numbers: range, batches: Callable[[range], Iterable[Batch]]) -> None:
+        self._numbers, self._batches = numbers, batches
+        self._sliced: tuple[int, Callable[[slice], Batch]] | None = None
         self.deliver: Callable[[Iterable[Batch]], Iterator[Batch]] = iter
+        self.sparse: Callable[[], FixedLoader[Any]] | None = None
 
     @classmethod
     def of_slices(cls, examples: int, batch_size: int, make: Callable[[slice], Batch]) -> Self:
         """A loader that calls `make` for each batch, with its slice of `range(examples)`."""
-        starts = range(0, examples, batch_size)
-        return cls(len(starts), partial(_sliced, starts, make))
+        count = -(-examples // batch_size)
+        loader = cls(range(count), partial(_sliced, make, examples, Fraction(batch_size)))
+        loader._sliced = examples, make
+        return loader
+
+    @classmethod
+    def of_keyed(
+        cls,
+        examples: int,
+        batch_size: int,
+        make: Callable[[Tensor, Key], Batch],
+        key: int,
+        device: torch.device,
+    ) -> Self:
+        """A loader that calls `make` with the index of each batch's examples, and their key."""
+        return cls.of_slices(examples, batch_size, partial(_keyed, make, key, device))
+
+    def share(self, rank: int, ranks: int) -> Self | None:
+        """Every `ranks`-th batch from number `rank` on, or None if a rank would get none.
+
+        Whole batches give a model exactly one process's inputs. Only if there are too few of them
+        are the examples cut anew.
+        """
+        numbers, batches = self._numbers, self._batches
+        if len(numbers) < ranks:
+            if self._sliced is None or self._sliced[0] < _SMALLEST_SHARE * ranks:
+                return None
+            examples, make = self._sliced
+            numbers, batches = (
+                range(ranks),
+                partial(_sliced, make, examples, Fraction(examples, ranks)),
+            )
+        share = type(self)(numbers[rank::ranks], batches)
+        share.deliver = self.deliver
+        return share
+
+    @property
+    def shortest_share(self) -> int:
+        """If this loader is a share: the number of batches that every rank has, at least."""
+        return self._numbers.stop // self._numbers.step
 
     def __len__(self) -> int:
-        return self._length
+        return len(self._numbers)
 
     def __iter__(self) -> Iterator[Batch]:
-        yield from self.deliver(self._batches())
+        yield from self.deliver(self._batches(self._numbers))
 
 
-def _sliced(starts: range, make: Callable[[slice], Batch]) -> Iterator[Batch]:
-    return (make(slice(start, min(start + starts.step, starts.stop))) for start in starts)
+def _keyed(
+    make: Callable[[Tensor, Key], Batch], key: int, device: torch.device, part: slice
+) -> Batch:
+    index = torch.arange(part.start, part.stop, device=device)
+    return make(index, Key(key, index.clone()))
+
+
+def _sliced(
+    make: Callable[[slice], Batch], examples: int, size: Fraction, numbers: range
+) -> Iterator[Batch]:
+    return (make(slice(int(n * size), min(int((n + 1) * size), examples))) for n in numbers)
 
 
 class StreamLoader(Generic[Batch]):

@@ -113,7 +113,7 @@ class ClaimCorpusDataModule(BaseDataModule[Batch]):
     def predict_dataloader(self) -> FixedLoader[FeverEvalBatch]:
         """A loader of all the test claims. If there are none it takes val, and then train."""
         self._ensure_on_device()
-        return self._delivering(self._fixed_loader(self._predicted_claims()))
+        return self._served("predict", self._fixed_loader(self._predicted_claims()))
 
     def write_predictions(self, batches: Iterable[FeverPrediction], path: Any) -> None:
         """Write what `trainer.predict` returned: one line per claim, in the official format."""

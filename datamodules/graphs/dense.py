@@ -192,7 +192,7 @@ class DenseGraphDataModule(BaseDataModule[DenseGraphBatch]):
     def predict_dataloader(self) -> FixedLoader[DenseGraphBatch]:
         """A loader of the test graphs. If there are none it takes val, and then train."""
         self._ensure_on_device()
-        return self._delivering(self._fixed_loader(self._predicted_split()))
+        return self._served("predict", self._fixed_loader(self._predicted_split()))
 
     def write_predictions(
         self, predictions: Iterable[Prediction | Tensor], path: str | os.PathLike[str]
@@ -299,7 +299,14 @@ class DenseGraphDataModule(BaseDataModule[DenseGraphBatch]):
 
     def _fixed_loader(self, split: str) -> FixedLoader[DenseGraphBatch]:
         (rows, sizes), key = self._fixed_batches(split), ops.derive_key(self.seed, split)
-        return FixedLoader(len(sizes), partial(self._batches, key, rows, sizes))
+        batches = np.split(rows, np.cumsum(sizes[:-1], dtype=np.int64))
+        return FixedLoader(range(len(sizes)), partial(self._numbered_batches, key, batches))
+
+    def _numbered_batches(
+        self, key: int, batches: list[Counts], numbers: range
+    ) -> Iterator[DenseGraphBatch]:
+        chosen = [batches[number] for number in numbers]
+        return self._batches(key, np.concatenate(chosen), [len(batch) for batch in chosen])
 
     def _fixed_batches(self, split: str) -> tuple[Counts, list[int]]:
         """The split's graphs in the order of evaluation, and each batch's size."""

@@ -5,12 +5,13 @@ import errno
 import json
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet
 
 from ..errors import DataError
@@ -26,7 +27,7 @@ _CONVERTED = re.compile(
     rf"[\s=+\-@#'].*|true|false|(?=.*\d)([\W\d]|{_MONTH}|(?<=[\d.])[et](?=[\d+-])|[ap]m| [ap])+",
     re.IGNORECASE | re.DOTALL,
 )
-_ROWS_AT_ONCE = 1 << 16
+ROWS_AT_ONCE = 1 << 16
 _PREDICTION_COLUMNS = re.compile(
     rb'_id,rank,[a-z_,]+,score$|(row|graph|node|target),prediction(,score)?$|, "predicted_\w+": '
 )
@@ -57,9 +58,29 @@ class PredictionFile:
 
     def write_table(self, table: pa.Table) -> None:
         """Write CSV or Parquet. Columns of text, and those named like "user_id", hold ids."""
-        write = _write_csv if self._path.suffix.lower() == ".csv" else pyarrow.parquet.write_table
+        with self.table_writer(table.schema, table.columns) as write:
+            write(table)
+
+    @contextmanager
+    def table_writer(
+        self, schema: pa.Schema, ids: Iterable[pa.Array]
+    ) -> Iterator[Callable[[pa.Table], None]]:
+        """Like `write_table`, for a table that comes in pieces. This yields what writes a piece.
+
+        Args:
+            ids: All the text that the pieces may hold. A CSV's first bytes depend on it.
+        """
         with self._writing() as path:
-            write(table, path)
+            if self._path.suffix.lower() != ".csv":
+                with pyarrow.parquet.ParquetWriter(path, schema) as parquet:
+                    yield parquet.write_table
+                return
+            # Excel takes a file with no byte-order mark for Windows-1252.
+            encoding = "utf-8" if all(map(_is_ascii, ids)) else "utf-8-sig"
+            with path.open("w", encoding=encoding, newline="") as file:
+                rows = csv.writer(file)
+                rows.writerow(schema.names)
+                yield lambda table: rows.writerows(_csv_rows(table))
 
     def write_records(self, records: Iterable[Mapping[str, Any]]) -> None:
         """Write JSON Lines."""
@@ -119,23 +140,23 @@ def _try_writing(target: Path) -> None:
     trial.unlink()
 
 
-def _write_csv(table: pa.Table, path: Path) -> None:
-    ids = [f.name for f in table.schema if f.name.endswith("_id") or pa.types.is_string(f.type)]
-    cells = {id_: _as_cell(str(id_)) for name in ids for id_ in table[name].unique().to_pylist()}
+def _is_ascii(column: pa.Array) -> bool:
+    return not _is_text(column.type) or pc.all(pc.string_is_ascii(column), min_count=0).as_py()
 
-    def spelt(name: str, values: list[Any]) -> Any:
-        if name in ids:
-            return map(cells.get, values)
-        return map("{:.7g}".format, values) if table[name].type == pa.float32() else values
 
-    # Excel takes a file with no byte-order mark for Windows-1252.
-    encoding = "utf-8" if all(cell.isascii() for cell in cells.values()) else "utf-8-sig"
-    with path.open("w", encoding=encoding, newline="") as file:
-        writer = csv.writer(file)
-        writer.writerow(table.column_names)
-        for batch in table.to_batches(_ROWS_AT_ONCE):
-            columns = (spelt(name, values) for name, values in batch.to_pydict().items())
-            writer.writerows(zip(*columns, strict=True))
+def _is_text(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_string(kind) or pa.types.is_large_string(kind))
+
+
+def _csv_rows(table: pa.Table) -> Iterator[tuple[Any, ...]]:
+    def spelt(name: str, column: pa.Array) -> Iterable[Any]:
+        values: list[Any] = column.to_pylist()
+        if name.endswith("_id") or _is_text(column.type):
+            return map({id_: _as_cell(str(id_)) for id_ in set(values)}.get, values)
+        return map("{:.7g}".format, values) if column.type == pa.float32() else values
+
+    for batch in table.to_batches(ROWS_AT_ONCE):
+        yield from zip(*map(spelt, batch.schema.names, batch.columns), strict=True)
 
 
 def _as_cell(id_: str) -> str:

@@ -112,7 +112,7 @@ class ItemSetDataModule(BaseDataModule[Any]):
         """Serve the test items in order. If there are none, serve those of val, or else train."""
         self._ensure_on_device()
         items = self._splits[split_to_predict(self._splits)]
-        return self._delivering(self._in_order_loader(items))
+        return self._served("predict", self._in_order_loader(items))
 
     def write_predictions(
         self, predictions: Iterable[Prediction | Tensor], path: str | os.PathLike[str]

@@ -70,6 +70,15 @@ class RankingFilter(ops.Movable):
         bounds = torch.from_numpy(schema.bounds_at(side)) if len(schema.node_types) > 1 else None
         return cls(table, torch.from_numpy(row), table.lengths.numpy()[row], bounds)
 
+    def known(self, part: slice) -> ops.Ragged:
+        """The known answers of the queries at `part`, with a row for each."""
+        tables = [(self.table, self.sizes[part])]
+        return ops.Ragged.union_of(tables, self.row[part], self.table.num_ids)
+
+    def ranges(self, relation: Tensor) -> Tensor | None:
+        """int64 [B, 2], the entities of the right node type, or None if there is only one."""
+        return None if self.bounds is None else self.bounds[relation].long()
+
     def mask(self, part: slice, relation: Tensor) -> Tensor:
         """Return bool [B, entities] for the queries at `part`, whose relations are `relation`.
 

@@ -5,6 +5,8 @@ from typing import Literal, NamedTuple
 import torch
 from torch import Tensor
 
+from ..ops import Ragged
+
 Corrupt = Literal["tail", "head", "both"]
 
 
@@ -128,6 +130,26 @@ class LinkEvalBatch(NamedTuple):
     neg: Tensor
 
 
+class SparseLinkEvalBatch(NamedTuple):
+    """A `LinkEvalBatch` whose filters are `Ragged` tables of known answers, a row for each edge.
+
+    Attributes:
+        head_range: int64 [B, 2], the start and stop of the entities whose node type can be the
+            head. It is None if the graph has one type. `filtered_rank` takes it as `id_range`.
+        tail_range: The same for the tail.
+    """
+
+    head: Tensor
+    relation: Tensor
+    tail: Tensor
+    head_filter: Ragged
+    tail_filter: Ragged
+    inverse: Tensor | None
+    neg: Tensor
+    head_range: Tensor | None
+    tail_range: Tensor | None
+
+
 class LinkPredictBatch(NamedTuple):
     """Queries (`head`, `relation`, ?) to predict tails for. Both fields are int64 [B].
 
@@ -139,3 +161,12 @@ class LinkPredictBatch(NamedTuple):
     head: Tensor
     relation: Tensor
     tail_filter: Tensor
+
+
+class SparseLinkPredictBatch(NamedTuple):
+    """A `LinkPredictBatch` with the `tail_filter` and `tail_range` of a `SparseLinkEvalBatch`."""
+
+    head: Tensor
+    relation: Tensor
+    tail_filter: Ragged
+    tail_range: Tensor | None

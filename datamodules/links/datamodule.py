@@ -12,7 +12,9 @@ from torch import Tensor
 from .. import ops
 from ..core.base import BaseDataModule, EvalSplit
 from ..core.epochs import Chunk
+from ..core.evaluation import EvalLayout
 from ..core.loader import FixedLoader
+from ..core.rankings import BatchWriter
 from ..core.samplers import NegativeSampler, SamplerChoice
 from ..core.settings import SourceOptions
 from ..core.splits import SplitMethod
@@ -23,10 +25,10 @@ from ..io.cache import Cache, Inputs
 from ..io.parts import HELD_OUT, SPLIT_NAMES
 from ..io.writer import TABLE_SUFFIXES
 from ..limits import MAX_BATCH_BYTES, MAX_LINE_BYTES, Limits
-from .batches import BATCH_TYPES, Corrupt, LinkBatch, LinkEvalBatch, LinkPredictBatch, tail_columns
+from .batches import BATCH_TYPES, Corrupt, LinkBatch, tail_columns
 from .epochs import TrainingEdges
 from .evaluation import LinkEvaluation
-from .predictions import LinkPrediction, tails_table
+from .predictions import LinkPrediction, tail_lists
 from .read import find_edges, read_edges
 from .readers.blocks import checked_sizes
 from .readers.columns import EdgeColumns
@@ -89,6 +91,7 @@ class LinkDataModule(BaseDataModule[Any]):
         split_seed: int = 0,
         eval_negatives: int | None = None,
         full_ranking: bool = True,
+        eval_layout: EvalLayout = "auto",
         head_column: str | int | None = None,
         relation_column: str | int | None = None,
         tail_column: str | int | None = None,
@@ -122,6 +125,7 @@ class LinkDataModule(BaseDataModule[Any]):
             skip_full_nodes,
             num_nodes,
             full_ranking,
+            eval_layout,
         )
         self._columns = EdgeColumns(head_column, relation_column, tail_column, header, bipartite)
         self._splitting = LinkSplitOptions(
@@ -207,10 +211,10 @@ class LinkDataModule(BaseDataModule[Any]):
         self._ensure_on_device()
         return torch.from_numpy(self._graph.triples(part)).to(self.device)
 
-    def predict_dataloader(self) -> FixedLoader[LinkPredictBatch]:
+    def predict_dataloader(self) -> FixedLoader[Any]:
         """Serve each distinct (head, relation) of the test edges, or else of val, or of train."""
         self._ensure_on_device()
-        return self._delivering(self._evaluation.prediction_loader(self.eval_batch_size))
+        return self._served("predict", self._evaluation.prediction_loader(self.eval_batch_size))
 
     def write_predictions(
         self, predictions: Iterable[LinkPrediction], path: str | os.PathLike[str]
@@ -219,7 +223,10 @@ class LinkDataModule(BaseDataModule[Any]):
 
         The columns are head_id, relation_id, rank, tail_id and score.
         """
-        self._predictions_path(path).write_table(tails_table(predictions, self._schema))
+        tail_lists(self._schema).write(predictions, self._predictions_path(path))
+
+    def _prediction_writer(self, path: str | os.PathLike[str]) -> BatchWriter:
+        return tail_lists(self._schema).writer(self._predictions_path(path))
 
     @property
     def _schema(self) -> Schema:
@@ -276,8 +283,9 @@ class LinkDataModule(BaseDataModule[Any]):
 
     def move_tables(self, device: torch.device) -> None:
         self._training = self._training.to(self._placement)
+        ranking = self._link_options.full_ranking, self._link_options.eval_layout
         self._evaluation = LinkEvaluation(
-            self._graph, self._link_options.full_ranking, device, self._source_options.limits
+            self._graph, *ranking, device, self._source_options.limits
         )
         features = self._host_features
         self._features = None if features is None else torch.from_numpy(features).to(device)
@@ -298,7 +306,7 @@ class LinkDataModule(BaseDataModule[Any]):
         batches = ops.named(BATCH_TYPES[self._link_options.corrupt], chunk.split(*columns))
         return map(LinkBatch.flatten, batches) if self._link_options.layout == "flat" else batches
 
-    def held_out_loader(self, split: EvalSplit) -> FixedLoader[LinkEvalBatch] | None:
+    def held_out_loader(self, split: EvalSplit) -> FixedLoader[Any] | None:
         default_size = None if self._link_options.full_ranking else self.batch_size
         return self._evaluation.held_out_loader(split, self.eval_batch_size or default_size)
 

@@ -1,6 +1,5 @@
 """Turns the top tails for each head and relation into the rows of a table."""
 
-from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,7 +7,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from torch import Tensor
 
-from ..core.rankings import id_column, ranked_rows
+from ..core.rankings import RankedLists, id_column
 from .tables import Schema
 
 
@@ -28,22 +27,27 @@ class LinkPrediction(NamedTuple):
     score: Tensor
 
 
-def tails_table(batches: Iterable[LinkPrediction], schema: Schema) -> pa.Table:
-    """Build a table with one row for each ranked tail, in the source's ids.
+def tail_lists(schema: Schema) -> RankedLists:
+    """The table has one row for each ranked tail, in the source's ids.
 
     An id is unique only within its node type. So if the graph has several types, the columns
     head_type and tail_type are added.
     """
-    sizes = len(schema.entity_ids), len(schema.relation_ids), len(schema.entity_ids)
-    head, relation, tail, rank, score = ranked_rows(batches, LinkPrediction, sizes)
-    entities, types = id_column(schema.entity_ids.to_numpy()), pa.array([*schema.node_types])
+    entities, relations = (
+        id_column(i.to_numpy()) for i in (schema.entity_ids, schema.relation_ids)
+    )
+    types = pa.array([*schema.node_types])
     stops = [nodes.stop for nodes in schema.node_types.values()]
 
     def entity_columns(name: str, entity: NDArray[Any]) -> dict[str, pa.Array]:
         type_column = {f"{name}_type": types.take(np.searchsorted(stops, entity, "right"))}
         return (type_column if len(stops) > 1 else {}) | {f"{name}_id": entities.take(entity)}
 
-    middle = {"relation_id": id_column(schema.relation_ids.to_numpy()).take(relation), "rank": rank}
-    return pa.table(
-        entity_columns("head", head) | middle | entity_columns("tail", tail) | {"score": score}
-    )
+    def table(head: Any, relation: Any, tail: Any, rank: Any, score: Any) -> pa.Table:
+        middle = {"relation_id": relations.take(relation), "rank": rank}
+        return pa.table(
+            entity_columns("head", head) | middle | entity_columns("tail", tail) | {"score": score}
+        )
+
+    sizes = len(entities), len(relations), len(entities)
+    return RankedLists(LinkPrediction, sizes, [entities, relations, types], table)

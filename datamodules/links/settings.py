@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from .. import options
+from ..core.evaluation import EvalLayout
 from ..core.samplers import NegativeSampler, check_negatives
 from ..errors import DataError
 from .batches import Corrupt
@@ -25,6 +26,7 @@ class LinkOptions(options.Options):
     skip_full_nodes: bool
     num_nodes: int | dict[str, int] | None
     full_ranking: bool
+    eval_layout: EvalLayout
 
     def check(self) -> None:
         options.whole_number("num_negatives", self.num_negatives, 0)
@@ -38,6 +40,7 @@ class LinkOptions(options.Options):
         options.optional_flag("exclude_known", self.exclude_known)
         options.flag("skip_full_nodes", self.skip_full_nodes)
         options.flag("full_ranking", self.full_ranking)
+        options.one_of("eval_layout", self.eval_layout, EvalLayout)
         checked_sizes(self.num_nodes)
 
     @property

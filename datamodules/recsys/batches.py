@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 from torch import Tensor
 
+from ..ops import Ragged
+
 
 class BPRBatch(NamedTuple):
     """Users, each with an item that they have and with sampled negative items.
@@ -55,6 +57,14 @@ class RankingBatch(NamedTuple):
     seen: Tensor
 
 
+class SparseRankingBatch(NamedTuple):
+    """A `RankingBatch` whose `target` and `seen` are `Ragged` tables, with a row for each user."""
+
+    user: Tensor
+    target: Ragged
+    seen: Ragged
+
+
 class CandidateBatch(NamedTuple):
     """Held-out pairs, each of which the model ranks among N negatives.
 
@@ -79,3 +89,10 @@ class PredictBatch(NamedTuple):
 
     user: Tensor
     seen: Tensor
+
+
+class SparsePredictBatch(NamedTuple):
+    """A `PredictBatch` whose `seen` is a `Ragged` table, with a row for each user."""
+
+    user: Tensor
+    seen: Ragged

@@ -10,10 +10,17 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from .. import ops
-from ..core.loader import Batch, FixedLoader
+from ..core.evaluation import EvalLayout, in_layout
+from ..core.loader import FixedLoader
 from ..io.parts import SPLIT_NAMES
-from ..limits import EVAL_CELLS, Limits
-from .batches import CandidateBatch, PredictBatch, RankingBatch
+from ..limits import EVAL_CELLS, SPARSE_EVAL_ROWS, Limits
+from .batches import (
+    CandidateBatch,
+    PredictBatch,
+    RankingBatch,
+    SparsePredictBatch,
+    SparseRankingBatch,
+)
 from .tables import Interactions
 
 # The candidates in a batch of the default size. This is less than EVAL_CELLS, because a model
@@ -30,6 +37,7 @@ class Evaluation:
         negatives: Mapping[str, NDArray[np.int32]],
         device: torch.device,
         limits: Limits,
+        layout: EvalLayout,
     ) -> None:
         self.tables = {
             name: ops.Ragged.from_sorted(split.pairs, split.shape, name == "train").to(device)
@@ -37,7 +45,7 @@ class Evaluation:
         }
         self._degrees = {name: split.degrees() for name, split in splits.items()}
         self._negatives = {name: torch.from_numpy(n).to(device) for name, n in negatives.items()}
-        self._device, self._limits = device, limits
+        self._device, self._limits, self._layout = device, limits, layout
         self._num_users, self._num_items = splits["train"].shape
 
     def held_out_loader(
@@ -51,54 +59,59 @@ class Evaluation:
             return FixedLoader.of_slices(len(negatives), batch_size, make)
         earlier = SPLIT_NAMES[: SPLIT_NAMES.index(split)] if mask_seen else ()
         users = np.flatnonzero(self._degrees[split])
-        return self._masks_loader(RankingBatch, users, [[split], earlier], batch_size)
+        return self._users_loader(users, [[split], earlier], batch_size)
 
-    def prediction_loader(
-        self, batch_size: int | None, mask_seen: bool
-    ) -> FixedLoader[PredictBatch]:
-        """Serve every user. With `mask_seen`, `seen` marks their items in all splits."""
+    def prediction_loader(self, batch_size: int | None, mask_seen: bool) -> FixedLoader[Any]:
+        """Serve every user. With `mask_seen`, `seen` has their items in all splits."""
         users = np.arange(self._num_users)
-        return self._masks_loader(
-            PredictBatch, users, [SPLIT_NAMES if mask_seen else ()], batch_size
-        )
+        return self._users_loader(users, [SPLIT_NAMES if mask_seen else ()], batch_size)
 
-    def _masks_loader(
-        self,
-        batch_type: Callable[..., Batch],
-        users: NDArray[np.int64],
-        splits_of_masks: Sequence[Sequence[str]],
-        batch_size: int | None,
-    ) -> FixedLoader[Batch]:
-        """Serve `users` in batches that have one mask for each entry of `splits_of_masks`.
+    def _users_loader(
+        self, users: NDArray[np.int64], fields: Sequence[Sequence[str]], batch_size: int | None
+    ) -> FixedLoader[Any]:
+        """Serve `users` with their items. Each of `fields` names the splits of one field."""
+        chosen = users, torch.from_numpy(users).to(self._device), fields
+        is_ranking = len(fields) == 2
+        sparse_type = SparseRankingBatch if is_ranking else SparsePredictBatch
+        make = partial(self._batch, sparse_type, self._rows, *chosen)
+        sparse = partial(FixedLoader.of_slices, len(users), batch_size or SPARSE_EVAL_ROWS, make)
 
-        A mask is bool [B, num_items], and marks the items that each user has in those splits.
-        """
-        batch_size = batch_size or max(1, EVAL_CELLS // self._num_items)
-        self._check_batch_size(min(batch_size, len(users)), self._num_items, len(splits_of_masks))
-        on_device = torch.from_numpy(users).to(self._device)
-        make = partial(self._masks_batch, batch_type, users, on_device, splits_of_masks)
-        return FixedLoader.of_slices(len(users), batch_size, make)
+        def dense() -> FixedLoader[Any]:
+            size = batch_size or max(1, EVAL_CELLS // self._num_items)
+            self._check_batch_size(min(size, len(users)), self._num_items, len(fields))
+            dense_type = RankingBatch if is_ranking else PredictBatch
+            make = partial(self._batch, dense_type, self._mask, *chosen)
+            return FixedLoader.of_slices(len(users), size, make)
+
+        return in_layout(self._layout, dense, sparse)
 
     def _check_batch_size(self, users: int, items: int, cell_bytes: int) -> None:
         batch = f"An evaluation batch of {users:,} users by {items:,} items"
         self._limits.check_batch(users * items * cell_bytes, batch, "Lower eval_batch_size")
 
-    def _masks_batch(
+    def _batch(
         self,
-        batch_type: Callable[..., Batch],
+        batch_type: Callable[..., Any],
+        items_of: Callable[[Tensor, NDArray[np.int64], Sequence[str]], Any],
         users: NDArray[np.int64],
         on_device: Tensor,
-        splits_of_masks: Sequence[Sequence[str]],
+        fields: Sequence[Sequence[str]],
         part: slice,
-    ) -> Batch:
+    ) -> Any:
         user = on_device[part].clone()
-        masks = [
-            user.new_zeros(len(user), self._num_items, dtype=torch.bool) for _ in splits_of_masks
-        ]
-        for mask, names in zip(masks, splits_of_masks, strict=True):
-            for name in names:
-                self.tables[name].mark(mask, user, int(self._degrees[name][users[part]].sum()))
-        return batch_type(user, *masks)
+        return batch_type(user, *(items_of(user, users[part], splits) for splits in fields))
+
+    def _mask(self, user: Tensor, on_host: NDArray[np.int64], splits: Sequence[str]) -> Tensor:
+        """bool [B, num_items], true at the items that each user has in `splits`."""
+        mask = user.new_zeros(len(user), self._num_items, dtype=torch.bool)
+        for name in splits:
+            self.tables[name].mark(mask, user, int(self._degrees[name][on_host].sum()))
+        return mask
+
+    def _rows(self, user: Tensor, on_host: NDArray[np.int64], splits: Sequence[str]) -> ops.Ragged:
+        """The items that each user has in `splits`."""
+        parts = [(self.tables[name], self._degrees[name][on_host]) for name in splits]
+        return ops.Ragged.union_of(parts, user, self._num_items)
 
 
 def _candidate_batch(pairs: Tensor, negatives: Tensor, part: slice) -> CandidateBatch:

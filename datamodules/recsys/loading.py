@@ -7,6 +7,7 @@ from typing import Any
 import pyarrow as pa
 
 from .. import options
+from ..core.evaluation import EvalLayout
 from ..core.settings import SourceOptions
 from ..errors import DataError
 from ..io.cache import Cache, Inputs
@@ -28,6 +29,7 @@ class UserItemOptions(options.Options):
     splitting: LogSplitOptions
     eval_negatives: Any
     mask_seen: bool
+    eval_layout: EvalLayout
 
     def check(self) -> None:
         self.parsed_splitting()
@@ -36,6 +38,7 @@ class UserItemOptions(options.Options):
             raise DataError(f"split_column and split={split!r} disagree. Leave one out.")
         self.eval_count_and_paths()
         options.flag("mask_seen", self.mask_seen)
+        options.one_of("eval_layout", self.eval_layout, EvalLayout)
 
     def parsed_splitting(self) -> LogSplitOptions:
         return self.splitting.with_parsed_times(self.columns.day_first)

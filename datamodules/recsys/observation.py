@@ -9,6 +9,7 @@ from torch import Tensor
 
 from .. import ops, options
 from ..core.epochs import Chunk, Epoch
+from ..core.evaluation import EvalLayout
 from ..core.mining import ScoreFunction
 from ..core.samplers import NegativeSampler, SamplerChoice
 from ..core.settings import SourceOptions
@@ -97,6 +98,7 @@ class ObservationDataModule(UserItemDataModule[ObservationBatch]):
         day_first: bool | None = None,
         eval_negatives: Any = None,
         mask_seen: bool = True,
+        eval_layout: EvalLayout = "auto",
         eval_batch_size: int | None = None,
         cache: bool = True,
         max_line_bytes: int = MAX_LINE_BYTES,
@@ -127,6 +129,7 @@ class ObservationDataModule(UserItemDataModule[ObservationBatch]):
             ),
             eval_negatives,
             mask_seen,
+            eval_layout,
         )
         super().__init__(
             data,

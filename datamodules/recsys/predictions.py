@@ -1,13 +1,12 @@
 """Turns the top items for each user into the rows of a table."""
 
-from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import pyarrow as pa
 from numpy.typing import NDArray
 from torch import Tensor
 
-from ..core.rankings import id_column, ranked_rows
+from ..core.rankings import RankedLists, id_column
 
 
 class Recommendations(NamedTuple):
@@ -28,11 +27,12 @@ class Recommendations(NamedTuple):
     item_id: NDArray[Any]
 
 
-def recommendations_table(
-    batches: Iterable[Recommendations], user_ids: NDArray[Any], item_ids: NDArray[Any]
-) -> pa.Table:
-    """Build a table with the columns user_id, rank, item_id and score, in the source's ids."""
-    sizes = len(user_ids), len(item_ids)
-    user, item, rank, score = ranked_rows(batches, Recommendations, sizes)
-    users, items = id_column(user_ids).take(user), id_column(item_ids).take(item)
-    return pa.table({"user_id": users, "rank": rank, "item_id": items, "score": score})
+def recommendation_lists(user_ids: NDArray[Any], item_ids: NDArray[Any]) -> RankedLists:
+    """The table has the columns user_id, rank, item_id and score, in the source's ids."""
+    users, items = id_column(user_ids), id_column(item_ids)
+
+    def table(user: Any, item: Any, rank: Any, score: Any) -> pa.Table:
+        ids = users.take(user), items.take(item)
+        return pa.table({"user_id": ids[0], "rank": rank, "item_id": ids[1], "score": score})
+
+    return RankedLists(Recommendations, (len(users), len(items)), [users, items], table)

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from .. import ops, options
 from ..core.epochs import Chunk
+from ..core.evaluation import EvalLayout
 from ..core.loader import RankShard
 from ..core.settings import SourceOptions
 from ..core.storage import HOST, Storage
@@ -107,6 +108,7 @@ class UserBatchDataModule(UserItemDataModule[UserBatch]):
         day_first: bool | None = None,
         eval_negatives: Any = None,
         mask_seen: bool = True,
+        eval_layout: EvalLayout = "auto",
         eval_batch_size: int | None = None,
         cache: bool = True,
         max_line_bytes: int = MAX_LINE_BYTES,
@@ -137,6 +139,7 @@ class UserBatchDataModule(UserItemDataModule[UserBatch]):
             ),
             eval_negatives,
             mask_seen,
+            eval_layout,
         )
         super().__init__(
             data,

@@ -13,14 +13,14 @@ from torch import Tensor
 from .. import options
 from ..core.base import BaseDataModule, EvalSplit
 from ..core.loader import Batch, FixedLoader
+from ..core.rankings import BatchWriter
 from ..core.settings import BaseKeywords
 from ..core.tables import Identity
 from ..io.parts import SplitName
 from ..io.writer import TABLE_SUFFIXES
-from .batches import PredictBatch
 from .evaluation import Evaluation
 from .loading import UserItemOptions, load_split_log
-from .predictions import Recommendations, recommendations_table
+from .predictions import Recommendations, recommendation_lists
 
 
 class UserItemDataModule(BaseDataModule[Batch]):
@@ -68,11 +68,10 @@ class UserItemDataModule(BaseDataModule[Batch]):
             user.device
         )
 
-    def predict_dataloader(self) -> FixedLoader[PredictBatch]:
+    def predict_dataloader(self) -> FixedLoader[Any]:
         self._ensure_on_device()
-        return self._delivering(
-            self._evaluation.prediction_loader(self.eval_batch_size, self.mask_seen)
-        )
+        loader = self._evaluation.prediction_loader(self.eval_batch_size, self.mask_seen)
+        return self._served("predict", loader)
 
     def write_predictions(
         self, predictions: Iterable[Recommendations], path: str | os.PathLike[str]
@@ -82,14 +81,19 @@ class UserItemDataModule(BaseDataModule[Batch]):
         In CSV, an id that a spreadsheet would change or run gets a leading apostrophe.
         """
         file = self._predictions_path(path)
-        file.write_table(recommendations_table(predictions, self.user_ids, self.item_ids))
+        recommendation_lists(self.user_ids, self.item_ids).write(predictions, file)
+
+    def _prediction_writer(self, path: str | os.PathLike[str]) -> BatchWriter:
+        file = self._predictions_path(path)
+        return recommendation_lists(self.user_ids, self.item_ids).writer(file)
 
     def load(self) -> None:
         self._split_log = load_split_log(self._data_options, self.notes)
 
     def move_tables(self, device: torch.device) -> None:
         data, limits = self._split_log, self._data_options.given.limits
-        self._evaluation = Evaluation(data.splits, data.negatives, device, limits)
+        layout = self._data_options.eval_layout
+        self._evaluation = Evaluation(data.splits, data.negatives, device, limits, layout)
 
     def summary_lines(self) -> list[str]:
         train, val, test = self._split_log.splits.values()

@@ -113,8 +113,8 @@ class BaseModel(RecordsHyperparameters):
         """Whether forward and backward run on one CPU thread, so that the optimiser should too."""
         return False
 
-    def _refuse_nan(self, scores: Tensor) -> None:
-        if scores.isnan().any():
+    def _refuse_nan(self, is_nan: Tensor) -> None:
+        if is_nan.any():
             raise DataError(f"{type(self).__name__} gives NaN scores. Train it with a lower lr.")
 
     def _log_loss(self, loss: Tensor, batch_size: int) -> None:

@@ -3,13 +3,14 @@
 import numbers
 from collections.abc import Sequence
 
+import numpy as np
 import torch
 from torch import Tensor
 from torchmetrics import Metric
 
 from freshbatch import options
 from freshbatch.errors import DataError
-from freshbatch.ops import host
+from freshbatch.ops import Ragged, host
 from freshbatch.ops.top_k import as_mask, top_scores
 
 from . import cpu_kernels
@@ -63,15 +64,27 @@ class RankingMetrics(Metric):
         self.add_state("totals", torch.zeros(shape, dtype=torch.int64), dist_reduce_fx="sum")
         self.add_state("users", torch.zeros((), dtype=torch.int64), dist_reduce_fx="sum")
 
-    def update(self, scores: Tensor, target: Tensor, seen: Tensor | None = None) -> None:
-        """Add users: `scores` [B, items], bool `target` [B, items], and bool `seen` to mask."""
-        masks = [target] if seen is None else [target, seen]
-        if scores.ndim != 2 or any(mask.shape != scores.shape for mask in masks):
-            shapes = [list(tensor.shape) for tensor in (scores, *masks)]
-            raise DataError(f"scores, target and seen must all be [users, items], not {shapes}.")
-        target, seen = target.bool(), as_mask(seen, scores)
-        rank = _target_ranks(scores.detach(), target, seen, max(self.k))
-        relevant = _count_unseen(target, seen)
+    def update(
+        self, scores: Tensor, target: Tensor | Ragged, seen: Tensor | Ragged | None = None
+    ) -> None:
+        """Add users: `scores` [B, items], their `target` items, and the `seen` items to mask.
+
+        `target` and `seen` are bool [B, items], or `Ragged` tables of B rows. With a `Ragged`
+        target, `scores` may instead be the int64 ids [B, k] that `top_k` gives: best first, without
+        the seen items, and with -1 in an empty place. Those lists have already settled any ties.
+        """
+        if isinstance(target, Ragged) and not scores.is_floating_point():
+            rank, relevant = self._listed_ranks(scores, target, seen), target.offsets.diff()
+        else:
+            masks = [_dense(mask) for mask in (target, seen) if mask is not None]
+            if scores.ndim != 2 or any(mask.shape != scores.shape for mask in masks):
+                shapes = [list(tensor.shape) for tensor in (scores, *masks)]
+                raise DataError(
+                    f"scores, target and seen must all be [users, items], not {shapes}."
+                )
+            target, seen = masks[0].bool(), as_mask(None if seen is None else masks[1], scores)
+            rank = _target_ranks(scores.detach(), target, seen, max(self.k))
+            relevant = _count_unseen(target, seen)
         per_user = torch.stack(
             [self._per_user(k, rank, relevant.clamp(min=1)) for k in self.k], dim=1
         )
@@ -90,6 +103,18 @@ class RankingMetrics(Metric):
             for row, name in enumerate(self.names)
             for column, k in enumerate(self.k)
         }
+
+    def _listed_ranks(self, ids: Tensor, target: Ragged, seen: object) -> Tensor:
+        """Like `_target_ranks`, for top-k lists."""
+        if seen is not None:
+            raise DataError("Lists of ids cannot be masked. Give seen to top_k, as its exclude.")
+        depth = min(max(self.k), target.num_ids)
+        ids = checked_lists(ids, depth, target.num_ids)
+        if len(ids) != len(target):
+            raise DataError(f"There are {len(ids):,} lists for {len(target):,} rows of targets.")
+        is_found = target.contains(torch.arange(len(ids), device=ids.device)[:, None], ids)
+        rank = torch.arange(1, depth + 1, dtype=torch.float32, device=ids.device)
+        return rank.where(is_found, torch.inf).sort().values
 
     def _per_user(self, k: int, rank: Tensor, relevant: Tensor) -> Tensor:
         """Compute each user's metrics at one cut-off, as [names, B]."""
@@ -115,6 +140,30 @@ def cutoffs(k: int | Sequence[int]) -> list[int]:
     if not many:
         raise DataError("k must hold at least one cut-off, such as [10].")
     return sorted({options.whole_number("k", one, 1) for one in many})
+
+
+def checked_lists(ids: Tensor, depth: int, num_ids: int) -> Tensor:
+    """The first `depth` places of top-k lists. Their ids are checked where that needs no wait."""
+    if ids.ndim != 2 or ids.shape[1] < depth or ids.dtype not in (torch.int64, torch.int32):
+        raise DataError(
+            f"Top-k lists must be int64 [users, k] with k of at least {depth}, not {ids.dtype} "
+            f"{list(ids.shape)}."
+        )
+    ids = ids[:, :depth].long()
+    if host.is_readable(ids):
+        ordered = np.sort(ids.numpy())
+        repeats = (np.diff(ordered) == 0) & (ordered[:, 1:] >= 0)
+        if repeats.any() or ordered.min(initial=0) < -1 or ordered.max(initial=0) >= num_ids:
+            raise DataError(f"A top-k list must hold distinct ids below {num_ids:,}, or -1.")
+    return ids
+
+
+def _dense(items: Tensor | Ragged) -> Tensor:
+    if isinstance(items, Tensor):
+        return items
+    mask = torch.zeros(len(items), items.num_ids, dtype=torch.bool, device=items.device)
+    items.mark(mask, torch.arange(len(items), device=items.device), len(items.pairs))
+    return mask
 
 
 def _count_unseen(target: Tensor, seen: Tensor) -> Tensor:

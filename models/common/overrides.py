@@ -39,6 +39,12 @@ def is_ours(function: Method) -> bool:
     return str(getattr(function, "__module__", "")).startswith("freshbatch.")
 
 
+def is_unchanged(model: Any, *names: str) -> bool:
+    """Whether these methods are still ours, and neither a subclass's, nor derived from one."""
+    functions = (getattr(getattr(model, name), "__func__", None) for name in names)
+    return all(f is not None and is_ours(f) and not hasattr(f, "follows") for f in functions)
+
+
 def wrapping(function: Method) -> Callable[[Method], Method]:
     """`functools.wraps`, and a signature for `inspect.getfullargspec`, which Lightning uses."""
 

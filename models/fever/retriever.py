@@ -14,9 +14,10 @@ from freshbatch import options
 from freshbatch.errors import DataError
 from freshbatch.fever.batches import FeverBatch, FeverEvalBatch, FeverPrediction
 from freshbatch.fever.corpus import ClaimCorpusDataModule
+from freshbatch.ops import Ragged
 from freshbatch.ops.packed_text import PaddedText
-from freshbatch.ops.top_k import top_candidates
-from freshbatch.ops.top_matches import top_matches
+from freshbatch.ops.tiles import DotProducts
+from freshbatch.ops.top_k import TopK, top_candidates
 
 from ..common import overrides
 from ..common.base import BaseModel
@@ -94,7 +95,7 @@ class Retriever(Ranker):
         self._set_learning_rate(lr, lr_decay)
         # Only the pair loss trains the bias. Softmax ignores it, and DDP refuses unused parameters.
         self.bias = torch.nn.Parameter(torch.tensor(-self.scale / 2), self.loss == "pair")
-        self._corpus: list[Tensor] = []
+        self._corpus: Tensor | None = None
         self._own_document: Tensor | None = None
         self._has_warned_of_corpus = False
 
@@ -139,22 +140,26 @@ class Retriever(Ranker):
     def rank(self, batch: FeverEvalBatch) -> tuple[Tensor, Tensor]:
         if batch.evidence is not None and batch.evidence_index is not None:
             return self.score(batch.claim, batch.evidence), batch.evidence_index
-        if not self._corpus:
-            self._encode_corpus()
-        claims = self.encode(batch.claim, "claim")
-        if self._own_document is None:
-            return top_matches(claims, self._corpus, RANKING_DEPTH)
-        scores, found = top_matches(claims, self._corpus, RANKING_DEPTH + 1)
-        is_own = found == self._own_document[batch.claim_index, None]
-        kept = is_own.int().argsort(dim=1, stable=True)[:, :RANKING_DEPTH]
-        return scores.gather(1, kept), found.gather(1, kept)
+        if self._corpus is None:
+            self._corpus = self._encode_corpus()
+        own, corpus = None, self._corpus
+        claims = self.encode(batch.claim, "claim").float()
+        if self._own_document is not None:  # a claim that has none leaves out an id past the end
+            ids = self._own_document[batch.claim_index] % (len(corpus) + 1)
+            own = Ragged.of_single_ids(ids, len(corpus) + 1)
+        products = DotProducts(claims, corpus)
+        # No cosine is infinite, so that score can keep the place of a NaN, which gold ranks below.
+        best = TopK(products.shape, RANKING_DEPTH, products.dtype, self.device, own, nan=torch.inf)
+        products.scan(best.add)
+        scores, found = best.padded_result(RANKING_DEPTH)
+        return scores.masked_fill_(scores == torch.inf, torch.nan), found
 
     def _trained_score(self, claim: PaddedText, evidence: PaddedText) -> Tensor:
         """`score` without a subclass's `forward`, which may turn the logits into probabilities."""
         logits: Tensor = overrides.as_written(type(self).score)(self, claim, evidence)
         return logits
 
-    def _encode_corpus(self) -> None:
+    def _encode_corpus(self) -> Tensor:
         if (datamodule := self._trainer_datamodule()) is None:
             raise DataError("To rank the whole corpus, give the Trainer the datamodule itself.")
         if type(self).score is not Retriever.score and not self._has_warned_of_corpus:
@@ -164,15 +169,17 @@ class Retriever(Ranker):
                 "forward. Set eval_candidates on the DataModule to rank candidates with them.",
                 type(self).__name__,
             )
-        for _, text in datamodule.corpus_dataloader():
-            text = self.transfer_batch_to_device(text, self.device, 0)
-            self._corpus.append(self.encode(text, "evidence"))
+        blocks = [
+            self.encode(self.transfer_batch_to_device(text, self.device, 0), "evidence")
+            for _, text in datamodule.corpus_dataloader()
+        ]
         is_ours = isinstance(datamodule, ClaimCorpusDataModule)
         own = datamodule._claims.own_document if is_ours else None
         self._own_document = None if own is None else torch.tensor(own, device=self.device)
+        return _joined(blocks)
 
     def _forget_corpus(self) -> None:
-        self._corpus = []
+        self._corpus = None
 
     # The vectors are dropped at the start too, in case an exception cut the last pass short.
     on_validation_start = on_test_start = on_predict_start = _forget_corpus
@@ -205,6 +212,16 @@ def _score_from_forward(
     scores = forward(claim, evidence)
     shape = evidence.ids.shape[: evidence.ids.ndim - claim.ids.ndim + 1]
     return scores if isinstance(scores, Tensor) and scores.shape == shape else None
+
+
+def _joined(blocks: list[Tensor]) -> Tensor:
+    """`torch.cat`, but it frees each block as it goes, because a corpus can fill the memory."""
+    joined = blocks[0].new_empty(sum(map(len, blocks)), blocks[0].shape[1])
+    stop = len(joined)
+    while blocks:
+        block = blocks.pop()
+        joined[stop - len(block) : stop], stop = block, stop - len(block)
+    return joined
 
 
 def flattened(text: PaddedText) -> PaddedText:

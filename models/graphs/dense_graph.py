@@ -8,7 +8,6 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
-from torchmetrics import Metric
 
 from freshbatch import options
 from freshbatch.core.predictions import Prediction
@@ -16,28 +15,8 @@ from freshbatch.errors import DataError
 from freshbatch.graphs.batches import DenseGraphBatch
 
 from ..common.base import BaseModel
+from ..common.mean import Mean
 from .dense_layers import MaskedBatchNorm
-
-
-class _Mean(Metric):
-    """A mean over the labelled targets. It counts them on the device, so the host never waits."""
-
-    full_state_update = False
-    total: Tensor
-    count: Tensor
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.add_state("total", torch.zeros((), dtype=torch.float32), dist_reduce_fx="sum")
-        self.add_state("count", torch.zeros((), dtype=torch.int64), dist_reduce_fx="sum")
-
-    def update(self, values: Tensor, is_labelled: Tensor) -> None:
-        # `Trainer.validate` leaves inference tensors as states, which cannot be changed in place.
-        self.total = self.total + (values.detach().float() * is_labelled).sum()
-        self.count = self.count + is_labelled.sum()
-
-    def compute(self) -> Tensor:
-        return self.total / self.count
 
 
 class DenseGraphModel(BaseModel, ABC):
@@ -81,7 +60,7 @@ class DenseGraphModel(BaseModel, ABC):
         )
         self._score = "accuracy" if self.num_classes else "mae"
         names = [f"{split}/{name}" for split in ("val", "test") for name in ("loss", self._score)]
-        self.means = nn.ModuleDict({name: _Mean() for name in names})
+        self.means = nn.ModuleDict({name: Mean() for name in names})
 
     @abstractmethod
     def _make_layer(self, dim: int) -> nn.Module:

@@ -12,6 +12,7 @@ from freshbatch.core.predictions import Prediction
 from freshbatch.errors import DataError
 
 from ..common.base import BaseModel
+from ..common.mean import Mean
 
 _NEEDED_COLUMNS = (
     "ItemClassifier needs an item set with the columns 'features' and 'labels'. For other columns, "
@@ -49,6 +50,7 @@ class ItemClassifier(BaseModel):
             nn.ReLU(),
             nn.Linear(hidden, self.num_classes),
         )
+        self.accuracies = nn.ModuleDict({f"{split}/accuracy": Mean() for split in ("val", "test")})
 
     def forward(self, features: Tensor) -> Tensor:
         """Give logits [B, num_classes] for `features` [B, ...]."""
@@ -85,8 +87,10 @@ class ItemClassifier(BaseModel):
 
     def _evaluate(self, split: str, batch: Any) -> None:
         features, labels = _columns(batch)
-        accuracy = (self(features).argmax(1) == labels).float().mean()
-        self.log(f"{split}/accuracy", accuracy, True, batch_size=len(labels), sync_dist=True)
+        is_right = self(features).argmax(1) == labels
+        accuracy: Any = self.accuracies[f"{split}/accuracy"]
+        accuracy.update(is_right, torch.ones_like(is_right))
+        self.log(f"{split}/accuracy", accuracy, True, batch_size=len(labels))
 
 
 def _columns(batch: Any) -> tuple[Tensor, Tensor]:

@@ -38,8 +38,23 @@ class LinkRankMetrics(Metric):
         self.k, self.prefix = cutoffs(k), prefix
         self.add_state("doubled_ranks", [], dist_reduce_fx="cat")
 
-    def update(self, scores: Tensor, target: Tensor, filtered: Tensor | None = None) -> None:
-        """Add `scores` [B, entities] and the `target` [B] to find. Bool `filtered` hides rivals."""
+    def update(
+        self,
+        scores: Tensor | None = None,
+        target: Tensor | None = None,
+        filtered: Tensor | None = None,
+        *,
+        ranks: Tensor | None = None,
+    ) -> None:
+        """Add `scores` [B, entities] and the `target` [B] to find. Bool `filtered` hides rivals.
+
+        Or else add `ranks` alone: the [B] that `filtered_rank` gives.
+        """
+        if ranks is not None and scores is None and target is None and filtered is None:
+            self.doubled_ranks.append((2 * ranks.detach().flatten()).long())
+            return
+        if scores is None or target is None or ranks is not None:
+            raise DataError("Give LinkRankMetrics either scores and their target, or ranks alone.")
         filtered = torch.zeros_like(scores, dtype=torch.bool) if filtered is None else filtered
         if scores.ndim != 2 or filtered.shape != scores.shape or target.shape != scores.shape[:1]:
             shapes = [list(tensor.shape) for tensor in (scores, target, filtered)]
@@ -51,7 +66,7 @@ class LinkRankMetrics(Metric):
         self.doubled_ranks.append(2 + 2 * ahead.long() + level)
 
     def compute(self) -> dict[str, Tensor]:
-        rank = dim_zero_cat(self.doubled_ranks).cpu().double() / 2
+        rank = dim_zero_cat(self.doubled_ranks).cpu().sort().values.double() / 2
         values = {"mrr": 1 / rank, **{f"hits@{k}": (rank <= k).double() for k in self.k}}
         return {self.prefix + name: v.mean().float().to(self.device) for name, v in values.items()}
 

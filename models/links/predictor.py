@@ -11,10 +11,20 @@ from torch.nn import functional
 
 from freshbatch import options
 from freshbatch.errors import DataError
-from freshbatch.links.batches import FlatLinkBatch, LinkBatch, LinkEvalBatch, LinkPredictBatch
+from freshbatch.limits import EVAL_CELLS
+from freshbatch.links.batches import (
+    FlatLinkBatch,
+    LinkBatch,
+    LinkEvalBatch,
+    LinkPredictBatch,
+    SparseLinkEvalBatch,
+    SparseLinkPredictBatch,
+)
 from freshbatch.links.datamodule import LinkDataModule
 from freshbatch.links.predictions import LinkPrediction
-from freshbatch.ops.top_k import top_unseen
+from freshbatch.ops.filtered_rank import filtered_rank
+from freshbatch.ops.tiles import DotProducts, check_filters
+from freshbatch.ops.top_k import TopK, top_unseen
 
 from ..common import overrides
 from ..common.base import BaseModel
@@ -23,7 +33,7 @@ from ..common.fast_step import replayable
 from ..common.overrides import Method
 from .metrics import LinkPairMetrics, LinkRankMetrics
 
-_SCORES_AT_ONCE = 1 << 22  # 16 MB of float32
+EvalBatch = LinkEvalBatch | SparseLinkEvalBatch
 
 
 class LinkPredictor(BaseModel, ABC):
@@ -115,19 +125,28 @@ class LinkPredictor(BaseModel, ABC):
         self._log_loss(loss, len(batch.head))
         return loss
 
-    def validation_step(self, batch: LinkEvalBatch, batch_idx: int) -> None:
+    def validation_step(self, batch: EvalBatch, batch_idx: int) -> None:
         self._evaluate(self.val_ranks, self.val_pairs, batch, batch_idx)
 
-    def test_step(self, batch: LinkEvalBatch, batch_idx: int) -> None:
+    def test_step(self, batch: EvalBatch, batch_idx: int) -> None:
         self._evaluate(self.test_ranks, self.test_pairs, batch, batch_idx)
 
-    def predict_step(self, batch: LinkPredictBatch, batch_idx: int) -> LinkPrediction:
+    def predict_step(
+        self, batch: LinkPredictBatch | SparseLinkPredictBatch, batch_idx: int
+    ) -> LinkPrediction:
         """Predict the best `top_k` tails of each head and relation, leaving out the known ones."""
         with self._reusing_vectors(batch_idx):
-            scores = self.score_tails(batch.head, batch.relation)
-        self._refuse_nan(scores)
-        score, tail = top_unseen(scores, batch.tail_filter, self.top_k)
-        return LinkPrediction(batch.head, batch.relation, tail, score)
+            if isinstance(batch, SparseLinkPredictBatch):
+                products = DotProducts(*self._factors(batch.head, batch.relation, for_head=False))
+                check_filters(products, batch.tail_filter, batch.tail_range)
+                best = TopK.of(products, self.top_k, batch.tail_filter, batch.tail_range)
+                self._refuse_nan(best.nans)
+                score, tail = best.result()
+            else:
+                scores = self.score_tails(batch.head, batch.relation)
+                self._refuse_nan(scores.isnan())
+                score, tail = top_unseen(scores, batch.tail_filter, self.top_k)
+        return LinkPrediction(batch.head, batch.relation, tail, score.float())
 
     def on_validation_epoch_end(self) -> None:
         self._log_evaluation(self.val_ranks, self.val_pairs)
@@ -136,7 +155,7 @@ class LinkPredictor(BaseModel, ABC):
         self._log_evaluation(self.test_ranks, self.test_pairs)
 
     def _require_edges(self, batch: Any) -> None:
-        if not isinstance(batch, LinkBatch | FlatLinkBatch | LinkEvalBatch):
+        if not isinstance(batch, LinkBatch | FlatLinkBatch | EvalBatch):
             raise DataError(
                 f"{type(self).__name__} trains on edges. Use LinkDataModule (datamodule=link)."
             )
@@ -211,7 +230,7 @@ class LinkPredictor(BaseModel, ABC):
         return (each * label).sum() / label.sum()
 
     def _evaluate(
-        self, ranks: LinkRankMetrics, pairs: LinkPairMetrics, batch: LinkEvalBatch, batch_idx: int
+        self, ranks: LinkRankMetrics, pairs: LinkPairMetrics, batch: EvalBatch, batch_idx: int
     ) -> None:
         self._require_edges(batch)
         head, relation, tail = batch[:3]
@@ -220,11 +239,42 @@ class LinkPredictor(BaseModel, ABC):
             pairs.update(self._score_triples(head, relation, tail), negatives)
             if batch.tail_filter is None:
                 return
+            if isinstance(batch, SparseLinkEvalBatch):
+                ranks.update(ranks=self._filtered_ranks(batch))
+                return
             ranks.update(self.score_tails(head, relation), tail, batch.tail_filter)
             if batch.inverse is None:
                 ranks.update(self.score_heads(relation, tail), head, batch.head_filter)
             else:
                 ranks.update(self.score_tails(tail, batch.inverse), head, batch.head_filter)
+
+    def _filtered_ranks(self, batch: SparseLinkEvalBatch) -> Tensor:
+        """The ranks [2 * B] of the tails, and then of the heads."""
+        head, relation, tail, head_filter, tail_filter, inverse = batch[:6]
+        tails = self._factors(head, relation, for_head=False)
+        heads = self._factors(tail, relation if inverse is None else inverse, inverse is None)
+        return torch.cat(
+            [
+                filtered_rank(*tails, tail, tail_filter, id_range=batch.tail_range),
+                filtered_rank(*heads, head, head_filter, id_range=batch.head_range),
+            ]
+        )
+
+    @property
+    def _takes_sparse_batches(self) -> bool:
+        """Sparse batches are ranked by dot products, which a subclass's own scores need not be."""
+        has_our_metrics = type(self.val_ranks) is type(self.test_ranks) is LinkRankMetrics
+        return has_our_metrics and overrides.is_unchanged(self, "score_tails", "score_heads")
+
+    def _factors(self, kept: Tensor, relation: Tensor, for_head: bool) -> tuple[Tensor, Tensor]:
+        """The queries and the entities' vectors, whose dot products rank a sparse batch."""
+        if not self._takes_sparse_batches:
+            raise DataError(
+                f"{type(self).__name__} has scores or metrics of its own, which need dense "
+                "batches. Leave eval_layout out."
+            )
+        vectors = self._entity_vectors()
+        return self._query(functional.embedding(kept, vectors), relation, for_head), vectors
 
     def _log_evaluation(self, *metrics: LinkRankMetrics | LinkPairMetrics) -> None:
         self._evaluated_vectors = None
@@ -264,6 +314,6 @@ def _triples_from_tails(
 ) -> Tensor | None:
     if len(head) == 0:  # a batch may have no share of the negatives
         return None
-    rows = max(1, _SCORES_AT_ONCE // model.num_entities)
+    rows = max(1, EVAL_CELLS // model.num_entities)
     blocks = zip(head.split(rows), relation.split(rows), tail.split(rows), strict=True)
     return torch.cat([score_tails(h, r).gather(1, t[:, None])[:, 0] for h, r, t in blocks])

@@ -7,9 +7,10 @@ from torch import Tensor
 from torchmetrics import Metric
 
 from freshbatch import options
+from freshbatch.errors import DataError
 from freshbatch.ops.top_k import top_unseen
 
-from ..common.metrics import cutoffs
+from ..common.metrics import checked_lists, cutoffs
 
 _UNRANKED = 2**31 - 1  # ranks are int32, because MPS has no minimum by index for int64
 
@@ -38,10 +39,24 @@ class Coverage(Metric):
         self.add_state("best_rank", unranked, dist_reduce_fx="min")
 
     def update(
-        self, scores: Tensor, seen: Tensor | None = None, candidates: Tensor | None = None
+        self,
+        scores: Tensor | None = None,
+        seen: Tensor | None = None,
+        candidates: Tensor | None = None,
+        *,
+        ids: Tensor | None = None,
     ) -> None:
-        """Add `scores` [B, num_items] with `seen` masked, or the scores of `candidates` [B, M]."""
-        _, item = top_unseen(scores.detach(), seen, self.k[-1])
+        """Add `scores` [B, num_items] with `seen` masked, or the scores of `candidates` [B, M].
+
+        Or else add `ids` alone: the int64 [B, k] that `top_k` gives.
+        """
+        if ids is not None and scores is None and seen is None and candidates is None:
+            num_items = len(self.best_rank) - 1
+            item = checked_lists(ids, min(self.k[-1], num_items), num_items)
+        elif ids is None and scores is not None:
+            _, item = top_unseen(scores.detach(), seen, self.k[-1])
+        else:
+            raise DataError("Give Coverage either scores, or the ids of top-k lists alone.")
         if candidates is not None:
             item = candidates.gather(1, item.clamp(min=0)).masked_fill_(item < 0, -1)
         rank = torch.arange(1, item.shape[1] + 1, device=item.device).repeat(len(item))

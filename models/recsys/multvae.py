@@ -10,8 +10,11 @@ from torch.nn import functional
 
 from freshbatch import ops, options
 from freshbatch.errors import DataError
+from freshbatch.limits import EVAL_CELLS
+from freshbatch.ops.tiles import DotProducts
 from freshbatch.recsys.batches import UserBatch
 
+from ..common import overrides
 from .history import HistoryRecommender
 
 
@@ -66,11 +69,8 @@ class MultVAE(HistoryRecommender):
         return logits
 
     def score_all(self, user: Tensor) -> Tensor:
-        self._require_history()
-        if self._history.device != user.device:
-            self._history = self._history.to(user.device)
-        # A fixed width spares the wait for these users' lengths. Padding marks one spare column.
-        ids, is_real = self._history.pad(user, self._longest_history)
+        ids, is_real = self._padded_history(user)
+        # Padding marks one spare column.
         items = user.new_zeros(len(user), self.num_items + 1, dtype=torch.bool)
         items.scatter_(1, ids.where(is_real, self.num_items), True)
         return self.forward(items[:, :-1])
@@ -91,6 +91,32 @@ class MultVAE(HistoryRecommender):
         self._log_loss(loss, len(items))
         return loss
 
+    def _products(self, user: Tensor) -> DotProducts | None:
+        """The first layer sums a bag of each user's items, and the last is a dot product."""
+        if self.training or not overrides.is_unchanged(self, "forward", "_encode"):
+            return None
+        if type(self.encoder) is not nn.Sequential or type(self.decoder) is not nn.Sequential:
+            return None
+        first, last = self.encoder[0], self.decoder[-1]
+        if type(first) is not nn.Linear or type(last) is not nn.Linear:
+            return None
+        self._require_history()
+        table, sums = first.weight.T.contiguous(), []
+        for some in user.split(max(1, EVAL_CELLS // self._longest_history)):
+            ids, is_real = self._padded_history(some)
+            weight = functional.normalize(is_real.float()).to(table.dtype)
+            sums.append(functional.embedding_bag(ids, table, mode="sum", per_sample_weights=weight))
+        hidden = torch.cat(sums) if first.bias is None else torch.cat(sums) + first.bias
+        mean, _ = self.encoder[1:](hidden).chunk(2, dim=1)
+        return DotProducts(self.decoder[:-1](mean), last.weight, last.bias)
+
+    def _padded_history(self, user: Tensor) -> tuple[Tensor, Tensor]:
+        """Each user's items and their mask. A fixed width spares the wait for their lengths."""
+        self._require_history()
+        if self._history.device != user.device:
+            self._history = self._history.to(user.device)
+        return self._history.pad(user, self._longest_history)
+
     def _encode(self, items: Tensor) -> tuple[Tensor, Tensor]:
         rows = functional.normalize((items.to_dense() != 0).float()).to(self.dtype)
         code = self.encoder(functional.dropout(rows, self.dropout, self.training))
@@ -100,7 +126,7 @@ class MultVAE(HistoryRecommender):
     def _use_history(self, pairs: "scipy.sparse.csr_array[np.float32]") -> None:
         table = np.stack(pairs.nonzero(), axis=1).astype(np.int32)
         self._history = ops.Ragged.from_sorted(table, (self.num_users, self.num_items), False)
-        self._longest_history = int(np.diff(pairs.indptr).max())
+        self._longest_history = int(np.diff(pairs.indptr).max(initial=1))
 
 
 def _network(inputs: int, hidden: int, outputs: int) -> nn.Sequential:

@@ -11,6 +11,7 @@ from torch.nn import functional
 
 from freshbatch import options
 from freshbatch.errors import DataError
+from freshbatch.ops.tiles import DotProducts
 from freshbatch.recsys.batches import ObservationBatch
 
 from ..common.embedding import Embedding
@@ -89,6 +90,13 @@ class NeuMF(Recommender):
 
     def score_items(self, user: Tensor, items: Tensor) -> Tensor:
         return self.forward(user[:, None], items)
+
+    def _products(self, user: Tensor) -> DotProducts | None:
+        gmf, *others = self.halves.values()
+        if others or type(gmf) is not _GMF:
+            return None
+        bias = self.bias.expand(self.num_items)
+        return DotProducts(gmf.users(user) * gmf.weight, gmf.items.weight, bias)
 
     @replayable
     def training_step(self, batch: ObservationBatch, batch_idx: int) -> Tensor:

@@ -10,6 +10,7 @@ from lightning.pytorch.strategies import ParallelStrategy
 from torch import Tensor
 
 from freshbatch.errors import DataError
+from freshbatch.ops.tiles import DotProducts
 
 from .history import HistoryRecommender
 
@@ -44,6 +45,13 @@ class Popularity(HistoryRecommender):
     def score_all(self, user: Tensor) -> Tensor:
         self._require_history()
         return self.place.float().expand(len(user), -1)
+
+    def _products(self, user: Tensor) -> DotProducts | None:
+        self._require_history()
+        if torch.is_autocast_enabled(user.device.type):  # it would round the places
+            return None
+        places = self.place.float()[:, None]
+        return DotProducts(places.new_ones(len(user), 1), places)
 
     def training_step(self, batch: Any, batch_idx: int) -> None:
         self.trainer.should_stop = True  # `setup` has done all the learning

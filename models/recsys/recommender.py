@@ -10,9 +10,18 @@ from torch import Tensor
 from torch.nn import functional
 
 from freshbatch import options
+from freshbatch.compat import attached_trainer
 from freshbatch.errors import DataError
-from freshbatch.ops.top_k import top_unseen
-from freshbatch.recsys.batches import CandidateBatch, PredictBatch, RankingBatch
+from freshbatch.limits import EVAL_CELLS
+from freshbatch.ops.tiles import DotProducts, ScoredRows, Scores
+from freshbatch.ops.top_k import TopK, top_unseen
+from freshbatch.recsys.batches import (
+    CandidateBatch,
+    PredictBatch,
+    RankingBatch,
+    SparsePredictBatch,
+    SparseRankingBatch,
+)
 from freshbatch.recsys.predictions import Recommendations
 
 from ..common import overrides
@@ -21,6 +30,9 @@ from ..common.embedding import lookup, row_dots
 from ..common.metrics import RankingMetrics
 from ..common.overrides import Method
 from .coverage import Coverage
+from .ranking import evaluated_lists
+
+EvalBatch = RankingBatch | SparseRankingBatch | CandidateBatch
 
 
 class Recommender(BaseModel):
@@ -102,8 +114,13 @@ class Recommender(BaseModel):
         # Only a table of weights can take a sparse gradient, not one that was computed from them.
         return row_dots(users, table, items, self.sparse and table.is_leaf)
 
-    def validation_step(self, batch: RankingBatch | CandidateBatch, batch_idx: int) -> None:
-        if batch[1].dtype == torch.bool:
+    def validation_step(self, batch: EvalBatch, batch_idx: int) -> None:
+        if isinstance(batch, SparseRankingBatch):
+            depth = max(*self.ranking_metrics.k, *self.coverage.k)
+            judged, lists = evaluated_lists(self._scores(batch), batch.target, batch.seen, depth)
+            self.ranking_metrics.update(judged, batch.target)
+            self.coverage.update(ids=lists)
+        elif batch[1].dtype == torch.bool:
             user, target, seen = batch
             scores = self.score_all(user)
             self.ranking_metrics.update(scores, target, seen)
@@ -114,7 +131,7 @@ class Recommender(BaseModel):
             self.ranking_metrics.update(scores, label)
             self.coverage.update(scores, candidates=candidates)
 
-    def test_step(self, batch: RankingBatch | CandidateBatch, batch_idx: int) -> None:
+    def test_step(self, batch: EvalBatch, batch_idx: int) -> None:
         self.validation_step(batch, batch_idx)
 
     def on_validation_epoch_end(self) -> None:
@@ -126,23 +143,54 @@ class Recommender(BaseModel):
     def on_predict_start(self) -> None:
         datamodule = self._trainer_datamodule()
         self._user_ids = getattr(datamodule, "user_ids", np.arange(self.num_users))
-        item_ids = getattr(datamodule, "item_ids", np.arange(self.num_items))
-        # An empty place in a list has the index -1, which finds the None.
-        self._item_ids = np.append(item_ids.astype(object), np.array([None]))
+        self._item_ids = getattr(datamodule, "item_ids", np.arange(self.num_items))
 
-    def predict_step(self, batch: PredictBatch, batch_idx: int) -> Recommendations:
-        user, seen = batch
-        scores = self.score_all(user).float()
-        self._refuse_nan(scores)
-        score, item = top_unseen(scores, seen, self.top_k)
-        user_id, item_id = self._user_ids[user.cpu().numpy()], self._item_ids[item.cpu().numpy()]
-        return Recommendations(user, item, score, user_id, item_id)
+    def predict_step(
+        self, batch: PredictBatch | SparsePredictBatch, batch_idx: int
+    ) -> Recommendations:
+        if isinstance(batch, SparsePredictBatch):
+            best = TopK.of(self._scores(batch), self.top_k, batch.seen)
+            self._refuse_nan(best.nans)
+            score, item = best.result()
+        else:
+            scores = self.score_all(batch[0]).float()
+            self._refuse_nan(scores.isnan())
+            score, item = top_unseen(scores, batch[1], self.top_k)
+        user, on_host = batch[0], item.cpu().numpy()
+        item_id = self._item_ids[on_host].astype(object)
+        item_id[on_host < 0] = None
+        return Recommendations(
+            user, item, score.float(), self._user_ids[user.cpu().numpy()], item_id
+        )
 
     def log(self, name: str, *args: Any, **kwargs: Any) -> None:
         """Lightning's method. A subclass that logs `train/loss` replaces the automatic figure."""
         if name == TRAIN_LOSS:
             self._logs_own_loss = True
         super().log(name, *args, **kwargs)
+
+    @property
+    def _takes_sparse_batches(self) -> bool:
+        """A metric that a subclass has put in place of ours may read dense scores only."""
+        return (type(self.ranking_metrics), type(self.coverage)) == (RankingMetrics, Coverage)
+
+    def _scores(self, batch: SparseRankingBatch | SparsePredictBatch) -> Scores:
+        """The scores of `score_all`, in tiles."""
+        if batch.seen.num_ids != self.num_items:
+            raise DataError(
+                f"{type(self).__name__} was built for {self.num_items:,} items, but the data has "
+                f"{batch.seen.num_ids:,}."
+            )
+        if overrides.is_unchanged(self, "score_all") and (products := self._products(batch.user)):
+            return products
+        trainer = attached_trainer(self)
+        rows = trainer and getattr(self._trainer_datamodule(), "eval_batch_size", None)
+        rows = rows or max(1, EVAL_CELLS // self.num_items)
+        return ScoredRows(self.score_all, batch.user, self.num_items, rows)
+
+    def _products(self, user: Tensor) -> DotProducts | None:
+        """Our own `score_all` as dot products, or None if it is something else."""
+        return DotProducts(*self._user_and_item_vectors(user))
 
     def _user_and_item_vectors(self, user: Tensor) -> tuple[Tensor, Tensor]:
         """The vectors of `user` and those of all items."""

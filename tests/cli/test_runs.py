@@ -67,9 +67,11 @@ def test_the_best_may_lie_within_an_epoch(tmp_path):
     assert metrics["val/accuracy"] == max(curve) > curve[-1]
 
 
-def test_two_ranks_make_one_run(tmp_path):
-    ddp = "trainer.devices=2", "+trainer.strategy=ddp", "trainer.accelerator=cpu"
-    result = run_process(tmp_path, *ddp, *QUICK, "predictions=top.csv")
+@pytest.mark.parametrize("strategy", ["ddp", "ddp_fork"])
+def test_two_ranks_make_one_run(tmp_path, strategy):
+    ddp = "trainer.devices=2", f"+trainer.strategy={strategy}", "trainer.accelerator=cpu"
+    uneven = "datamodule.eval_batch_size=29"  # 35 batches
+    result = run_process(tmp_path, *ddp, *QUICK, uneven, "predictions=top.csv")
     assert (result.returncode, result.stderr) == (0, "")
     lines = [line for line in result.stdout.splitlines() if line]
     assert len(lines) == len(set(lines))
@@ -77,8 +79,9 @@ def test_two_ranks_make_one_run(tmp_path):
     (folder,) = tmp_path.glob("outputs/*/*")
     assert json.loads((folder / "versions.json").read_text())["processes"] == 2
     again = f"ckpt_path={folder}/checkpoints/best.ckpt", "fit=false", "plots=false"
-    alone = run_cli(tmp_path / "alone", *again)
-    assert alone == pytest.approx(json.loads((folder / "metrics.json").read_text()), abs=1e-6)
+    alone = run_cli(tmp_path / "alone", *again, f"predictions={tmp_path}/alone.csv")
+    assert alone == json.loads((folder / "metrics.json").read_text())
+    assert (tmp_path / "alone.csv").read_bytes() == (tmp_path / "top.csv").read_bytes()
     assert len(read_csv(tmp_path / "top.csv")) == 10 * 1000
 
 

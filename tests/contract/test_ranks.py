@@ -4,12 +4,15 @@ import socket
 import subprocess
 import sys
 from collections import Counter
+from itertools import chain, zip_longest
 
 import pytest
 import torch
 
+from freshbatch.core.loader import FixedLoader
 from tests.conftest import ROOT
 from tests.contract.cases import CASES, equal, one_pass
+from tests.contract.shared_evaluation import SHARED, WHOLE, evaluate
 from tests.helpers import quiet_trainer
 
 PROGRAM = ROOT / "tests" / "contract" / "programs" / "ranks.py"
@@ -85,6 +88,31 @@ def test_ranks_share_the_epoch_and_agree_with_one_process(launched, how, name):
         assert equal([rank["mined"] for rank in ranks], [datamodule._mining.result] * 2)
         for (first, total), (second, _) in zip(*(r["mined_parts"] for r in ranks), strict=True):
             assert first + second == total
+
+
+@pytest.mark.parametrize("name", SHARED | WHOLE)
+def test_ranks_evaluate_and_predict_exactly_as_one_process_does(launched, name):
+    ranks = [results[name] for results in reports(launched("ddp"), "evaluations")]
+    metrics, predictions, batches = evaluate(name)
+    for own_metrics, own_predictions, _ in ranks:
+        assert own_metrics == metrics
+        assert equal(own_predictions, predictions)
+    validated, predicted = zip(*(own_batches for _, _, own_batches in ranks), strict=True)
+    shares = [((count + 1) // 2, max(1, count // 2)) for count in batches]
+    whole = [(count, count) for count in batches]
+    assert validated == (shares if name in SHARED else whole)[0]
+    shares_prediction = name in {*SHARED, "plain mean"} - {"asks"}
+    assert predicted == (shares if shares_prediction else whole)[1]
+
+
+@pytest.mark.parametrize("ranks", [2, 3, 7])
+@pytest.mark.parametrize("batch_size", [1, 50, 1000])
+def test_the_shares_of_an_evaluation_take_turns_and_cover_it(ranks, batch_size):
+    loader = FixedLoader.of_slices(229, batch_size, range(229).__getitem__)
+    shares = [loader.share(rank, ranks) for rank in range(ranks)]
+    in_turn = chain.from_iterable(zip_longest(*shares, fillvalue=()))
+    assert list(chain.from_iterable(in_turn)) == list(range(229))
+    assert {share.shortest_share for share in shares} == {min(map(len, shares))} != {0}
 
 
 @pytest.mark.parametrize("name", CASES)

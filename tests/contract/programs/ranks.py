@@ -15,6 +15,7 @@ from lightning.pytorch.strategies import DDPStrategy
 
 from freshbatch.core import mining
 from tests.contract.cases import CASES, Recorder
+from tests.contract.shared_evaluation import SHARED, WHOLE, evaluate
 from tests.helpers import quiet_trainer
 
 
@@ -68,3 +69,6 @@ if __name__ == "__main__":
         fit(CASES[name], folder / name, strategy, nodes)
         if strategy == "ddp" and nodes == 1:
             fit(CASES[name], folder / f"{name}-resumed", strategy, nodes, folder / f"{name}.ckpt")
+    if strategy == "ddp" and nodes == 1:
+        results = {name: evaluate(name, strategy="ddp", devices=2) for name in SHARED | WHOLE}
+        torch.save(results, folder / f"evaluations-{torch.distributed.get_rank()}.pt")

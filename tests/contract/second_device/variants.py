@@ -11,6 +11,7 @@ from tests.contract.baskets import Baskets
 from tests.contract.cases import CASES, claims, ratings
 from tests.graphs.helpers import hetero, random_graphs
 from tests.helpers import random_matrix
+from tests.links.helpers import typed_edges
 
 WIDE_UNSIGNED = (torch.uint16, torch.uint32, torch.uint64)
 
@@ -44,14 +45,6 @@ def graphs_of_every_type():
             graph[f"whole_{name}"] = graph.y.to(kind)[0]
         graph.edge_attr = graph.edge_attr.double()
     return graphs
-
-
-def typed_edges():
-    random = np.random.default_rng(0)
-    edges = {"user:like:item": (12, 30), "item:in:shop": (30, 9), "user:know:user": (12, 12)}
-    return fb.ItemSetDict(
-        {key: fb.ItemSet(random.integers(0, sizes, (40, 2))) for key, sizes in edges.items()}
-    )
 
 
 def own_features():
@@ -106,6 +99,7 @@ VARIANTS = {name: case.unmined for name, case in CASES.items()} | {
     "bpr-weights": _bpr(item_weights=np.arange(1.0, 18)),
     "bpr-sampler": _bpr(negatives=AbsentSampler()),
     "bpr-sampled-evaluation": _bpr(eval_negatives=3, eval_batch_size=2),
+    "bpr-sparse-evaluation": _bpr(eval_layout="sparse"),
     "observation-values": partial(fb.ObservationDataModule, random_matrix(), batch_size=200),
     "observation-no-negatives": _of("observation", num_negatives=0, batch_size=20),
     **{f"user_batch-{name}": _of("user_batch", layout=name) for name in ("coo", "csr", "flat")},
@@ -123,6 +117,7 @@ VARIANTS = {name: case.unmined for name, case in CASES.items()} | {
     "link-flat": _of("link", layout="flat", full_ranking=False, eval_negatives=2),
     "link-sampler": _of("link", negatives=AbsentSampler()),
     "link-typed": partial(fb.LinkDataModule, typed_edges(), batch_size=9, corrupt="both"),
+    "link-sparse-evaluation": partial(fb.LinkDataModule, typed_edges(), eval_layout="sparse"),
     "itemset-types": partial(_ITEMS, columns_of_every_type()),
     "itemset-dict": partial(_ITEMS, fb.ItemSetDict(_TYPED_ITEMS)),
     "itemset-stream": partial(_ITEMS, _stream(), shuffle=False, split="none"),

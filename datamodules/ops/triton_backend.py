@@ -9,36 +9,36 @@ from . import torch_backend, torch_padding
 from . import triton_kernels as kernels
 from .row_sets import RowSets
 from .spec import Divisor, Draws, Permutation, Recipe
+from .triton_launch import launch
 
 # These have no kernels. Torch runs them for many batches at once, and never waits for the device.
 padding = torch_padding
 draw_below = torch_backend.draw_below
 
-# Each thread takes two lanes, because registers spill with four. There is no float arithmetic to
-# fuse, but Triton 3.9 warns unless the option is given.
-_BLOCK = 64
-_OPTIONS = {"num_warps": 1, "enable_fp_fusion": False}
+_LANES_PER_THREAD = 2  # registers spill with four
 
 
 def permute(permutation: Permutation, positions: range, device: torch.device) -> Tensor:
     slots = torch.empty(len(positions), dtype=torch.int64, device=device)
-    _launch(kernels.permute, slots, slots=slots, **_order_arguments(permutation, positions))
+    arguments = _order_arguments(permutation, positions)
+    launch(kernels.permute, slots, _LANES_PER_THREAD, slots=slots, **arguments)
     return slots
 
 
 def draw(table: RowSets, rows: Tensor, counters: Tensor, draws: Draws) -> Tensor:
     drawn = torch.empty_like(rows)
-    arguments = _draw_arguments(table, draws)
-    _launch(kernels.draw, drawn, rows=rows, counters=counters, drawn=drawn, **arguments)
+    arguments = {"rows": rows, "counters": counters, **_draw_arguments(table, draws)}
+    launch(kernels.draw, drawn, _LANES_PER_THREAD, drawn=drawn, **arguments)
     return drawn
 
 
 def sample(table: RowSets, recipe: Recipe, positions: range) -> tuple[Tensor, Tensor, Tensor]:
     rows, members, third = recipe.empty_columns(len(positions), table.device)
     lanes_per_pair = Divisor.of(recipe.draws.per_pair + (recipe.layout == "labelled"))
-    _launch(
+    launch(
         kernels.sample,
         third,
+        _LANES_PER_THREAD,
         rows=rows,
         members=members,
         third=third,
@@ -52,14 +52,6 @@ def sample(table: RowSets, recipe: Recipe, positions: range) -> tuple[Tensor, Te
         **_draw_arguments(table, recipe.draws),
     )
     return rows, members, third
-
-
-def _launch(kernel: Any, output: Tensor, **arguments: Any) -> None:
-    """Run one lane per element of `output`."""
-    if count := output.numel():
-        # Triton launches on the current device, wherever the tensors are.
-        with torch.cuda.device_of(output):
-            kernel[(-(-count // _BLOCK),)](count=count, BLOCK=_BLOCK, **_OPTIONS, **arguments)
 
 
 def _order_arguments(permutation: Permutation, positions: range) -> dict[str, Any]:

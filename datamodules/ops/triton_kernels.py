@@ -1,8 +1,9 @@
 """CUDA kernels with one lane (thread) per slot. They mirror torch_backend.py function by function.
 
 spec.py defines the terms. All scalars are declared int64 and never specialised, so that a new
-epoch's key or a short last chunk does not trigger a compilation. A Triton program here is one warp,
-so `_any` is a warp vote that needs no barrier. The kernels use it to skip work that no lane needs.
+epoch's key or a short last chunk does not trigger a compilation. `_any` is a vote among the lanes
+of a program, by which it skips work that none of them needs. No lane's result depends on another's,
+so a program may have any number of warps.
 """
 
 # mypy: allow-untyped-decorators

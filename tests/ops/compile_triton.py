@@ -1,61 +1,75 @@
-"""Compiles, with no GPU, what the Triton back end would launch. Run apart from the interpreter."""
+"""Compiles, with no GPU, what the Triton back end would launch. Run apart from the interpreter.
+
+Each line of the output is a kernel's name, its target and its number of warps.
+"""
+
+import os
 
 import numpy as np
 import torch
 import triton
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource, make_backend
-from triton.runtime.jit import create_function_from_signature
+from triton.runtime.jit import JITFunction, create_function_from_signature
 
 from freshbatch import ops
 from freshbatch.ops import triton_backend
-
-TARGET = GPUTarget("cuda", 90, 32)
-POINTERS = {torch.int64: "*i64", torch.int32: "*i32", torch.uint8: "*u8", torch.float32: "*fp32"}
+from freshbatch.ops.triton_launch import DEFAULT_WARPS, WARPS_VARIABLE
 
 
-def compile_instead(kernel, output, **arguments):
-    arguments |= {"count": output.numel(), "BLOCK": triton_backend._BLOCK}
-    assert set(arguments) == set(kernel.arg_names)
-    signature, constants, scalars = {}, {}, []
-    for parameter in kernel.params:
-        name, value = parameter.name, arguments[parameter.name]
-        if parameter.is_constexpr or value is None:
-            signature[name], constants[name] = "constexpr", value
-        elif isinstance(value, torch.Tensor):
-            signature[name] = POINTERS[value.dtype]
-        else:
-            assert 0 <= value < 2**63
-            signature[name] = "i64"
-            scalars.append(name)
+def compile_launches_for(capability, warps):
+    """From now on, a launch compiles its kernel for this GPU, and runs nothing."""
+    os.environ[WARPS_VARIABLE] = str(warps)
+    target = GPUTarget("cuda", capability, 32)
 
-    # What a real launch looks its compiled kernel up by. No key or size may change it.
-    bind = create_function_from_signature(kernel.signature, kernel.params, make_backend(TARGET))
-    for value in (0, 1, 16, 2**31, 2**63 - 1):
-        bound, specialisation, _ = bind(**arguments | dict.fromkeys(scalars, value))
-        assert specialisation == bind(**arguments)[1]
-        assert [kind for kind, _ in specialisation] == [signature[name] for name in bound]
+    def compile_instead(kernel, *, grid, warmup, **given):
+        arguments = {name: given.pop(name) for name in kernel.arg_names}
+        # What a real launch looks its compiled kernel up by. No key or size may change it.
+        bind = create_function_from_signature(kernel.signature, kernel.params, make_backend(target))
+        bound, specialisation, _ = bind(**arguments)
+        signature = {name: kind for name, (kind, _) in zip(bound, specialisation, strict=True)}
+        constants = {name: bound[name] for name in bound if signature[name] == "constexpr"}
+        scalars = [
+            p.name for p in kernel.params if type(bound[p.name]) is int and not p.is_constexpr
+        ]
+        assert all(signature[name] == "i64" and -(2**63) <= bound[name] < 2**63 for name in scalars)
+        for value in (0, 1, 16, 2**31, 2**63 - 1):
+            assert bind(**arguments | dict.fromkeys(scalars, value))[1] == specialisation
 
-    source = ASTSource(kernel, signature, constants)
-    compiled = triton.compile(source, target=TARGET, options=triton_backend._OPTIONS)
-    assert compiled.asm["cubin"]
-    assert "bar.sync" not in compiled.asm["ptx"]
-    print(kernel.__name__)
+        # A launch also tells the compiler which pointers are aligned.
+        hints = {
+            (place,): make_backend(target).parse_attr(hint)
+            for place, (kind, hint) in enumerate(specialisation)
+            if kind.startswith("*") and hint
+        }
+        source = ASTSource(kernel, signature, constants, hints)
+        compiled = triton.compile(source, target=target, options=given)
+        assert compiled.asm["cubin"]
+        assert warps > 1 or "bar.sync" not in compiled.asm["ptx"]
+        print(kernel.__name__, f"sm_{capability}", compiled.metadata.num_warps)
+
+    JITFunction.run = compile_instead
 
 
-triton_backend._launch = compile_instead
-pairs = np.array([[0, 1], [1, 0]], np.int32)
-exact, folded = (ops.Ragged.from_sorted(pairs, (2, ids)) for ids in (4, 4000))
-permutation, indices = ops.Permutation.keyed(2, 1), torch.arange(2)
-plain, distinct = ops.Draws(1, 1), ops.Draws(1, 1, distinct=True)
+def launch_sampling(every_variant):
+    pairs = np.array([[0, 1], [1, 0]], np.int32)
+    exact, folded = (ops.Ragged.from_sorted(pairs, (2, ids)) for ids in (4, 4000))
+    permutation, indices = ops.Permutation.keyed(2, 1), torch.arange(2)
+    plain, distinct = ops.Draws(1, 1), ops.Draws(1, 1, distinct=True)
+    variants = [
+        (exact, ops.Recipe("triples", permutation, plain)),
+        (folded, ops.Recipe("grouped", permutation, plain, order=indices)),
+        (exact.weighted(np.ones(4)), ops.Recipe("triples", permutation, plain)),
+        (exact, ops.Recipe("labelled", permutation, distinct)),
+        (exact, ops.Recipe("labelled", permutation, plain, values=torch.ones(2))),
+    ]
+    triton_backend.permute(permutation, range(2), torch.device("cpu"))
+    triton_backend.draw(folded, indices, indices, plain)
+    for table, recipe in variants if every_variant else variants[:1]:
+        triton_backend.sample(table, recipe, range(2))
 
-triton_backend.permute(permutation, range(2), torch.device("cpu"))
-triton_backend.draw(folded, indices, indices, plain)
-for table, recipe in [
-    (exact, ops.Recipe("triples", permutation, plain)),
-    (folded, ops.Recipe("grouped", permutation, plain, order=indices)),
-    (exact.weighted(np.ones(4)), ops.Recipe("triples", permutation, plain)),
-    (exact, ops.Recipe("labelled", permutation, distinct)),
-    (exact, ops.Recipe("labelled", permutation, plain, values=torch.ones(2))),
-]:
-    triton_backend.sample(table, recipe, range(2))
+
+if __name__ == "__main__":
+    for capability, warps in [(90, DEFAULT_WARPS), (80, 4)]:
+        compile_launches_for(capability, warps)
+        launch_sampling(every_variant=capability == 90)

@@ -18,6 +18,7 @@ from torch.utils.data import DataLoader
 from freshbatch import BPRDataModule, DataError, ObservationDataModule, ops
 from freshbatch.ops.spec import Divisor
 from freshbatch.ops.threads import _pool, run_in_parts
+from freshbatch.ops.triton_launch import DEFAULT_WARPS, WARP_CHOICES, WARPS_VARIABLE
 from tests.helpers import epoch, random_matrix, same
 
 CPU = torch.device("cpu")
@@ -189,7 +190,7 @@ def test_datamodules_agree_across_back_ends(name, module):
 
 
 @pytest.mark.triton
-def test_triton_kernels_compile_for_sm_90(tmp_path):
+def test_triton_kernels_compile_for_sm_80_and_sm_90(tmp_path):
     environment = {k: v for k, v in os.environ.items() if k != "TRITON_INTERPRET"}
     result = subprocess.run(
         [sys.executable, Path(__file__).with_name("compile_triton.py")],
@@ -198,7 +199,28 @@ def test_triton_kernels_compile_for_sm_90(tmp_path):
         text=True,
     )
     assert result.returncode == 0, result.stderr
-    assert set(result.stdout.split()) == {"permute", "draw", "sample"}
+    kernels, targets = ["permute", "draw", "sample"], [f"sm_90 {DEFAULT_WARPS}", "sm_80 4"]
+    assert set(result.stdout.splitlines()) == {f"{k} {t}" for k in kernels for t in targets}
+
+
+@pytest.mark.triton
+@pytest.mark.parametrize("warps", WARP_CHOICES)
+def test_the_number_of_warps_changes_no_bit(monkeypatch, warps):
+    monkeypatch.setenv(WARPS_VARIABLE, str(warps))
+    held = np.random.default_rng(0).random((40, 30)) < np.linspace(0, 0.9, 40)[:, None]
+    held[:, -1] = False
+    pairs = np.argwhere(held).astype(np.int32, order="C")
+    table = ops.Ragged.from_sorted(pairs, held.shape, indexed=False)
+    recipe = ops.Recipe("triples", ops.Permutation.keyed(len(pairs), 1), ops.Draws(2, 1))
+    assert_same_sample("triton", table, recipe, range(min(len(pairs), 64 * warps + 9)))
+
+
+@pytest.mark.triton
+@pytest.mark.parametrize("given", ["0", "3", "64", "many"])
+def test_an_impossible_number_of_warps_is_refused(monkeypatch, given):
+    monkeypatch.setenv(WARPS_VARIABLE, given)
+    with pytest.raises(DataError, match=rf"{WARPS_VARIABLE} must be one of .*not '{given}'"):
+        epoch(BPRDataModule(random_matrix(), backend="triton", device=device_for("triton")))
 
 
 @pytest.fixture

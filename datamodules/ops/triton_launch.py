@@ -1,0 +1,38 @@
+"""Launches the Triton kernels that give each element of their output a lane of its own."""
+
+import os
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..errors import DataError
+
+WARPS_VARIABLE = "FRESHBATCH_TRITON_WARPS"
+WARP_CHOICES = (1, 2, 4, 8)
+# A multiprocessor of an A100 or H100 holds 64 warps but only 32 programs, so two warps are the
+# fewest that can fill it. More make each lane wait for a larger group's slowest search.
+DEFAULT_WARPS = 2
+
+_THREADS_PER_WARP = 32
+
+
+def num_warps() -> int:
+    """The number of warps in a program. It changes the speed and never a result."""
+    given = os.environ.get(WARPS_VARIABLE) or str(DEFAULT_WARPS)
+    if given not in map(str, WARP_CHOICES):
+        raise DataError(f"{WARPS_VARIABLE} must be one of {WARP_CHOICES}, not {given!r}.")
+    return int(given)
+
+
+def launch(kernel: Any, output: Tensor, lanes_per_thread: int, **arguments: Any) -> None:
+    """Run one lane per element of `output`. The kernel also gets `count` and `BLOCK`."""
+    if count := output.numel():
+        warps = num_warps()
+        block = warps * _THREADS_PER_WARP * lanes_per_thread
+        # Triton launches on the current device, wherever the tensors are.
+        with torch.cuda.device_of(output):
+            # There is no product to fuse with a sum, but Triton 3.9 warns unless it is told.
+            kernel[(-(-count // block),)](
+                count=count, BLOCK=block, num_warps=warps, enable_fp_fusion=False, **arguments
+            )

@@ -81,11 +81,12 @@ class ColumnPadder:
         entry = values.inner.numel() * values.tensor.element_size()
         if not self._axes:
             return entry
-        held = values.outer.numel() * (entry + INDEX_BYTES)
-        if self._shared_axis is not None:
-            return widths[self._shared_axis] * (held if is_kept else self._backend.held_bytes(held))
+        lanes = values.outer.numel()
+        if self._shared_axis is not None and not is_kept:
+            held = self._backend.held_bytes(entry, is_gathered=True)
+            return widths[self._shared_axis] * lanes * held
         cells: Counts = self._widths(chosen, widths).prod(1)
-        return cells * held
+        return cells * lanes * (entry + INDEX_BYTES)
 
     def _widths(self, chosen: Selection, widths: Widths) -> Counts:
         """[batches, axes of the span]: the shape to which each batch is padded."""

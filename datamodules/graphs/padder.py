@@ -116,14 +116,15 @@ class Padder:
         """[batches]: about how much memory a run holds for each graph, temporaries included."""
         total = sum(widths.values(), np.zeros_like(chosen.run.sizes))
         # Every back end keeps the masks of the whole run, which take a byte for each cell.
-        total *= max(1, self._backend.held_bytes(INDEX_BYTES))
+        total *= max(1, self._backend.held_bytes(1, is_gathered=True))
         for key, pad in self._pads.items():
             total += pad.bytes_per_graph(chosen, widths, is_kept=key in self._followed)
-        plain_cell = self._backend.held_bytes(torch.float32.itemsize)
+        plain_cell = self._backend.held_bytes(torch.float32.itemsize, is_gathered=False)
+        mask_cell = self._backend.held_bytes(1, is_gathered=False)
         for key, features in self._adj_keys.items():
             height, width = (widths[end] for end in ends(key.store))
             cell = plain_cell if features is None else features.values[:1].nbytes
-            total += height * width * cell
+            total += height * width * (cell + mask_cell)
         return total
 
     def _pad_run(

@@ -26,15 +26,16 @@ BackendName = Literal["auto", "triton", "numba", "torch"]
 class PadBackend(Protocol):
     """The part of a back end that turns ragged rows into dense tensors and masks.
 
-    Most methods take a run of batches and give one result for each batch. Torch pads the whole run
-    at once, to save launches. Numba pads a batch when it is asked for, so that the batch is still
-    in the CPU's cache for its training step. Masks are bool, and are true at real entries.
+    Most methods take a run of batches and give one result for each batch. Torch and Triton pad the
+    whole run at once, to save launches. Numba pads a batch when it is asked for, so that the batch
+    is still in the CPU's cache for its training step. Masks are bool, and are true at real entries.
     """
 
-    def held_bytes(self, cell_bytes: int) -> int:
-        """How many bytes a run holds in this back end for a cell that takes `cell_bytes` in torch.
+    def held_bytes(self, cell_bytes: int, is_gathered: bool) -> int:
+        """How many bytes a run holds for each cell of a result whose cells take `cell_bytes`.
 
-        Callers size their runs with this. It applies to `pad_values`, `row_masks` and `adjacency`.
+        Callers size their runs with this. `pad_values` and `row_masks` gather, for which torch
+        needs indices. `adjacency` and `block_masks` do not.
         """
 
     def pad_ids(

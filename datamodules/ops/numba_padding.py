@@ -27,7 +27,7 @@ pad_blocks = torch_padding.pad_blocks
 weighted_adjacency = torch_padding.weighted_adjacency
 
 
-def held_bytes(cell_bytes: int) -> int:
+def held_bytes(cell_bytes: int, is_gathered: bool) -> int:
     return 0
 
 

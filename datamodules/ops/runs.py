@@ -1,4 +1,4 @@
-"""A run is a series of batches that torch pads in one go, so a batch costs almost no launches.
+"""A run is a series of batches that is padded in one go, so a batch costs almost no launches.
 
 Each batch keeps its own widths. The run's cells lie in one flat tensor, batch after batch, and a
 batch is a contiguous piece of it.

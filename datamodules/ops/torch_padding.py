@@ -12,13 +12,13 @@ from torch import Tensor
 from .offsets import Counts, starts_of
 from .packed_rows import PackedValues, PaddedAxis, Selection
 from .packed_text import PackedText, PaddedText
-from .pad import Padding, flatten_rows
+from .pad import Padding, as_bits, flatten_rows
 from .row_sets import RowSets
 from .runs import INDEX_BYTES, Run, cut, upload
 
 
-def held_bytes(cell_bytes: int) -> int:
-    return cell_bytes
+def held_bytes(cell_bytes: int, is_gathered: bool) -> int:
+    return cell_bytes + is_gathered * INDEX_BYTES
 
 
 def pad_ids(ids: Tensor, offsets: Tensor, rows: Tensor, width: int) -> tuple[Tensor, Tensor]:
@@ -67,8 +67,15 @@ def weighted_adjacency(
 ) -> Iterator[Tensor]:
     cell, entry, size = _edge_cells(edge_index, edges, sources, targets)
     cells = weights.new_zeros(size, *weights.shape[1:])
-    # Unlike index_add_, this sums repeated edges in a fixed order on CUDA too.
-    cells.index_put_((cell,), weights[entry], accumulate=True)
+    sums, terms = cells, weights
+    if not (weights.is_signed() or weights.dtype == torch.bool):  # torch adds few unsigned types
+        sums, terms = as_bits(cells), as_bits(weights)
+    # Repeated edges must be summed in a fixed order. index_add_ has none on CUDA, and index_put_
+    # has none for float32 on several CPU threads.
+    if sums.is_cpu and sums.dtype == torch.float32:
+        sums.index_add_(0, cell, terms[entry])
+    else:
+        sums.index_put_((cell,), terms[entry], accumulate=True)
     return edges.chosen.run.split(cells, sources.widths, targets.widths)
 
 

@@ -5,14 +5,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from . import torch_backend, torch_padding
+from . import torch_backend, triton_padding
 from . import triton_kernels as kernels
 from .row_sets import RowSets
 from .spec import Divisor, Draws, Permutation, Recipe
 from .triton_launch import launch
 
-# These have no kernels. Torch runs them for many batches at once, and never waits for the device.
-padding = torch_padding
+padding = triton_padding
+# This has no kernel. Torch runs it for many batches at once, and never waits for the device.
 draw_below = torch_backend.draw_below
 
 _LANES_PER_THREAD = 2  # registers spill with four

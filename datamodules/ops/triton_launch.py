@@ -1,4 +1,4 @@
-"""Launches the Triton kernels that give each element of their output a lane of its own."""
+"""Launches the Triton kernels that work in independent lanes, and sets their number of warps."""
 
 import os
 from typing import Any
@@ -25,9 +25,14 @@ def num_warps() -> int:
     return int(given)
 
 
-def launch(kernel: Any, output: Tensor, lanes_per_thread: int, **arguments: Any) -> None:
-    """Run one lane per element of `output`. The kernel also gets `count` and `BLOCK`."""
-    if count := output.numel():
+def launch(
+    kernel: Any, output: Tensor, lanes_per_thread: int, count: int | None = None, **arguments: Any
+) -> None:
+    """Run `count` lanes on the device of `output`, by default one for each of its elements.
+
+    The kernel gets `count` and `BLOCK` besides `arguments`.
+    """
+    if count := output.numel() if count is None else count:
         warps = num_warps()
         block = warps * _THREADS_PER_WARP * lanes_per_thread
         # Triton launches on the current device, wherever the tensors are.

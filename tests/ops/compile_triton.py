@@ -4,6 +4,7 @@ Each line of the output is a kernel's name, its target and its number of warps.
 """
 
 import os
+import re
 
 import numpy as np
 import torch
@@ -13,7 +14,10 @@ from triton.compiler import ASTSource, make_backend
 from triton.runtime.jit import JITFunction, create_function_from_signature
 
 from freshbatch import ops
-from freshbatch.ops import triton_backend
+from freshbatch.ops import triton_backend, triton_pad_kernels, triton_padding
+from freshbatch.ops.packed_rows import PackedValues, PaddedAxis, Selection
+from freshbatch.ops.packed_text import PackedText
+from freshbatch.ops.runs import Run
 from freshbatch.ops.triton_launch import DEFAULT_WARPS, WARPS_VARIABLE
 
 
@@ -46,6 +50,9 @@ def compile_launches_for(capability, warps):
         compiled = triton.compile(source, target=target, options=given)
         assert compiled.asm["cubin"]
         assert warps > 1 or "bar.sync" not in compiled.asm["ptx"]
+        if kernel.fn.__module__ == triton_pad_kernels.__name__:
+            assert not hints
+            assert not re.search(r"arith\.muli .*i32", compiled.asm["ttir"]), "it would overflow"
         print(kernel.__name__, f"sm_{capability}", compiled.metadata.num_warps)
 
     JITFunction.run = compile_instead
@@ -69,7 +76,38 @@ def launch_sampling(every_variant):
         triton_backend.sample(table, recipe, range(2))
 
 
+def launch_padding(every_variant):
+    ones, indices = np.ones(2, np.int64), torch.arange(3)
+    chosen = Selection(Run(ones, torch.device("cpu")), ones, indices[1:])
+    axis, edge_index = PaddedAxis(chosen, ones, indices, ones), torch.zeros(2, 2, dtype=torch.int64)
+    table = ops.Ragged.from_lists([[0], [1]], 2)
+    ids = indices.int()
+
+    triton_padding.pad_ids(ids, indices, indices[:2], 2)
+    triton_padding.block_masks(axis, axis)
+    triton_padding.adjacency(edge_index, axis, axis, axis)
+    for values in [torch.ones(2), None][: 1 + every_variant]:
+        list(triton_padding.dense_rows(table, values, ones, chosen))
+        triton_padding.pad_texts(
+            PackedText(indices, ids, indices, ids, ids, values), indices, [1, 1]
+        )
+    for dtype in [torch.bfloat16, torch.bool, torch.float32] if every_variant else [torch.float64]:
+        triton_padding.pad_values(PackedValues(torch.ones(2, dtype=dtype), 0, 1), axis)
+        # With nothing run, this sorts and gathers arbitrary numbers, which does no harm.
+        triton_padding.weighted_adjacency(edge_index, torch.ones(2, dtype=dtype), axis, axis, axis)
+    if every_variant:
+        blocks = (
+            PackedValues(torch.ones(2), 0, 0),
+            indices,
+            edge_index,
+            chosen,
+            np.ones((2, 2), int),
+        )
+        triton_padding.pad_blocks(*blocks)
+
+
 if __name__ == "__main__":
     for capability, warps in [(90, DEFAULT_WARPS), (80, 4)]:
         compile_launches_for(capability, warps)
         launch_sampling(every_variant=capability == 90)
+        launch_padding(every_variant=capability == 90)

@@ -119,10 +119,18 @@ def test_a_back_end_pads_texts_with_their_weights(name):
         assert torch.equal(text.weight, text.ids / -4)
 
 
-@pytest.mark.triton
-def test_triton_pads_with_torch():
-    device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    assert get_backend("triton", device).padding is get_backend("torch", device).padding
+@pytest.mark.parametrize("inner", [(), (3,)])
+def test_repeated_edges_are_summed_in_their_order_on_several_threads(inner):
+    weights = torch.randn(50_000, *inner, generator=torch.Generator().manual_seed(0))
+    chosen, loops = selection([0]), torch.zeros(2, len(weights), dtype=torch.int64)
+    axes = axis_of(chosen, [len(weights)], [len(weights)]), *[axis_of(chosen, [1], [1])] * 2
+    threads = torch.get_num_threads()
+    torch.set_num_threads(2)
+    try:
+        (adj,) = get_backend("torch", CPU).padding.weighted_adjacency(loops, weights, *axes)
+    finally:
+        torch.set_num_threads(threads)
+    assert np.array_equal(adj[0, 0, 0], weights.numpy().cumsum(0)[-1])
 
 
 @pytest.mark.parametrize("dtype", [*DTYPES, torch.complex64, torch.complex128])

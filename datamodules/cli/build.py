@@ -13,6 +13,7 @@ from omegaconf import DictConfig
 
 from ..errors import DataError
 from .settings import no_such
+from .unusable_gpu import usable_accelerator
 
 _TRAINER_REFUSALS = (MisconfigurationException, ImportError, RuntimeError, TypeError, ValueError)
 
@@ -61,6 +62,8 @@ def build_trainer(
         arguments["logger"] = [*_as_list(loggers), board]
     if not all(isinstance(callback, Callback) for callback in own):
         raise DataError("Each of trainer.callbacks must be a config with a Callback as _target_.")
+    if "accelerator" in constructor.keywords:
+        arguments["accelerator"] = usable_accelerator(constructor.keywords["accelerator"])
     try:
         trainer: Trainer = constructor(
             default_root_dir=folder, callbacks=callbacks + own, **arguments

@@ -33,6 +33,7 @@ from .predictions import PredictionStreamer
 from .progress import RunProgressBar
 from .report import Metrics, describe_run, report
 from .saved_config import SavedConfig
+from .unusable_gpu import cpu_notice
 
 log = logging.getLogger("freshbatch")
 
@@ -79,6 +80,8 @@ class _Run:
             saved.check_model(config.model._target_)
         check_pair(config)
         self.config, self._stored_config = config, SavedConfig.of(config, choices)
+        if not self._in_sweep and (notice := cpu_notice(config.trainer.get("accelerator"))):
+            log.warning(notice)
 
         seed_everything(config.seed, verbose=False)  # for a user's DataModule that needs it
         self._datamodule = datamodule = build_datamodule(config.datamodule)

@@ -18,6 +18,7 @@ from .overrides import key_of, unresolved, values_of
 from .pairs import check_pair, no_such_model
 from .ranking import REPEAT_KEYS, Ranking
 from .trials import Trial, record_files
+from .unusable_gpu import cpu_notice
 
 
 class _SweepRefused(BaseException):
@@ -84,6 +85,8 @@ def _prepare(config: DictConfig) -> None:
     typed = {key_of(text): values_of(text) for text in unresolved(config.hydra.overrides.task)}
     swept = {key for key, values in typed.items() if len(values) != 1}
     trainer = config.trainer
+    if notice := cpu_notice(trainer.get("accelerator")):  # the trials' own logs are not shown
+        print(notice, flush=True)
     if not swept & {"trainer.devices", "trainer.strategy"} and (
         trainer.get("devices") != 1 or "strategy" in trainer
     ):

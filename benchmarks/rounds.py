@@ -2,6 +2,7 @@
 
 import gc
 import importlib.util
+import math
 import multiprocessing
 import os
 import re
@@ -21,6 +22,8 @@ import worker
 from plan import Case, Contender, Settings
 from timing import Result, Turns
 
+OUT_OF_TIME = "the time limit was reached"
+
 _MOST_ROUNDS = 9
 # No further round is begun once this many are done and they have taken this many seconds.
 _ENOUGH = ((2, 12.0), (3, 5.0))
@@ -34,11 +37,12 @@ class Runner:
 
     Attributes:
         forks: Whether our own contenders inherit this process's imports, or start an interpreter.
+        deadline: The `time.monotonic()` at which contenders are stopped, and no more are started.
     """
 
     def __init__(self, settings: Settings, logs: Path, rounds: int | None) -> None:
         self.settings, self.logs, self.rounds = settings, logs, rounds
-        self.forks = True
+        self.forks, self.deadline = True, math.inf
 
     def run(self, case: Case) -> dict[str, Result]:
         if case.left_out:
@@ -82,7 +86,7 @@ class Seat:
 
     def __init__(self, runner: Runner, case: str, contender: Contender) -> None:
         self.contender, self.result = contender, Result()
-        self._settings = runner.settings
+        self._settings, self._deadline = runner.settings, runner.deadline
         self._log = runner.logs / (re.sub(r"\W+", "-", f"{case} {contender.name}".strip()) + ".log")
         self._finished: list[Result] = []
         self._process: multiprocessing.process.BaseProcess | None = None
@@ -98,6 +102,8 @@ class Seat:
 
     def start(self) -> None:
         """Returns when the contender is set up and warm."""
+        if self.result.status == "ok" and time.monotonic() > self._deadline:
+            self.result = Result("not run", OUT_OF_TIME)
         if self.result.status != "ok":
             return
         self._connection, theirs = multiprocessing.Pipe()
@@ -136,7 +142,12 @@ class Seat:
             while not self._connection.poll(1):
                 if not self._process.is_alive():
                     raise EOFError
+                if time.monotonic() > self._deadline:
+                    raise TimeoutError
             result, is_over = self._connection.recv()
+        except TimeoutError:
+            self._process.kill()
+            result, is_over = Result("not run", OUT_OF_TIME), True
         except (EOFError, OSError):
             self._process.join()
             reason = f"its process ended with code {self._process.exitcode}"

@@ -10,7 +10,7 @@ import statistics
 import sys
 import tempfile
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -117,32 +117,41 @@ def _measure(arguments: argparse.Namespace, scratch: Path) -> dict[str, Any]:
         empty_kernel_caches(settings)
     (logs := arguments.out.resolve() / "logs").mkdir(parents=True, exist_ok=True)
     runner = Runner(settings, logs, arguments.rounds or (1 if quick else None))
-    probe = Contender("machine", machine.describe)
+    run, start = begin(runner, _command(arguments)), time.monotonic()
+    for case in (case for name in names for case in SUITES[name](settings)):
+        measure_case(run, runner, case, start)
+        save(run, arguments.out)  # so that a run which is cut short loses one case only
+    return run
+
+
+def begin(runner: Runner, command: str) -> dict[str, Any]:
+    """Check that the device works, and return the record of a run that has no cases yet."""
+    settings, probe = runner.settings, Contender("machine", machine.describe)
     if (found := runner.once(probe)).status != "ok":
         runner.forks = False  # an import may have started CUDA, which a fork then cannot use
         if (found := runner.once(probe)).status != "ok":
-            sys.exit(f"Error: --device {device} cannot be used. {found.reason}")
-    run: dict[str, Any] = {
+            sys.exit(f"Error: the device {settings.device} cannot be used. {found.reason}")
+    return {
         "format": FORMAT,
-        "commands": [_command(arguments)],
-        "device": device,
+        "commands": [command],
+        "device": settings.device,
         "threads": settings.threads,
-        "quick": quick,
+        "quick": settings.quick,
         "machine": found.facts,
         "versions": {OURS: found.versions},
         "cases": {},
     }
-    start = time.monotonic()
-    for case in (case for name in names for case in SUITES[name](settings)):
-        print(f"[{time.monotonic() - start:4.0f} s] {case.title}", file=sys.stderr, flush=True)
-        results = runner.run(case)
-        for contender in case.contenders:
-            versions = results[contender.name].versions
-            if contender.peer and versions not in ({}, found.versions):
-                run["versions"][contender.peer] = versions
-        run["cases"][case.key] = _record(case, results)
-        _save(run, arguments.out)  # so that a run which is cut short loses one case only
-    return run
+
+
+def measure_case(run: dict[str, Any], runner: Runner, case: Case, start: float) -> None:
+    """Add the case's results to `run`, which began at the `time.monotonic()` of `start`."""
+    print(f"[{time.monotonic() - start:4.0f} s] {case.title}", file=sys.stderr, flush=True)
+    results = runner.run(case)
+    for contender in case.contenders:
+        versions = results[contender.name].versions
+        if contender.peer and versions not in ({}, run["versions"][OURS]):
+            run["versions"][contender.peer] = versions
+    run["cases"][case.key] = _record(case, results)
 
 
 def _join(paths: list[Path]) -> dict[str, Any]:
@@ -167,11 +176,13 @@ def _place(key: str) -> tuple[int, int]:
     return list(SUITES).index(suite), _size(last) if last[:1].isdigit() else 0
 
 
-def _save(run: dict[str, Any], folder: Path) -> None:
+def save(
+    run: dict[str, Any], folder: Path, markdown: Callable[[Any], str] = table.markdown
+) -> None:
     run["targets"] = targets.judge(run)
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "results.json").write_text(json.dumps(run, indent=1) + "\n", encoding="utf-8")
-    (folder / "results.md").write_text(table.markdown(run), encoding="utf-8")
+    (folder / "results.md").write_text(markdown(run), encoding="utf-8")
 
 
 def problems(run: Mapping[str, Any]) -> list[str]:
@@ -194,7 +205,7 @@ def main() -> int:
     else:
         with tempfile.TemporaryDirectory(prefix="freshbatch-benchmark-") as scratch:
             run = _measure(arguments, Path(scratch))
-    _save(run, arguments.out)
+    save(run, arguments.out)
     print(table.markdown(run))
     try:
         if chart.draw(run, arguments.out / "chart.png") and arguments.page:

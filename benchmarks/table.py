@@ -47,20 +47,26 @@ def hardware(run: Record) -> str:
     )
 
 
-def markdown(run: Record) -> str:
+def heading(run: Record) -> list[str]:
     environments = (
         f"- `{name}` environment: {', '.join(' '.join(pair) for pair in versions.items())}."
         for name, versions in run["versions"].items()
     )
-    lines = [
+    return [
         *(f"- Command: `{command}`" for command in run["commands"]),
         f"- Hardware: {hardware(run)}.",
         *environments,
         "- Data is synthetic, except where a row names real data.",
+    ]
+
+
+def markdown(run: Record) -> str:
+    lines = [
+        *heading(run),
         "",
-        *_table("Work|Target|Measured|Verdict", map(_verdict, run["targets"])),
+        *grid("Work|Target|Measured|Verdict", map(verdict, run["targets"])),
         "",
-        *_table(_COLUMNS, (row for case in run["cases"].values() for row in _case(case))),
+        *grid(_COLUMNS, (row for case in run["cases"].values() for row in _case(case))),
     ]
     return "\n".join(lines) + "\n"
 
@@ -80,18 +86,18 @@ def paste(run: Record, page: Path) -> None:
     page.write_text(text, encoding="utf-8")
 
 
-def _table(header: str, rows: Iterable[list[str]]) -> Iterator[str]:
+def grid(header: str, rows: Iterable[list[str]]) -> Iterator[str]:
     names = header.split("|")
     for cells in (names, ["---"] * len(names), *rows):
         padded = [cell.replace("|", r"\|") for cell in cells] + [""] * (len(names) - len(cells))
         yield f"| {' | '.join(padded)} |"
 
 
-def _verdict(target: Record) -> list[str]:
+def verdict(target: Record) -> list[str]:
     goal = f"{target['bound']} {target['limit']:g}{target['unit']}"
     if target["value"] is None:
         return [target["work"], goal, "", f"not measured: {target['reason']}"]
-    status = "**missed**" if target["status"] == "missed" else "met"
+    status = "**missed**" if target["status"] == "missed" else target["status"]
     return [target["work"], goal, figure(target["value"]) + target["unit"], status]
 
 
@@ -117,11 +123,11 @@ def _case(case: Record) -> Iterator[list[str]]:
             "" if row["peak_bytes"] is None else f"{row['peak_bytes'] / 1e6:,.0f} MB",
             duration(row["setup_seconds"]),
             duration(row["first_batch_seconds"]),
-            "; ".join(_notes(case, row)),
+            "; ".join(notes(case, row)),
         ]
 
 
-def _notes(case: Record, row: Record) -> Iterator[str]:
+def notes(case: Record, row: Record) -> Iterator[str]:
     if row["scale"] != 1:
         yield f"scaled from {100 / row['scale']:.2g}% of the epoch"
     if not case["compares"] and row["batches"]:

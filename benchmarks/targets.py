@@ -1,7 +1,7 @@
 """The targets, and whether the cases of a run meet them."""
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Literal
 
@@ -21,7 +21,10 @@ RETAIL_NDCG = 0.116
 
 @dataclass(frozen=True)
 class Target:
-    """`figure` takes the rows named by `rows`, and gives None if they cannot tell."""
+    """`figure` takes the rows named by `rows`, and gives None if they cannot tell.
+
+    Falling short of an aim is reported, and is no failure.
+    """
 
     work: str
     case: str
@@ -31,6 +34,7 @@ class Target:
     limit: float
     unit: str
     device: str | None = None
+    is_aim: bool = False
 
 
 def _speed_up(ours: Row, *others: Row) -> float:
@@ -48,6 +52,10 @@ def _retail(ours: Row, recbole: Row) -> float:
 
 def _bytes_each(count: int, field: str, row: Row) -> float | None:
     return None if row[field] is None else row[field] / count
+
+
+def _billions_a_second(row: Row) -> float:
+    return float(row["negatives"] / row["median_seconds"] / 1e9)
 
 
 def _microseconds_each(row: Row) -> float:
@@ -73,6 +81,9 @@ def _targets() -> Iterator[Target]:
         work, case = f"GPU, making an epoch of {size} pairs, against", f"making/{size}"
         yield gpu(f"{work} unchecked torch", case, 2, UNCHECKED)
         yield gpu(f"{work} the torch back end", case, 4, TORCH_BACKEND)
+        yield replace(gpu(f"{work} unchecked torch, the aim", case, 5, UNCHECKED), is_aim=True)
+        work = f"GPU, exact triples a second from {size} pairs, the aim"
+        yield Target(work, case, (OURS,), _billions_a_second, "≥", 10, " billion", "cuda", True)
     yield gpu("GPU, dense graph epoch, against PyG at its best", "graph", 30, PYG, PYG_WORKERS)
     work = "GPU, BPR training epoch with the fast step, against the default"
     yield gpu(work, "fast_step", 3, DEFAULT_STEP, us=FAST_STEP)
@@ -122,7 +133,7 @@ def judge(run: Mapping[str, Any]) -> list[dict[str, Any]]:
         status = "not measured"
         if value is not None:
             is_met = value >= target.limit if target.bound == "≥" else value <= target.limit
-            status = "met" if is_met else "missed"
+            status = "met" if is_met else "short of the aim" if target.is_aim else "missed"
         goal = {name: getattr(target, name) for name in ("work", "case", "bound", "limit", "unit")}
         verdicts.append(goal | {"value": value, "status": status, "reason": reason})
     return verdicts

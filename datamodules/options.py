@@ -5,12 +5,12 @@ import datetime
 import math
 import numbers
 import os
+import sys
 from collections.abc import Mapping
 from typing import Any, get_args
 
 import numpy as np
 import torch
-from omegaconf import OmegaConf
 
 from .errors import DataError
 
@@ -103,8 +103,9 @@ LONGEST_SETTING = 1000  # a longer container is data, which checkpoints do not h
 
 def native(value: Any) -> Any:
     """`value` as Python's own container or scalar, if it is one of Hydra or NumPy."""
-    if OmegaConf.is_config(value):
-        return OmegaConf.to_container(value, resolve=True)
+    omegaconf = sys.modules.get("omegaconf")  # there is no config unless someone has imported it
+    if omegaconf and omegaconf.OmegaConf.is_config(value):
+        return omegaconf.OmegaConf.to_container(value, resolve=True)
     if isinstance(value, np.datetime64):
         return str(value)
     return value.item() if isinstance(value, np.generic) else value

@@ -14,7 +14,6 @@ import scipy.sparse
 import torch
 
 from freshbatch import ObservationDataModule
-from freshbatch.cli import main
 
 
 def quiet_trainer(**options):
@@ -31,6 +30,8 @@ def quiet_trainer(**options):
 
 def run_cli(folder, *overrides):
     """Run the real command in this process, and return its metrics.json."""
+    from freshbatch.cli import main  # here, so that the GPU tests run where Hydra is missing
+
     with mock.patch.object(sys, "argv", ["freshbatch", *overrides, f"hydra.run.dir='{folder}'"]):
         main()
     return json.loads((folder / "metrics.json").read_text())

@@ -7,6 +7,7 @@ from plan import Case, Settings
 from suites import (
     fever,
     fever_scale,
+    gpu,
     graphs,
     links,
     loader,
@@ -33,6 +34,8 @@ SUITES: dict[str, Callable[[Settings], Iterable[Case]]] = {
     "handout": loader.handout,
     "share": training.share,
     "fast_step": training.fast_step,
+    "evaluation": gpu.evaluation,
+    "warps": gpu.warps,
     "sparse": sparse.cases,
     "retail": retail.cases,
     "reading": reading.cases,
@@ -42,6 +45,6 @@ SUITES: dict[str, Callable[[Settings], Iterable[Case]]] = {
 
 
 def default_suites(device: str) -> list[str]:
-    elsewhere = {"making", "fast_step"} if device == "cpu" else {"retail"}
+    elsewhere = {"making", "fast_step", "evaluation", "warps"} if device == "cpu" else {"retail"}
     long = {"sparse", "reading", "cache", "fever_scale"}
     return [name for name in SUITES if name not in long | elsewhere]

@@ -25,7 +25,7 @@ from freshbatch import (
 UNCHECKED, FLOOR, STOCK = "unchecked torch", "floor", "DataLoader"
 GROUPED, TORCH_BACKEND = f"{OURS}, grouped", f"{OURS}, torch back end"
 _USERS_PER_BATCH = 256
-_WHOLE_CHUNK = 1 << 22
+WHOLE_CHUNK = 1 << 22
 
 
 def time_ours(
@@ -92,7 +92,7 @@ def bpr(settings: Settings) -> Iterator[Case]:
 def making(settings: Settings) -> Iterator[Case]:
     """In batches so large that handing them out costs nothing."""
     for pairs in _all_pairs(settings):
-        whole: dict[str, Any] = {"batch_size": _WHOLE_CHUNK}
+        whole: dict[str, Any] = {"batch_size": WHOLE_CHUNK}
         yield _case(
             "making",
             "Making BPR triples",

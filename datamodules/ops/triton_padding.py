@@ -36,9 +36,17 @@ def held_bytes(cell_bytes: int, is_gathered: bool) -> int:
 def pad_ids(ids: Tensor, offsets: Tensor, rows: Tensor, width: int) -> tuple[Tensor, Tensor]:
     padded = rows.new_empty(len(rows), width)
     mask = torch.empty_like(padded, dtype=torch.bool)
-    source = {"ids": ids, "stride": ids.stride(0), "offsets": offsets, "rows": rows.contiguous()}
     launch(
-        kernels.pad_ids, padded, _LANES_PER_THREAD, padded=padded, mask=mask, width=width, **source
+        kernels.pad_ids,
+        padded,
+        _LANES_PER_THREAD,
+        padded=padded,
+        mask=mask,
+        ids=ids,
+        stride=ids.stride(0),
+        offsets=offsets,
+        rows=rows.contiguous(),
+        width=width,
     )
     return padded, mask
 

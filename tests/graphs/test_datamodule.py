@@ -9,7 +9,6 @@ import lightning
 import numpy as np
 import pytest
 import torch
-from omegaconf import OmegaConf
 from scipy.stats import chisquare
 
 from freshbatch import DataError, DenseGraphDataModule
@@ -132,6 +131,8 @@ def test_folds_test_each_graph_once_and_validate_on_the_next():
 
 
 def test_given_splits():
+    from omegaconf import OmegaConf  # here, so that the GPU tests run where Hydra is missing
+
     split = OmegaConf.create({"train": [3, 1], "test": [0]})
     dm = module(GRAPHS[:4], split=split)
     assert (numbers(dm), dm.val_dataloader()) == ([[3, 1]], [])

@@ -1,0 +1,1 @@
+"""The parts of scripts/check-gpu. Its benchmarks are those of run.py."""

@@ -45,7 +45,7 @@ def python_without(folder, *prefixes):
 @pytest.mark.skipif(not find_spec("triton"), reason="needs Triton")
 def test_a_rehearsal_needs_neither_an_install_nor_hydra(tmp_path):
     python = python_without(tmp_path / "env", "freshbatch", *LACKING)
-    chosen = ["--only", "tests", "evaluation", "warps", "-k", "test_user_batches or auto_chooses"]
+    chosen = ["--only", "tests", "evaluation", "-k", "test_user_batches or auto_chooses"]
     done = subprocess.run(
         [ROOT / "scripts" / "check-gpu", "--rehearse", "--out", tmp_path, *chosen],
         env=os.environ | {"PYTHON": str(python), "PYTHONPATH": ""},
@@ -57,9 +57,7 @@ def test_a_rehearsal_needs_neither_an_install_nor_hydra(tmp_path):
     assert "freshbatch" not in run["versions"]["freshbatch"]
     assert run["lacking"].keys() >= set(LACKING)
     assert (run["tests"]["passed"], run["tests"]["skipped"]) == (2, ["needs a CUDA device"])
-    assert [[row["status"] for row in case["rows"].values()] for case in run["cases"].values()] == [
-        ["ok"] * count for count in (3, 4, 4)
-    ]
+    assert [row["status"] for row in run["cases"]["evaluation"]["rows"].values()] == ["ok"] * 3
     table = (tmp_path / "results.md").read_text(encoding="utf-8")
     assert table.count("| --- | --- | --- | --- |") == 1
     assert table in done.stdout

@@ -72,6 +72,23 @@ def test_graph_batches_do_not_depend_on_the_run(graphs, options, device):
             assert store.node_mask.is_contiguous()
 
 
+@pytest.mark.triton
+@pytest.mark.parametrize(
+    ("graphs", "options"),
+    [
+        (random_graphs(7, largest=5), {"num_negatives": 2, "follow_batch": ["x", "edge_index"]}),
+        (random_graphs(7, largest=5), {"adj": "edge_attr", "chunk_size": 300, "int_pad": -1}),
+        (random_graphs(5), {"max_nodes": 4, "oversize": "cut", "float_pad": float("nan")}),
+        ([hetero(2 + n % 5, n % 4 or None) for n in range(7)], {"adj": "edge_attr"}),
+    ],
+)
+def test_triton_gives_the_same_graph_batches(graphs, options):
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    options = options | {"batch_size": 3, "shuffle": True}
+    found = batches(module(graphs, backend="triton", device=device, **options))
+    assert_same(found, batches(module(graphs, **options)))
+
+
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("layout", ["grouped", "pairs"])
 def test_text_batches_do_not_depend_on_the_run(layout, device):

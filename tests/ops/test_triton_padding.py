@@ -13,7 +13,6 @@ from freshbatch.ops.pad import nearest_fill
 from freshbatch.ops.runs import Run
 from freshbatch.ops.triton_launch import WARP_CHOICES, WARPS_VARIABLE
 from tests.contract.cases import claims, one_pass
-from tests.graphs.helpers import assert_same, batches, hetero, module, random_graphs
 from tests.helpers import random_matrix
 from tests.models.helpers import Waits
 
@@ -203,21 +202,6 @@ def test_texts(kind):
         return *runs, backend.pad_texts(moved, rows[:, 0], [2, 1])
 
     assert_same_bits(make)
-
-
-@pytest.mark.parametrize(
-    ("graphs", "options"),
-    [
-        (random_graphs(7, largest=5), {"num_negatives": 2, "follow_batch": ["x", "edge_index"]}),
-        (random_graphs(7, largest=5), {"adj": "edge_attr", "chunk_size": 300, "int_pad": -1}),
-        (random_graphs(5), {"max_nodes": 4, "oversize": "cut", "float_pad": float("nan")}),
-        ([hetero(2 + n % 5, n % 4 or None) for n in range(7)], {"adj": "edge_attr"}),
-    ],
-)
-def test_graph_batches(graphs, options):
-    options = options | {"batch_size": 3, "shuffle": True}
-    found = batches(module(graphs, backend="triton", device=DEVICE, **options))
-    assert_same(found, batches(module(graphs, **options)))
 
 
 @pytest.mark.parametrize("layout", ["grouped", "pairs"])

@@ -90,6 +90,8 @@ def test_the_plan_has_every_gpu_target_and_every_datamodule(tmp_path):
     assert {key.partition("/")[0] for key in cases} > {*DATAMODULES, "evaluation", "warps"}
     for target in (target for target in targets.TARGETS if target.device == "cuda"):
         assert set(target.rows) <= {one.name for one in cases[target.case].contenders}
+    tried = [one.variables["FRESHBATCH_TRITON_WARPS"] for one in cases["warps/making"].contenders]
+    assert tried == ["2", "1", "4", "8"]
     assert [key for key, case in plan(24).items() if case.left_out] == ["making/200M"]
 
 

@@ -114,7 +114,7 @@ def planned_cases(
         for case in SUITES[name](replace(settings, sizes=sizes)):
             if case.left_out:
                 continue
-            here = [one for one in case.contenders if one.anywhere or not one.peer]
+            here = [replace(c, peer=None) for c in case.contenders if c.anywhere or not c.peer]
             reason = None if size < _HUGE or has_room else "needs an 80 GB card and 32 GB of memory"
             yield replace(case, contenders=here, left_out=reason)
 

@@ -270,6 +270,8 @@ def test_forked_workers_live_and_can_sample_after_the_pool_has_run(threads):
 
 
 def test_a_back_end_that_cannot_run_says_why(monkeypatch):
+    monkeypatch.setenv("TRITON_INTERPRET", "1")
+    assert ops.get_backend("auto", torch.device("meta")) is REFERENCE
     monkeypatch.delenv("TRITON_INTERPRET", raising=False)
     with pytest.raises(DataError, match=r"backend='triton' cannot run on cpu.*backend='auto'"):
         BPRDataModule(random_matrix(), backend="triton").setup()

@@ -36,9 +36,9 @@ datamodule:
   user_column: null # a name or a position; null finds the usual names
   item_column: null
   value_column: null
-  time_column: null
+  time_column: null # or row, for the order of the rows
   split_column: null
-  format: auto # or table, lists
+  format: auto # or table, lists, matrix
   header: null
   decimal: null
   day_first: null

@@ -214,6 +214,7 @@ class ClaimCorpusDataModule(BaseDataModule[Batch]):
             f"{len(claims):,} claims ({counts}) with {claims.references:,} evidence references"
             f"{'' if claims.missing else ', all resolved'}; {units}{len(corpus.page_ids):,} pages; "
             f"a vocabulary of {self._features.vocab_size:,}",
+            *claims.roles,
         ]
 
     def training_identity(self) -> Identity:

@@ -83,6 +83,7 @@ class Claims:
         missing: A message that says how much gold evidence the corpus lacks, if it lacks any.
         own_document: int64 [claims], the document that is the query itself, or NO_EVIDENCE. It is
             never gold. The field is None if no claim has such a document.
+        roles: The lines of the summary that say which column of the qrels was taken for what.
     """
 
     ids: pa.LargeStringArray
@@ -97,6 +98,7 @@ class Claims:
     cites_decomposed: bool
     missing: list[str]
     notes: list[str]
+    roles: list[str]
     own_document: NDArray[np.int64] | None = None
 
     def __len__(self) -> int:

@@ -1,6 +1,7 @@
-"""Parses columns of text as numbers. An ambiguous spelling is an error that asks the user."""
+"""Converts columns to numbers and ids. An ambiguous spelling is an error that asks the user."""
 
 from collections.abc import Callable
+from contextlib import suppress
 
 import numpy as np
 import pyarrow as pa
@@ -11,8 +12,11 @@ from ..errors import DataError
 
 Locate = Callable[[int], str]  # describes where a row is, such as "a.csv, line 7"
 
-_NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
+NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
 _SPACES = "[ '\u00a0\u202f]"
+_NOT_AVAILABLE = ("NA", "N/A", "n/a", "na", "#N/A", "<NA>", "NaN", "nan", "NAN", "-", "?")
+_NULLS = ("NULL", "Null", "null", "\\N", "None", "none", "NONE", "nil", "undefined")
+_MISSING_MARKS = pa.array([*_NOT_AVAILABLE, *_NULLS])
 
 
 def first_row(flags: pa.ChunkedArray) -> int | None:
@@ -20,8 +24,82 @@ def first_row(flags: pa.ChunkedArray) -> int | None:
     return None if row < 0 else int(row)
 
 
-def parse_numbers(
-    column: pa.ChunkedArray, locate: Locate, decimal: str | None, delimiter: str = ","
+def is_empty(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Mark the cells that are null, NaN or empty text."""
+    is_null = pc.is_null(column, nan_is_null=True)
+    return pc.or_kleene(is_null, pc.equal(column, "")) if column.type == pa.string() else is_null
+
+
+def as_ids(column: pa.ChunkedArray, role: str, locate: Locate) -> pa.ChunkedArray:
+    """Convert a column of ids to integers or text."""
+    # pandas turns a column of integers into floats if it ever had a missing value.
+    if pa.types.is_floating(column.type):
+        numbers = column.to_numpy()
+        exact_below = 2.0 ** (np.finfo(numbers.dtype).nmant + 1)
+        is_bad = (numbers != np.floor(numbers)) | (np.abs(numbers) >= exact_below)
+        if is_bad.any():
+            row = int(is_bad.argmax())
+            raise DataError(
+                f"{locate(row)}: the {role} {numbers[row]} is a float that is fractional or may "
+                "have lost digits. Load the column as integers or text."
+            )
+        return pa.chunked_array([numbers.astype(np.int64)])
+    if pa.types.is_integer(column.type):
+        return column
+    if not isinstance(column.type, pa.BaseExtensionType):
+        with suppress(pa.ArrowException):
+            return column.cast(pa.string())
+    return pa.chunked_array([list(map(str, column.to_pylist()))], pa.string())  # UUIDs, raw bytes
+
+
+def check_missing_marks(column: pa.ChunkedArray, role: str, origin: str, notes: list[str]) -> None:
+    """Refuse a column of numeric ids that is mostly a mark such as NA. Note any other such mark."""
+    if column.type != pa.string():
+        return
+    others = column.filter(pc.invert(pc.ascii_is_decimal(column)))
+    marks = others.filter(pc.is_in(others, _MISSING_MARKS))
+    if not len(marks):
+        return
+    is_most = 2 * len(marks) > len(column)
+    numbers = pc.sum(pc.match_substring_regex(others, NUMBER)).as_py()
+    is_among_numbers = len(marks) + numbers == len(others)
+    found = f"{marks[0].as_py()!r} in {len(marks):,} of {len(column):,} rows"
+    if is_most and is_among_numbers:
+        raise DataError(
+            f"{origin}: the {role} is {found}. That marks a missing value, and is not one {role}. "
+            f"Remove those rows, or set {role}_column to another column."
+        )
+    if is_most or is_among_numbers:
+        notes.append(f"The {role} of {origin} is {found}, which is read as one {role}'s id.")
+
+
+def as_numbers(
+    column: pa.ChunkedArray, locate: Locate, decimal: str | None, delimiter: str
+) -> NDArray[np.float64]:
+    """Convert text or typed cells to float64."""
+    if pa.types.is_string(column.type):
+        return _parse_numbers(column, locate, decimal, delimiter)
+    if pa.types.is_temporal(column.type):
+        raise DataError(f"{locate(0)}: the value column holds {column.type}, not numbers.")
+    return np.asarray(column.cast(pa.float64(), safe=False))
+
+
+def numbers_with_gaps(
+    column: pa.ChunkedArray, locate: Locate, decimal: str | None, delimiter: str
+) -> NDArray[np.float64]:
+    """Like `as_numbers`, but an empty cell, or a mark such as NA, becomes NaN."""
+    is_gap = is_empty(column)
+    if column.type == pa.string():
+        is_gap = pc.or_(is_gap, pc.is_in(column, _MISSING_MARKS))
+    filled, numbers = np.flatnonzero(~np.asarray(is_gap)), np.full(len(column), np.nan)
+    numbers[filled] = as_numbers(
+        column.take(filled), lambda at: locate(int(filled[at])), decimal, delimiter
+    )
+    return numbers
+
+
+def _parse_numbers(
+    column: pa.ChunkedArray, locate: Locate, decimal: str | None, delimiter: str
 ) -> NDArray[np.float64]:
     """Read "1.5", "1,5", "1,234.5" or "1.234,5", with one decimal mark for the whole column."""
     decimal = decimal or _decimal_mark(column, locate, delimiter)
@@ -36,10 +114,10 @@ def parse_numbers(
     if decimal == ",":  # a remaining dot is not a decimal mark, so make it fail the check below
         plain = pc.replace_substring(pc.replace_substring(plain, ".", "?"), ",", ".")
     plain = pc.replace_substring(plain, "\u2212", "-")
-    if (row := first_row(pc.invert(pc.match_substring_regex(plain, _NUMBER)))) is not None:
+    if (row := first_row(pc.invert(pc.match_substring_regex(plain, NUMBER)))) is not None:
         raise DataError(
             f"{locate(row)}: the value {column[row].as_py()!r} is not a number. "
-            "Mend it, name another value_column, or set value_column='none'."
+            "Mend it. For recommenders you can also name another value_column, or 'none'."
         )
     return np.asarray(plain.cast(pa.float64()))
 

@@ -191,8 +191,14 @@ def _find_header(
         for number, line in enumerate(lines[:_TITLE_LINES]):
             for delimiter in delimiters:
                 cells = _cells(line, delimiter)
-                below = (_cells(row, delimiter) for row in lines[number + 1 :] if _text_of(row))
-                if is_header(cells) and (delimiter != " " or len(next(below, cells)) == len(cells)):
+                if not is_header(cells):
+                    continue
+                below = next((row for row in lines[number + 1 :] if _text_of(row)), line)
+                fits = len(_cells(below, delimiter)) == len(cells)
+                if line.startswith("#"):  # a comment is a header only right above its columns
+                    if fits and not below.startswith("# "):
+                        return number, delimiter
+                elif fits or delimiter != " ":
                     return number, delimiter
     return None
 

@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 
 from ..errors import DataError
 from .delimited import DelimitedText
+from .table import are_positions
 
 # Each role's names are in order of preference. A trailing "id" is ignored, so "user" also matches
 # user_id and userId.
@@ -31,11 +32,38 @@ def fold_name(name: str) -> str:
     return re.sub(r":(token|float)$|[\W_]", "", name.casefold())
 
 
+def words_of(name: str) -> list[str]:
+    """Split a name at punctuation, capitals and digits: trainData.2 gives train, data and 2."""
+    return [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+", name)]
+
+
 def is_number(cell: str) -> bool:
     return re.fullmatch(r"[+-]?[\d.,]*\d([eE][+-]?\d+)?", cell) is not None
 
 
-def starts_with_header(text: DelimitedText, id_columns: Sequence[int]) -> bool:
+def has_numbered_header(sample: Sequence[Sequence[str]]) -> bool:
+    """Whether the first row is 0, 1, 2 from pandas, above rows among which it cannot be data."""
+    first, *rows = sample
+    has_index = first[0] == ""
+    names = [cell for cell in first if cell]
+    if len(names) < 2 or not are_positions(names) or not rows:
+        return False
+    if has_index:
+        return True
+    columns = [column for column in zip(*rows, strict=False) if any(column)]
+    if any(not any(map(is_number, column)) for column in columns):
+        return True
+    return all(cell.isdigit() and len(cell) > 2 for column in columns[:2] for cell in column)
+
+
+def look_like_ids(sample: Sequence[Sequence[str]]) -> bool:
+    """Whether the first rows start with ids such as "u17". Names of columns rarely have digits."""
+    columns = [column for column in zip(*sample[:2], strict=False) if any(column)]
+    have_digits = [all(re.search(r"\d", cell) for cell in column) for column in columns]
+    return len(columns) > 1 and have_digits[0] and (have_digits[1] or have_digits[-1])
+
+
+def starts_with_header(text: DelimitedText) -> bool:
     """Whether the first row is a header, judged by the rows below it. Raises if it is unclear."""
     first, *rows = text.sample
     if any(map(is_number, first)):
@@ -47,8 +75,7 @@ def starts_with_header(text: DelimitedText, id_columns: Sequence[int]) -> bool:
         return True
     if _are_numbered_names(columns):
         return True
-    # Ids such as "u17" have digits, and names of columns rarely do.
-    if all(re.search(r"\d", cell) for at in id_columns for cell in columns[at][:2]):
+    if look_like_ids(text.sample):
         return False
     cells = pa.array([cell for cell in first if cell])
     below = text.read(range(len(first)), has_header=True)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ..errors import DataError
 from .archives import File, reporting_damage
 from .compression import open_zip_member
 from .mapping import mapped
@@ -35,6 +36,26 @@ def read_arrays(file: File) -> NDArray[Any] | dict[str, NDArray[Any]]:
                 )
                 for member in members
             }
+
+
+def read_plain_arrays(file: File) -> dict[str, NDArray[Any]]:
+    """Read a file's arrays by name, with "" for that of a .npy file. Other content is refused."""
+    try:
+        arrays = read_arrays(file)
+    except DataError:
+        raise
+    except ValueError as error:
+        raise DataError(
+            f"{file.origin} is not a .npy or .npz file of numbers. It is damaged, or holds pickled "
+            "objects, which are never loaded. Save plain arrays with np.savez."
+        ) from error
+    return {"": arrays} if isinstance(arrays, np.ndarray) else arrays
+
+
+def holds_arrays(file: File) -> bool:
+    """Whether the name or the first bytes are those of a .npy or .npz file."""
+    is_named = file.name.suffix.lower() in (".npy", ".npz")
+    return is_named or file.read_bytes(6).startswith((np.lib.format.MAGIC_PREFIX, b"PK\x03\x04"))
 
 
 def is_mapped(file: File) -> bool:

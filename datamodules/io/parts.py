@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 from ..errors import DataError
 from .archives import File
+from .headers import words_of
 
 SplitName = Literal["train", "val", "test"]
 SPLIT_NAMES: tuple[SplitName, ...] = ("train", "val", "test")
@@ -22,6 +23,7 @@ SPLIT_SPELLINGS = {
     "test": "test",
     "testing": "test",
 }
+_WORD_ENDING = re.compile(r"(data|set|dataset|2id)$")
 _QUOTING = "'datamodule.source={train:a.csv,val:b.csv}'"
 
 
@@ -42,43 +44,82 @@ def parts_of_mapping(source: Mapping[Any, Any]) -> dict[str, Any]:
     """Return the mapping's sources under the keys train, val and test, in that order."""
     if unknown := [key for key in source if key not in SPLIT_SPELLINGS]:
         raise DataError(f"A source mapping takes the keys train, val and test, not {unknown}.")
-    given = [(key, key, part) for key, part in source.items() if part is not None]
+    given: dict[str, dict[str, Any]] = {}
+    for key, part in source.items():
+        if part is not None:
+            given.setdefault(SPLIT_SPELLINGS[key], {})[key] = part
     return _one_per_split(given, "The source mapping")
 
 
-def split_words(file: File) -> list[str]:
-    """Return the words in the file's name that name a split, such as "valid"."""
-    return [word for word in re.split(r"[._ -]", file.name.name.lower()) if word in SPLIT_SPELLINGS]
+def split_words(file: File, is_strict: bool = False) -> list[str]:
+    """Return the words in the file's name that name a split, such as "valid".
+
+    If `is_strict`, only punctuation ends a word. Otherwise so do capitals and digits.
+    """
+    words = re.split(r"[._ -]", file.name.name.lower())
+    if not is_strict:
+        words = [_WORD_ENDING.sub("", word) for word in words_of(file.name.name)]
+    return [word for word in words if word in SPLIT_SPELLINGS]
 
 
-def parts_of_files(files: list[File], origin: str) -> dict[str, File]:
-    """Pick each split's file by its name, such as train.csv or shop_test.tsv.gz."""
-    found = [(word, file) for file in files for word in split_words(file)]
+def files_by_split(files: list[File]) -> dict[str, list[File]]:
+    """Find each split's files by name, such as shop_test.tsv.gz, or else by their folder."""
+    found: list[tuple[str, File]] = []
+    for words in (_plain_words, split_words, _folder_words):
+        if not any(SPLIT_SPELLINGS[word] == "train" for word, _ in found):
+            found = [(word, file) for file in files for word in words(file)] or found
     # Only the least deeply nested files count. Among them test.txt wins over test_negatives.txt,
     # but not over a numbered file such as test_2.txt.
     top = min((len(file.name.parts) for _, file in found), default=0)
     found = [(word, file) for word, file in found if len(file.name.parts) == top]
-    plain = [(word, file) for word, file in found if file.name.name.lower().startswith(word + ".")]
-    taken = {SPLIT_SPELLINGS[word] for word, _ in plain}
-    found = plain + [
-        (word, file)
+    plain = {
+        SPLIT_SPELLINGS[word]
         for word, file in found
-        if SPLIT_SPELLINGS[word] not in taken
-        or re.match(rf"{word}[ _-]\d+\.", file.name.name.lower())
-    ]
-    return _one_per_split([(word, str(file.name), file) for word, file in found], origin)
+        if file.name.name.lower().startswith(word + ".")
+    }
+    by_split: dict[str, dict[File, None]] = {name: {} for name in SPLIT_NAMES}
+    for word, file in found:
+        is_plain_or_numbered = re.match(rf"{word}([ _-]\d+)?\.", file.name.name.lower())
+        if is_plain_or_numbered or SPLIT_SPELLINGS[word] not in plain:
+            by_split[SPLIT_SPELLINGS[word]][file] = None
+    return {name: list(own) for name, own in by_split.items() if own}
+
+
+def parts_of_files(files: list[File], origin: str) -> dict[str, File]:
+    """Pick the one file of each split, for a task whose splits cannot have several."""
+    return one_per_split(files_by_split(files), origin)
+
+
+def one_per_split(by_split: Mapping[str, list[File]], origin: str) -> dict[str, Any]:
+    named = {name: {str(file.name): file for file in own} for name, own in by_split.items()}
+    return _one_per_split(named, origin)
+
+
+def _plain_words(file: File) -> list[str]:
+    """The split words that cannot be there by chance: that of trainData, but not of devNotes."""
+    words = (_WORD_ENDING.sub("", word) for word in re.split(r"[._ -]", file.name.name.lower()))
+    return [word for word in words if word in SPLIT_SPELLINGS]
+
+
+def _folder_words(file: File) -> list[str]:
+    folders = (
+        folder.lower().rpartition("=")[2].partition(".")[0] for folder in file.name.parts[:-1]
+    )
+    is_marker = file.name.name.startswith("_")
+    return [] if is_marker else [folder for folder in folders if folder in SPLIT_SPELLINGS][-1:]
 
 
 def note_unread(files: list[File], read: Collection[File], origin: str, notes: list[str]) -> None:
+    read = set(read)
     if unread := [str(file.name) for file in files if file not in read]:
         listed = ", ".join(unread[:5]) + (", ..." if len(unread) > 5 else "")
         notes.append(f"Files in {origin} that were not read: {len(unread):,} ({listed}).")
 
 
-def _one_per_split(found: list[tuple[str, str, Any]], origin: str) -> dict[str, Any]:
-    parts = {}
-    for split in ("train", "val", "test"):
-        matches = {name: part for word, name, part in found if SPLIT_SPELLINGS[word] == split}
+def _one_per_split(found: Mapping[str, Mapping[str, Any]], origin: str) -> dict[str, Any]:
+    parts: dict[str, Any] = {}
+    for split in SPLIT_NAMES:
+        matches = found.get(split, {})
         if len(matches) > 1:
             raise DataError(
                 f"{origin} has several {split} parts: {list(matches)}. "

@@ -2,7 +2,10 @@
 
 import codecs
 import io
+import math
+import re
 
+import charset_normalizer
 import numpy as np
 
 from .. import limits
@@ -10,13 +13,9 @@ from ..errors import DataError
 from .archives import File, reporting_damage
 from .compression import BLOCK_BYTES, decompressed
 
-# UTF-32 comes first, because its little-endian byte order mark starts with UTF-16's.
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
+# Only UTF-16 and UTF-32 have NUL bytes. Offered for other text, they would often win with nonsense.
+_WIDE_ENCODINGS = ["utf_32", "utf_16", "utf_16_le", "utf_16_be"]
+_NARROW_ENCODINGS = ["utf_8", "cp1252"]
 _SNIFFED_BYTES = 1 << 12
 # Text that exceeds both this size and this expansion ratio is first measured without being kept,
 # so that a decompression bomb reaches the limit before it fills the memory.
@@ -80,38 +79,32 @@ def _unpack(file: File, most_kept: int) -> tuple[bytes, int]:
 
 
 def _to_utf8(data: bytes, name: str) -> bytes:
-    """Decode UTF-8, UTF-16, UTF-32 or Windows-1252."""
-    encoding = next((e for mark, e in _MARKS.items() if data.startswith(mark)), None)
-    head = data[:_SNIFFED_BYTES]
-    # UTF-16 without a byte order mark has zeros in every other byte.
-    if encoding is None and b"\0" in head:
-        encoding = "utf-16-le" if head[1::2].count(0) > head[::2].count(0) else "utf-16-be"
-        if head.count(0) < len(head) // 4:
-            line = head.count(b"\n", 0, head.index(0)) + 1
-            raise DataError(f"{name}, line {line}: a NUL byte, so not a text file. Save it as CSV.")
-    if encoding is None and not data.isascii():
-        data = data.removeprefix(codecs.BOM_UTF8)
-        encoding = _utf8_or_western(data, name)
-    if encoding is not None:
-        try:
-            data = data.decode(encoding).encode()
-        except UnicodeDecodeError as error:
-            raise DataError(f"{name} is not text in a known encoding. Save it as UTF-8.") from error
+    is_wide = b"\0" in data[:_SNIFFED_BYTES]
+    if is_wide or not data.isascii():
+        data = _decoded(data.removeprefix(codecs.BOM_UTF8), is_wide, name)
     if b"\r" in data:
         data = data.replace(b"\r\r\n", b"\n").replace(b"\r\n", b"\n").replace(b"\r", b"\n")
     return data.removesuffix(b"\x1a")  # DOS's end-of-file mark
 
 
-def _utf8_or_western(data: bytes, name: str) -> str | None:
-    try:
-        data.decode()
-    except UnicodeDecodeError as error:
-        valid = data.decode(errors="ignore")
-        bad_bytes = len(data) - len(valid.encode())
-        # If the text is mostly valid UTF-8, reading it as Windows-1252 would garble those accents.
-        if len(valid.encode()) - len(valid) >= bad_bytes:
-            line = data.count(b"\n", 0, error.start) + 1
-            message = f"{name}, line {line}: not valid UTF-8, unlike the rest. Save it as UTF-8."
-            raise DataError(message) from error
-        return "cp1252"
-    return None
+def _decoded(data: bytes, is_wide: bool, name: str) -> bytes:
+    encodings = _WIDE_ENCODINGS if is_wide else _NARROW_ENCODINGS
+    # Ids are not prose, so no reading is rejected for looking messy.
+    matches = charset_normalizer.from_bytes(data, cp_isolation=encodings, threshold=math.inf)
+    if any("utf_8" in match.could_be_from_charset for match in matches):
+        return data
+    text = str(matches.best() or "")
+    # Any bytes decode as UTF-16, but a table or JSON has some ASCII in it.
+    if not matches or (is_wide and text.strip() and not re.search(r"[\t -~]", text)):
+        raise DataError(f"{name} is not a text file in a known encoding. Save it as UTF-8.")
+    if not is_wide:
+        _refuse_broken_utf8(data, name)
+    return text.encode()
+
+
+def _refuse_broken_utf8(data: bytes, name: str) -> None:
+    """Refuse text that is mostly UTF-8, because any one encoding would garble some of its ids."""
+    valid = data.decode(errors="ignore")
+    if len(valid.encode()) - len(valid) >= len(data) - len(valid.encode()):
+        line = data.decode(errors="replace").partition("\ufffd")[0].count("\n") + 1
+        raise DataError(f"{name}, line {line}: not valid UTF-8, unlike the rest. Save it as UTF-8.")

@@ -9,15 +9,24 @@ import torch
 
 from ..core.splits import RandomSplitter, SplitOptions
 from ..errors import DataError
-from ..io.archives import File, is_container, list_files
+from ..io.archives import File
 from ..io.cache import Cache, Inputs
-from ..io.numpy_files import is_mapped, read_arrays
-from ..io.parts import SPLIT_NAMES, existing_path, note_unread, parts_of_files, parts_of_mapping
+from ..io.numpy_files import is_mapped
+from ..io.parts import SPLIT_NAMES, parts_of_mapping
+from ..io.sources import (
+    UNSPLIT,
+    Parts,
+    by_key,
+    group_files,
+    is_paths,
+    list_source,
+    name_of,
+    one_part,
+    with_part_names,
+)
+from .files import read_files
 from .synthetic import synthetic_points
 from .tables import Items, ItemSet, ItemSetDict
-
-# The name of the only part of a source that does not come split.
-_UNSPLIT = "whole"
 
 
 def read_itemsets(
@@ -30,9 +39,13 @@ def read_itemsets(
     origin, parts = _find_parts(source, notes)
 
     def read(inputs: Inputs) -> dict[str, Items]:
-        splits = {name: _read(part) for name, part in inputs.parts.items()}
-        if _UNSPLIT in splits:
-            return _split(splits[_UNSPLIT], splitting, inputs.notes)
+        found = with_part_names(inputs.parts)
+        splits = {
+            name: _read([one for part, one in found if part == name], inputs.notes)
+            for name in parts
+        }
+        if UNSPLIT in splits:
+            return _split(splits[UNSPLIT], splitting, inputs.notes)
         _check_alike(splits)
         return splits
 
@@ -40,32 +53,32 @@ def read_itemsets(
         sets: dict[str, Any] = read(inputs)
         return {name: (items._columns, items.names) for name, items in sets.items()}
 
-    is_split_here = _UNSPLIT in parts and splitting.split != "none"
-    inputs = Inputs(parts, origin, notes)
-    are_files = all(isinstance(part, File) for part in parts.values())
+    is_split_here = UNSPLIT in parts and splitting.split != "none"
+    inputs = Inputs(by_key(parts), origin, notes)
+    are_files = all(isinstance(part, File) for part in inputs.parts.values())
     # A memory-mapped file that needs no splitting loads as fast as a cache entry would.
-    if not are_files or (not is_split_here and all(map(is_mapped, parts.values()))):
+    if not are_files or (not is_split_here and all(map(is_mapped, inputs.parts.values()))):
         return origin, read(inputs), is_split_here
     stored = Cache(uses_cache).fetch("items", is_split_here and splitting, read_columns, inputs)
     return origin, {name: ItemSet(*columns) for name, columns in stored.items()}, is_split_here
 
 
-def _find_parts(source: Any, notes: list[str]) -> tuple[str, dict[str, Any]]:
-    """Return a description of the source, and the file or object for each of its parts."""
+def _find_parts(source: Any, notes: list[str]) -> tuple[str, Parts]:
+    """Return a description of the source, and the files or the object of each of its parts."""
     if source is None:
         origin = "synthetic points in clusters (pass a source to use your own)"
-        return origin, {_UNSPLIT: synthetic_points()}
-    is_path = isinstance(source, str | os.PathLike)
-    origin, parts = str(source) if is_path else "item sets in memory", {_UNSPLIT: source}
-    if isinstance(source, Mapping):
-        parts = parts_of_mapping(source)
-    elif is_path and is_container(path := existing_path(source)):
-        parts = parts_of_files(files := list_files(path), origin)
-        note_unread(files, parts.values(), origin, notes)
-    paths = {name: part for name, part in parts.items() if isinstance(part, str | os.PathLike)}
-    if len(paths) == len(parts):
-        origin = ", ".join(map(str, paths.values()))
-    return origin, parts | {name: File.at(existing_path(path)) for name, path in paths.items()}
+        return origin, {UNSPLIT: [synthetic_points()]}
+    if is_paths(source):
+        listing = list_source(source)
+        origin = str(source) if isinstance(source, str | os.PathLike) else listing.origin
+        return origin, group_files(listing, notes)
+    if not isinstance(source, Mapping):
+        return "item sets in memory", {UNSPLIT: [source]}
+    given = parts_of_mapping(source)
+    parts = {name: one_part(part, name, notes) for name, part in given.items()}
+    if not all(map(is_paths, given.values())):
+        return "item sets in memory", parts
+    return name_of([file.origin for files in parts.values() for file in files]), parts
 
 
 def _check_alike(splits: dict[str, Items]) -> None:
@@ -85,26 +98,10 @@ def _check_alike(splits: dict[str, Items]) -> None:
         raise DataError(f"All splits must have the same form, not {forms}.")
 
 
-def _read(source: Any) -> Items:
-    if isinstance(source, Items):
-        return source
-    if not isinstance(source, File):
-        return ItemSet(source)
-    try:
-        arrays = read_arrays(source)
-    except DataError:
-        raise
-    except ValueError as error:
-        raise DataError(
-            f"{source.origin} is not a .npy or .npz file of numbers. Save one array for each "
-            "column with np.savez."
-        ) from error
-    try:
-        if isinstance(arrays, np.ndarray):
-            return ItemSet(arrays)
-        return ItemSet(tuple(arrays.values()), list(arrays))
-    except DataError as error:
-        raise DataError(f"{source.origin}: {error}") from error
+def _read(sources: list[Any], notes: list[str]) -> Items:
+    if isinstance(sources[0], File):
+        return read_files(sources, notes)
+    return sources[0] if isinstance(sources[0], Items) else ItemSet(sources[0])
 
 
 def _split(items: Items, splitting: SplitOptions, notes: list[str]) -> dict[str, Items]:

@@ -44,9 +44,9 @@ class LinkDataModule(BaseDataModule[Any]):
     and evaluation yields `LinkEvalBatch`. docs/links.md describes every option.
 
     Args:
-        source: A file of pairs or of head-relation-tail triples, an array or `ItemSet` of them, an
-            `ItemSetDict` with keys like "user:like:item", a PyG graph, a data set's name, or a
-            folder or mapping of train, val and test. None gives synthetic data.
+        source: A file or table of pairs or of head-relation-tail triples, an array or `ItemSet` of
+            them, an `ItemSetDict` with keys like "user:like:item", a PyG graph, a data set's name,
+            or a folder or mapping of train, val and test. None gives synthetic data.
         corrupt: The end of an edge that negatives replace.
         reciprocal: Also train on each edge reversed, under an inverse relation that is added.
         exclude_known: Never draw a negative that forms a training edge. This is on by default,
@@ -237,7 +237,7 @@ class LinkDataModule(BaseDataModule[Any]):
         cache = Cache(self._source_options.cache)
         with self._source_options.limits.enforced():
             self._origin, parts, comes_split = find_edges(self._source_options.source, self.notes)
-            self._graph, self._host_features = cache.fetch(
+            self._graph, self._host_features, self._roles = cache.fetch(
                 "edges",
                 (
                     comes_split,
@@ -274,12 +274,14 @@ class LinkDataModule(BaseDataModule[Any]):
         if len(training) * width > ops.MAX_SLOTS:
             raise DataError("An epoch can hold 2**60 negatives. Lower num_negatives.")
 
-    def _read(self, comes_split: bool, inputs: Inputs) -> tuple[LinkGraph, NDArray[Any] | None]:
+    def _read(
+        self, comes_split: bool, inputs: Inputs
+    ) -> tuple[LinkGraph, NDArray[Any] | None, list[str]]:
         log = read_edges(
             inputs, comes_split, self._columns, checked_sizes(self._link_options.num_nodes)
         )
         features = None if log.features is None else log.features.numpy(force=True)
-        return split_edges(log, self._splitting, inputs.notes), features
+        return split_edges(log, self._splitting, inputs.notes), features, list(log.roles)
 
     def move_tables(self, device: torch.device) -> None:
         self._training = self._training.to(self._placement)
@@ -325,7 +327,7 @@ class LinkDataModule(BaseDataModule[Any]):
         lines = [f"{nodes}, {sum(counts[n] for n in SPLIT_NAMES):,} {kind}edges: {splits}"]
         if (val := counts["val_negatives"]) + (test := counts["test_negatives"]):
             lines.append(f"Fixed negatives: {val:,} val, {test:,} test")
-        return [f"Data: {self._origin}", *lines]
+        return [f"Data: {self._origin}", *lines, *self._roles]
 
     def training_identity(self) -> Identity:
         yield self._graph.schema.entity_ids.to_bytes()

@@ -3,19 +3,32 @@
 import os
 import re
 from collections.abc import Mapping
-from pathlib import Path
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from ..errors import DataError
-from ..io.archives import File, is_container, list_files
+from ..io.archives import File
 from ..io.cache import Inputs
 from ..io.download import Download
-from ..io.parts import existing_path, note_unread, parts_of_files, parts_of_mapping
+from ..io.frames import is_frame
+from ..io.parts import existing_path, files_by_split, note_unread, parts_of_mapping, split_words
+from ..io.sources import (
+    UNSPLIT,
+    Listing,
+    Parts,
+    by_key,
+    group_files,
+    is_paths,
+    list_source,
+    name_of,
+    one_part,
+    with_part_names,
+)
 from .readers.blocks import number_blocks
 from .readers.columns import EdgeColumns
-from .readers.files import EdgeFileReader
+from .readers.files import EdgeTables
 from .readers.objects import is_pyg_graph, pyg_nodes, read_object
 from .synthetic import SYNTHETIC_ORIGIN, synthetic_triples
 from .tables import PARTS, EdgeLog
@@ -34,46 +47,46 @@ NAMED_GRAPHS = {
     },
 }
 _NEGATIVES = re.compile(r"(?i)(^|[._-])neg(ative)?s?(?=$|[._-])")
+_WHOLE_GRAPH = r"out\..*"  # KONECT's name for the edges, beside files that describe them
 
 
 def find_edges(source: Any, notes: list[str]) -> tuple[str, dict[str, Any], bool]:
     """Return a description of the source, its parts, and whether it comes split.
 
-    The parts map names in PARTS to the file or object that holds them.
+    Each file or object is under a key that starts with the name in PARTS that it belongs to.
     """
     if source is None:
-        return SYNTHETIC_ORIGIN, {"train": None}, False
-    parts, comes_split = _find_parts(source, notes)
-    for name, part in parts.items():
-        if isinstance(part, str | os.PathLike):
-            parts[name] = File.at(existing_path(part))
-    origins = (
+        return SYNTHETIC_ORIGIN, by_key({"train": [None]}), False
+    parts = _find_parts(source, notes)
+    keyed = by_key({"train": parts[UNSPLIT]} if UNSPLIT in parts else parts)
+    origins = [
         part.origin if isinstance(part, File) else f"{type(part).__name__} in memory"
-        for part in parts.values()
-    )
+        for part in keyed.values()
+    ]
     is_path = isinstance(source, str | os.PathLike)
-    return str(source) if is_path else ", ".join(dict.fromkeys(origins)), parts, comes_split
+    return str(source) if is_path else name_of(origins), keyed, UNSPLIT not in parts
 
 
 def read_edges(
     inputs: Inputs, comes_split: bool, columns: EdgeColumns, sizes: Mapping[str, int]
 ) -> EdgeLog:
     """Read the parts that `find_edges` found, and combine them into one log."""
-    origin, parts, notes = inputs.origin, inputs.parts, inputs.notes
-    if parts["train"] is None:
+    origin, parts, notes = inputs.origin, with_part_names(inputs.parts), inputs.notes
+    _, train = parts[0]
+    if train is None:
         return EdgeLog(origin, *number_blocks([synthetic_triples()], sizes))
-    reader, blocks = EdgeFileReader(columns, notes), []
-    for name, part in parts.items():
-        if isinstance(part, File):
-            blocks += reader.read(part, name)
+    tables, blocks = EdgeTables(columns, notes), []
+    for name, part in parts:
+        if isinstance(part, File) or (not is_pyg_graph(part) and is_frame(part)):
+            blocks += tables.read(part, name)
         else:
             blocks += read_object(part, name, columns, notes)
     if not any(len(block) for block in blocks):
         raise DataError(" ".join([f"{origin} holds no edges.", *notes]))
 
     features = None
-    if is_pyg_graph(parts["train"]):
-        own_sizes, features = pyg_nodes(parts["train"], notes)
+    if is_pyg_graph(train):
+        own_sizes, features = pyg_nodes(train, notes)
         sizes = {**own_sizes, **sizes}
     schema, triples = number_blocks(blocks, sizes)
     if features is not None and len(features) != len(schema.entity_ids):
@@ -82,11 +95,14 @@ def read_edges(
         )
     codes = np.array([PARTS.index(block.part) for block in blocks], np.int8)
     part_of_row = codes.repeat(list(map(len, blocks))) if comes_split or codes.any() else None
-    return EdgeLog(origin, schema, triples, part_of_row, blocks[0].has_ids, features)
+    directed, roles = tables.declared.directed, tables.reader.summary_lines()
+    return EdgeLog(
+        origin, schema, triples, part_of_row, blocks[0].has_ids, features, directed, roles
+    )
 
 
-def _find_parts(source: Any, notes: list[str]) -> tuple[dict[str, Any], bool]:
-    """Return the source of each part, with "train" first, and whether the source comes split."""
+def _find_parts(source: Any, notes: list[str]) -> Parts:
+    """Return the files or the object of each part, with "train" first, or all under UNSPLIT."""
     if isinstance(source, Mapping):
         if any(isinstance(key, tuple) or ":" in str(key) for key in source):
             raise DataError(
@@ -97,38 +113,42 @@ def _find_parts(source: Any, notes: list[str]) -> tuple[dict[str, Any], bool]:
         by_split = {_NEGATIVES.sub("", key): part for key, part in negatives.items()}
         if "train" in by_split:
             raise DataError("Training negatives are drawn afresh, so they cannot be given.")
-        return _with_negatives(parts, parts_of_mapping({"train": parts["train"], **by_split})), True
-    if not isinstance(source, str | os.PathLike):
-        return {"train": source}, False
-    path = _path_of(source)
-    if not is_container(path):
-        return {"train": path}, False
-    files = list_files(path)
-    if len(files) == 1 and not path.is_dir():
-        return {"train": files[0]}, False
-    negative_files = [file for file in files if _NEGATIVES.search(file.name.name)]
-    parts = parts_of_files([file for file in files if file not in negative_files], str(path))
-    for file in [file for file in negative_files if "train" in file.name.name.lower()]:
+        parts |= _as_negatives(parts_of_mapping({"train": parts["train"], **by_split}))
+        return {name: one_part(part, name, notes, _WHOLE_GRAPH) for name, part in parts.items()}
+    if not is_paths(source):
+        return {UNSPLIT: [source]}
+    return _parts_of_listing(list_source(_fetched(source)), notes)
+
+
+def _parts_of_listing(listing: Listing, notes: list[str]) -> Parts:
+    if len(listing.files) == 1 and listing.kind != "folder":
+        return {UNSPLIT: listing.files}
+    negatives = [f for f in listing.files if _NEGATIVES.search(f.name.name) and split_words(f)]
+    files = [file for file in listing.files if file not in negatives]
+    parts = group_files(replace(listing, files=files), notes, _WHOLE_GRAPH)
+    for file in [f for f in negatives if UNSPLIT in parts or "train" in f.name.name.lower()]:
         notes.append(f"{file.origin} is not read: training negatives are drawn afresh.")
-        negative_files.remove(file)
-        files.remove(file)
-    parts = _with_negatives(parts, parts_of_files([parts["train"], *negative_files], str(path)))
-    note_unread(files, parts.values(), str(path), notes)
-    return parts, True
+        negatives.remove(file)
+    found = files_by_split(negatives)
+    note_unread(negatives, [file for own in found.values() for file in own], listing.origin, notes)
+    for name, own in found.items():
+        if len(own) > 1:
+            raise DataError(f"{listing.origin} has several files of {name} negatives. Keep one.")
+    return parts | _as_negatives(found)
 
 
-def _with_negatives(parts: dict[str, Any], negatives: dict[str, Any]) -> dict[str, Any]:
-    """Add the sources of the held-out splits' negatives, under names like "val_negatives"."""
-    return parts | {
-        f"{name}_negatives": part for name, part in negatives.items() if name != "train"
-    }
+def _as_negatives(parts: dict[str, Any]) -> dict[str, Any]:
+    """Rename the held-out parts, as from "val" to "val_negatives", and drop the training part."""
+    return {f"{name}_negatives": part for name, part in parts.items() if name != "train"}
 
 
-def _path_of(source: str | os.PathLike[str]) -> Path:
-    """Resolve a path or the name of a data set. If a path of that name exists, it is preferred."""
+def _fetched(source: Any) -> Any:
+    """Download a data set that `source` names, unless there is a path of that name."""
+    if not isinstance(source, str) or not re.fullmatch(r"[\w-]+", source):
+        return source
     try:
         return existing_path(source)
     except DataError as error:
-        if isinstance(source, str) and source.lower() in NAMED_GRAPHS:
+        if source.lower() in NAMED_GRAPHS:
             return NAMED_GRAPHS[source.lower()].fetch()
         raise DataError(f"{error} The named graphs are {', '.join(NAMED_GRAPHS)}.") from None

@@ -100,7 +100,7 @@ def _find_inverses(
             "To train on both directions, set reciprocal=True."
         )
     if undirected is None and log.is_from_files:
-        undirected = not schema.is_knowledge_graph
+        undirected = not (schema.is_knowledge_graph or log.directed)
     inverse = np.full_like(relations, NO_INVERSE)
     if not log.is_from_files and not schema.is_knowledge_graph:
         cells, train = len(schema.entity_ids) ** 2, sorted_distinct(keys[part == 0])

@@ -5,7 +5,7 @@ asks for the entity at the other end, the answer. Its `side` is the end that is 
 relation, ?) is a query for the tail.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal, Self
 
@@ -126,6 +126,8 @@ class EdgeLog:
         is_from_files: This matters because a file lists an undirected edge once, while an array
             lists it in both directions.
         features: [entities, width], if the source has node features.
+        directed: What the source declares about its edges, or None if it does not say.
+        roles: The lines of the summary that say which column was taken for what.
     """
 
     origin: str
@@ -134,6 +136,8 @@ class EdgeLog:
     part: NDArray[np.int8] | None = None
     is_from_files: bool = False
     features: Tensor | None = None
+    directed: bool | None = None
+    roles: Sequence[str] = ()
 
 
 @dataclass(frozen=True)

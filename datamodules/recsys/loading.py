@@ -1,7 +1,7 @@
 """The steps from a source to its three splits, and the options that steer them."""
 
 import os
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import pyarrow as pa
@@ -43,15 +43,14 @@ class UserItemOptions(options.Options):
     def parsed_splitting(self) -> LogSplitOptions:
         return self.splitting.with_parsed_times(self.columns.day_first)
 
-    def used_columns(self) -> ReadOptions:
-        """A column that nothing uses is not read, so a fault in it does no harm."""
-        columns = self.columns
+    def unneeded_roles(self) -> tuple[str, ...]:
+        """The columns that the user did not name, and that no other option needs."""
         needs_time = self.splitting.needs_time or self.cleaning.repeats == "last"
-        if columns.time_column is None and not needs_time:
-            columns = replace(columns, time_column="none")
-        if columns.split_column is None and self.splitting.split != "column":
-            columns = replace(columns, split_column="none")
-        return columns
+        is_needed = {
+            "time": needs_time or self.columns.time_column is not None,
+            "split": self.splitting.split == "column" or self.columns.split_column is not None,
+        }
+        return tuple(role for role in is_needed if not is_needed[role])
 
     def eval_count_and_paths(self) -> tuple[int, list[Any] | None]:
         """How many negatives to draw, and the files to read. None takes any beside the source."""
@@ -66,11 +65,12 @@ class UserItemOptions(options.Options):
 
 def load_split_log(settings: UserItemOptions, notes: list[str]) -> SplitLog:
     """Read, clean and split the source, or take the result from the cache."""
-    columns, splitting = settings.used_columns(), settings.parsed_splitting()
+    columns, unneeded = settings.columns, settings.unneeded_roles()
+    splitting = settings.parsed_splitting()
     eval_count, eval_paths = settings.eval_count_and_paths()
 
     def build(inputs: Inputs) -> SplitLog:
-        log = read_interactions(inputs.parts, columns, inputs.notes)
+        log, roles = read_interactions(inputs.parts, columns, unneeded, inputs.notes)
         pa.default_memory_pool().release_unused()  # the text is done with, and NumPy needs the room
         log = check_source(log, splitting, inputs.notes)
         log = prepare(log, settings.cleaning, inputs.notes)
@@ -78,9 +78,9 @@ def load_split_log(settings: UserItemOptions, notes: list[str]) -> SplitLog:
         negatives = match_negatives(log, splits, inputs.notes) if log.negatives else {}
         if eval_count:
             negatives = draw_negatives(log, splits, eval_count, splitting.split_seed)
-        return SplitLog(log.origin, log.user_ids, log.item_ids, splits, negatives)
+        return SplitLog(log.origin, log.user_ids, log.item_ids, splits, negatives, roles)
 
     with settings.given.limits.enforced():
         inputs = Inputs(find_interactions(settings.given.source, eval_paths, notes), notes=notes)
-        key = columns, settings.cleaning, splitting, eval_count
+        key = columns, unneeded, settings.cleaning, splitting, eval_count
         return Cache(settings.given.cache).fetch("interactions", key, build, inputs)

@@ -14,6 +14,7 @@ from ..core.mining import ScoreFunction
 from ..core.samplers import NegativeSampler, SamplerChoice
 from ..core.settings import SourceOptions
 from ..core.storage import Storage
+from ..io.roles import TextFormat
 from ..limits import MAX_BATCH_BYTES, MAX_LINE_BYTES, Limits
 from ..ops import BackendName
 from .batches import ObservationBatch
@@ -21,7 +22,7 @@ from .loading import UserItemOptions
 from .negatives import NegativeOptions, NegativesMethod, OrderOptions
 from .pair_epochs import PairEpochs, overriding
 from .prepare import PrepareOptions, RepeatRule
-from .readers.columns import ReadOptions, TextFormat
+from .readers.columns import ReadOptions
 from .splits import LogSplitOptions, SplitMethod
 from .user_item import UserItemDataModule
 

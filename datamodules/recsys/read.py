@@ -1,7 +1,7 @@
 """Reads any `source` of user-item data into one log, and numbers its ids."""
 
-import os
-from collections.abc import Mapping, Sequence
+import io
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -14,100 +14,121 @@ from numpy.typing import NDArray
 from ..core.ids import Ids
 from ..errors import DataError
 from ..io.archives import File
-from ..io.parts import SPLIT_NAMES, existing_path, parts_of_mapping
+from ..io.frames import arrays_table, is_frame
+from ..io.numpy_files import read_plain_arrays
+from ..io.parts import SPLIT_NAMES, existing_path
+from ..io.sources import UNSPLIT, by_key, name_of, with_part_names
+from ..io.table import Table
+from ..io.table_reader import TableReader
 from ..io.text import read_text
 from .readers.arrays import read_array, read_sparse
 from .readers.columns import ReadOptions
-from .readers.files import FileReader, Located, locate_files
-from .readers.frames import is_frame, read_frame
-from .readers.item_lists import NegativeRecords, read_negatives
-from .readers.records import Records
+from .readers.files import find_parts
+from .readers.negatives import NegativeRecords, read_negatives
+from .readers.records import Records, records_from_columns
 from .synthetic import synthetic_records
 from .tables import GivenNegatives, Log
 
-_UNSPLIT, _NEGATIVES = "whole", "negatives"
+_NEGATIVES = "negatives"
+_SECOND = 10**6  # a row's number counts as seconds, like a counter in a column of times
 
 
 def find_interactions(
     source: Any, negative_paths: Sequence[Any] | None, notes: list[str]
 ) -> dict[str, Any]:
-    """Find the files and objects to read, and key each by its role, such as "train".
+    """Find the files and objects to read, each under a key that starts with the name of its part.
 
     If `negative_paths` is None, any files of evaluation negatives beside the source are used.
     """
-    # SciPy's DOK matrices are dicts too, but they do not map splits to sources.
-    if isinstance(source, Mapping) and not scipy.sparse.issparse(source):
-        located = Located(parts=parts_of_mapping(source))
-    elif isinstance(source, str | os.PathLike):
-        located = locate_files(source, notes)
-    else:
-        located = Located(source)
-    parts = dict(located.parts) or {_UNSPLIT: located.whole}
-    for name, part in parts.items():
-        if isinstance(part, str | os.PathLike):
-            parts[name] = locate_files(part, notes).whole
-            if parts[name] is None:
-                raise DataError(f"The {name} source holds splits of its own. Name one file.")
-    negatives = located.negatives
+    parts, negatives = find_parts(source, notes)
     if negative_paths is not None:
         negatives = [File.at(existing_path(path)) for path in negative_paths]
-    return parts | {f"{_NEGATIVES} {at}": file for at, file in enumerate(negatives)}
+    return by_key(parts | {_NEGATIVES: negatives})
 
 
-def read_interactions(found: dict[str, Any], settings: ReadOptions, notes: list[str]) -> Log:
-    """Read the parts that `find_interactions` found, and combine them into one log."""
-    files = FileReader(settings, notes)
+def read_interactions(
+    found: dict[str, Any], settings: ReadOptions, unneeded: tuple[str, ...], notes: list[str]
+) -> tuple[Log, list[str]]:
+    """Combine what `find_interactions` found into one log. Also say which columns were read.
 
-    def read(part: Any, role: str) -> Records:
-        try:
-            records = (
-                files.read(part)
-                if isinstance(part, File)
-                else _read_object(part, role, settings, notes)
-            )
-        except pa.ArrowException as error:  # such as bytes or complex numbers for values
-            raise DataError(
-                f"{role} has a column of a type that cannot be used: {error}"
-            ) from error
-        named = [r for r, choice in settings.choices.items() if choice not in (None, "none")]
-        if records.shape is not None and named:
-            raise DataError(
-                f"{named[0]}_column does not apply to arrays and matrices. Pass a table instead."
-            )
-        return records if settings.value_column != "none" else replace(records, value=None)
+    Args:
+        unneeded: The roles that nothing uses. They are not read, so a fault in them does no harm.
+    """
+    tables = TableReader(settings.spec(unneeded), notes)
+    names, negatives = [], []
+    parts: list[Records] = []
+    for name, part in with_part_names(found):
+        if name == _NEGATIVES:
+            negatives.append(read_negatives(read_text(part), part.origin))
+            continue
+        role = "The source" if name == UNSPLIT else f"The {name} source"
+        is_synthetic = part is None and name == UNSPLIT
+        records = (
+            synthetic_records() if is_synthetic else _read(part, role, settings, tables, notes)
+        )
+        if settings.time_column == "row" and records.time is None:
+            if not records.has_row_order:
+                raise DataError(
+                    f"{records.origin} is a matrix, so time_column='row' has no meaning."
+                )
+            start = sum(len(earlier.user) for earlier in parts)
+            records = replace(records, time=np.arange(start, start + len(records.user)) * _SECOND)
+        names.append(name)
+        parts.append(records if settings.value_column != "none" else replace(records, value=None))
+    log, lines = _combine(parts, negatives), tables.summary_lines()
+    if settings.time_column == "row" and not any("time = " in line for line in lines):
+        lines.append("Time: the order of the rows")
+    if UNSPLIT not in names:
+        codes = np.array([SPLIT_NAMES.index(name) for name in names], np.int8)
+        log = replace(log, split=codes.repeat([len(part.user) for part in parts]))
+    return log, lines
 
-    names = [name for name in SPLIT_NAMES if name in found]
-    parts = [read(found[name], f"The {name} source") for name in names]
-    if not parts:
-        whole = found[_UNSPLIT]
-        parts = [synthetic_records() if whole is None else read(whole, "The source")]
-    negatives = [file for role, file in found.items() if role.startswith(_NEGATIVES)]
-    log = _combine(parts, [read_negatives(read_text(f), f.origin) for f in negatives])
-    if not names:
-        return log
-    codes = np.array([SPLIT_NAMES.index(name) for name in names], np.int8)
-    return replace(log, split=codes.repeat([len(part.user) for part in parts]))
 
-
-def _read_object(source: Any, role: str, settings: ReadOptions, notes: list[str]) -> Records:
-    if scipy.sparse.issparse(source):
-        return read_sparse(source, f"{role} matrix", notes)
+def _read(
+    source: Any, role: str, settings: ReadOptions, tables: TableReader, notes: list[str]
+) -> Records:
+    name = None
+    if isinstance(source, File) and source.name.suffix.lower() in (".npz", ".npy"):
+        name, source = source.origin, _numpy_content(source)
     if isinstance(source, torch.Tensor) and source.layout == torch.strided:
         source = (source.float() if source.dtype == torch.bfloat16 else source).numpy(force=True)
-    if isinstance(source, np.ndarray):
-        return read_array(source, f"{role} array")
-    if is_frame(source):
-        return read_frame(source, f"{role} table", settings)
-    raise DataError(
-        f"{role} is a {type(source).__name__}. It must be a path, a pandas, Polars or Arrow table, "
-        "a NumPy array, a SciPy sparse matrix, or a mapping of those under train, val and test."
-    )
+    if isinstance(source, np.ndarray) and source.ndim == 2 and settings.format == "matrix":
+        source = scipy.sparse.coo_array(source)
+    if scipy.sparse.issparse(source) or isinstance(source, np.ndarray):
+        if chosen := [r.name for r in settings.spec().roles if r.choice not in (None, "none")]:
+            raise DataError(
+                f"{chosen[0]}_column does not apply to arrays and matrices. Pass a table instead."
+            )
+        if isinstance(source, np.ndarray):
+            return read_array(source, name or f"{role} array")
+        return read_sparse(source, name or f"{role} matrix", notes)
+    if not isinstance(source, File | Table) and not is_frame(source):
+        raise DataError(
+            f"{role} is a {type(source).__name__}. It must be a path, a list of paths, a pandas, "
+            "Polars or Arrow table, a NumPy array, a SciPy sparse matrix, or a mapping of those "
+            "under train, val and test."
+        )
+    columns = tables.read(source, f"{role} table")
+    has_no_values = settings.value_column is None and "value" not in columns.cells
+    way_out = "Every value is 1, unless value_column names one." if has_no_values else ""
+    tables.note_unread(columns.table, columns.unread, way_out)
+    return records_from_columns(columns)
+
+
+def _numpy_content(file: File) -> Any:
+    """Return the sparse matrix, the one array or the table of named columns that a file holds."""
+    arrays = read_plain_arrays(file)
+    if {"format", "shape", "data"} <= set(arrays):
+        try:
+            return scipy.sparse.load_npz(io.BytesIO(file.read_bytes()))
+        except (ValueError, KeyError) as error:
+            raise DataError(f"{file.origin} is a damaged sparse matrix: {error}.") from error
+    return next(iter(arrays.values())) if len(arrays) == 1 else arrays_table(arrays, file.origin)
 
 
 def _combine(parts: list[Records], negatives: list[NegativeRecords]) -> Log:
     """Concatenate the parts, and number their ids together with those of the given negatives."""
-    origin = ", ".join(part.origin for part in parts)
-    origin += f" (columns {parts[0].columns})" if parts[0].columns else ""
+    origin = name_of([part.origin for part in parts])
     shapes = [part.shape for part in parts if part.shape is not None]
     users = [part.user for part in parts] + [given.user for given in negatives]
     items = [part.item for part in parts] + [given.item for given in negatives]
@@ -142,15 +163,19 @@ def _combine(parts: list[Records], negatives: list[NegativeRecords]) -> Log:
         np.concatenate(users[: len(parts)]),
         np.concatenate(items[: len(parts)]),
         np.concatenate(values) if any(part.value is not None for part in parts) else None,
-        _concatenate_optional([part.split for part in parts]),
-        _concatenate_optional([part.time for part in parts]),
+        _concatenate_optional([part.split for part in parts if len(part.user)]),
+        _concatenate_optional([part.time for part in parts if len(part.user)]),
         given,
     )
 
 
 def _concatenate_optional(columns: list[Any]) -> NDArray[Any] | None:
     """Concatenate an optional column of the parts, or return None if any part lacks it."""
-    return None if any(column is None for column in columns) else np.concatenate(columns)
+    return (
+        None
+        if not columns or any(column is None for column in columns)
+        else np.concatenate(columns)
+    )
 
 
 def _as_indices(column: Any, ids: Ids) -> NDArray[np.int32]:

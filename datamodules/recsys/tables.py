@@ -127,6 +127,7 @@ class SplitLog:
         origin: A description of the source, for messages.
         splits: The pairs of "train", "val" and "test".
         negatives: int32 [held-out pairs, N] for each split that uses sampled evaluation.
+        roles: The lines of the summary that say which column was taken for what.
     """
 
     origin: str
@@ -134,3 +135,4 @@ class SplitLog:
     item_ids: Ids
     splits: dict[str, Interactions]
     negatives: dict[str, NDArray[np.int32]]
+    roles: list[str]

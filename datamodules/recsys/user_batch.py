@@ -15,6 +15,7 @@ from ..core.loader import RankShard
 from ..core.settings import SourceOptions
 from ..core.storage import HOST, Storage
 from ..errors import DataError
+from ..io.roles import TextFormat
 from ..limits import MAX_BATCH_BYTES, MAX_LINE_BYTES, Limits
 from ..ops import BackendName
 from ..ops.devices import Form, sparse_rows
@@ -23,7 +24,7 @@ from ..ops.runs import Run
 from .batches import ObservationBatch, UserBatch
 from .loading import UserItemOptions
 from .prepare import PrepareOptions, RepeatRule
-from .readers.columns import ReadOptions, TextFormat
+from .readers.columns import ReadOptions
 from .splits import LogSplitOptions, SplitMethod
 from .user_item import UserItemDataModule
 

@@ -105,6 +105,7 @@ class UserItemDataModule(BaseDataModule[Batch]):
             f"({pairs / users / items * 100:.3g}% dense): "
             f"{len(train):,} train, {len(val):,} val, {len(test):,} test",
         ]
+        lines += self._split_log.roles
         if len(train) < pairs:
             cold = []
             for column, count in enumerate(train.shape):

@@ -1,9 +1,7 @@
 """Reads FEVER and HoVer claims and BEIR queries, and finds their gold evidence in the corpus."""
 
-import math
-import re
 import unicodedata
-from collections.abc import Container, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -18,12 +16,12 @@ from ...ops.offsets import offsets_of
 from ..tables import NO_VERDICT, NOT_ENOUGH_INFO, VERDICTS, Claims, Corpus
 from .layout import UNSPLIT, Layout
 from .pages import find_pages, find_titles, string_array, to_nfc
+from .qrels import QrelsReader
 
 # A page's title and a line number, or None for the whole page.
 Reference = tuple[str, int | None]
 
 _HOVER_VERDICTS = {"SUPPORTED": "SUPPORTS", "NOT SUPPORTED": "REFUTES"}
-_QUOTED = re.compile(r'"((?:[^"]|"")*)"')
 
 
 @dataclass
@@ -40,10 +38,11 @@ class _Claim:
 
 def read_claims(layout: Layout, corpus: Corpus, split_options: SplitOptions) -> Claims:
     notes: list[str] = []
+    roles: list[str] = []
     if layout.queries is None:
         splits = {name: list(_fever_claims(file, notes)) for name, file in layout.claims.items()}
     else:
-        splits = _beir_claims(layout.queries, layout.claims, notes)
+        splits = _beir_claims(layout.queries, layout.claims, notes, roles)
     if UNSPLIT in splits:
         splits = _split(splits[UNSPLIT], split_options)
     splits = {name: splits.get(name, []) for name in SPLIT_NAMES}
@@ -76,6 +75,7 @@ def read_claims(layout: Layout, corpus: Corpus, split_options: SplitOptions) -> 
         cites_decomposed=layout.queries is None and titles_in_form[0] >= titles_in_form[1],
         missing=_describe_absent(absent, references, corpus),
         notes=notes,
+        roles=roles,
     )
 
 
@@ -154,17 +154,19 @@ def _label_name(label: Any) -> str:
     return label.strip().upper().replace("_", " ") if isinstance(label, str) else ""
 
 
-def _beir_claims(file: File, qrels: dict[str, File], notes: list[str]) -> dict[str, list[_Claim]]:
+def _beir_claims(
+    file: File, qrels: dict[str, File], notes: list[str], roles: list[str]
+) -> dict[str, list[_Claim]]:
     queries = _index_by_id(
         [
             _Claim(at, jsonl.id_field(record, "_id", at), jsonl.text_field(record, "text", at))
             for at, record in jsonl.read_records(file)
         ]
     )
-    splits = {}
+    splits, reader = {}, QrelsReader(queries, notes)
     for split, judged in qrels.items():
         claims: dict[str, _Claim] = {}
-        for place, query_id, document, grade in _judgements(judged, queries):
+        for place, query_id, document, grade in reader.judgements(judged):
             if query_id not in queries:
                 raise DataError(f"{place}: {file.origin} has no query {query_id!r}. Add it.")
             query = queries[query_id]
@@ -172,34 +174,10 @@ def _beir_claims(file: File, qrels: dict[str, File], notes: list[str]) -> dict[s
             if grade > 0:  # one relevant document is enough, so each forms a set of its own
                 claim.sets.append([(document, None)])
         splits[split] = list(claims.values())
+    roles += reader.tables.summary_lines()
     if unjudged := len(queries) - sum(map(len, splits.values())):
         notes.append(f"Queries left out because no qrels file names them: {unjudged:,}.")
     return splits
-
-
-def _judgements(file: File, queries: Container[str]) -> Iterator[tuple[str, str, str, float]]:
-    """Yield the location, query id, document id and relevance grade of each line of qrels."""
-    for row, (place, line) in enumerate(jsonl.numbered_lines(file)):
-        cells = [_unquoted(cell.strip()) for cell in line.split("\t" if "\t" in line else None)]
-        if len(cells) == 4:  # TREC's format has an extra, constant second column
-            del cells[1]
-        try:
-            query_id, document, grade = cells
-            if math.isnan(float(grade)):
-                raise ValueError(grade)
-            yield place, query_id, document, float(grade)
-        except ValueError as error:
-            if row > 0 or len(cells) != 3 or cells[0] in queries:  # otherwise it is the header
-                raise DataError(
-                    f"{place}: expected query-id, corpus-id and score, parted by tabs, "
-                    f"not {line[:60]!r}."
-                ) from error
-
-
-def _unquoted(cell: str) -> str:
-    """Undo the quoting of Python's csv, with which BEIR writes ids that hold a quotation mark."""
-    quoted = _QUOTED.fullmatch(cell)
-    return quoted[1].replace('""', '"') if quoted else cell
 
 
 def _index_by_id(claims: list[_Claim]) -> dict[str, _Claim]:

@@ -140,7 +140,7 @@ def _check_alike(blocks: Sequence[Block], sizes: Mapping[str, int]) -> None:
                 f"{form(block)}. Give all splits in one form."
             )
     if sizes and blocks[0].has_ids:
-        raise DataError("num_nodes is for sources in memory. The nodes of files are their ids.")
+        raise DataError("num_nodes is for indices in memory. The nodes of a table are its ids.")
 
 
 def _number(columns: list[Any], size: int | None, kind: str) -> tuple[Ids, list[NDArray[Any]]]:

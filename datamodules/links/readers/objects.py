@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
@@ -13,12 +14,11 @@ from ...core.ids import as_indices
 from ...errors import DataError
 from ...io.headers import fold_name
 from ...io.parts import SPLIT_NAMES
+from ...io.table import typed_table
 from ...itemsets.item_columns import as_tensor
 from ...itemsets.tables import ItemSet, ItemSetDict
 from .blocks import BIPARTITE, PLAIN, Block, EdgeType, split_by_label
-from .columns import LABEL_NAMES, EdgeColumns
-
-_ROLES = ("head", "relation", "tail")
+from .columns import LABEL_NAMES, ROLES, EdgeColumns
 
 
 def is_pyg_graph(source: Any) -> bool:
@@ -43,7 +43,7 @@ def read_object(source: Any, part: str, settings: EdgeColumns, notes: list[str])
     if not isinstance(source, ItemSet | Tensor | np.ndarray | list):
         raise DataError(
             f"The {part} source is a {type(source).__name__}. It must be a path, a data set's "
-            "name, an array, an ItemSet, an ItemSetDict or a PyG graph."
+            "name, a table, an array, an ItemSet, an ItemSetDict or a PyG graph."
         )
     items = source if isinstance(source, ItemSet) else ItemSet(source)
     return _read_items(items, f"the {part} set", part, None, settings, notes)
@@ -125,8 +125,12 @@ def _labelled_edges(store: Any, name: str) -> Iterator[tuple[NDArray[Any], NDArr
         edges = _ends(store[f"{key}_index"], name)
         if key.startswith(("pos_", "neg_")):
             yield edges, np.full(edges.shape[1], key.startswith("pos_"))
+        elif key in store:
+            # Labels may be ratings or classes. The transform gives 0 to the negatives that it adds.
+            label = _array(store[key])
+            yield edges, np.where(label > 0, 1, label)
         else:
-            yield edges, _array(store[key]) if key in store else None
+            yield edges, None
 
 
 def _beyond(edges: NDArray[Any], known: NDArray[Any]) -> NDArray[Any]:
@@ -181,7 +185,8 @@ def _read_items(
         return [Block(name, part, edge_type, nothing, nothing)] if edge_type else []
     arrays = [_array(column) for column in items._take(range(len(items)))]
     named = dict(zip(items.names or map(str, range(len(arrays))), arrays, strict=True))
-    chosen = [settings.choice(role) for role in _ROLES]
+    spec = settings.spec()
+    chosen = [role.choice for role in spec.roles]
     label = next((named.pop(k) for k in LABEL_NAMES if k in named and k not in chosen), None)
     named.pop("indexes", None)  # GraphBolt's column that ties a negative to its edge; not a node
     columns, has_names = list(named.values()), items.names is not None
@@ -202,12 +207,14 @@ def _read_items(
     if edge_type and edge_type[0] != edge_type[2]:  # in "item:rev_like:user", the user is the tail
         roles = {fold_name(edge_type[0]): "head", fold_name(edge_type[2]): "tail"}
         names = [roles.get(fold_name(own).removesuffix("id"), own) for own in names]
-    positions = settings.positions(names, has_names, f"T{name[1:]}")
+    # Arrays hold indices, so no guess needs to look at their cells.
+    table = typed_table(f"T{name[1:]}", names, lambda _: pa.chunked_array([], pa.int64()))
+    positions = spec.positions(table)
     if unread := [own for at, own in enumerate(names) if at not in positions.values()]:
         notes.append(f"Columns of {name} that are not read: {unread}.")
     if edge_type is None:
-        edge_type = BIPARTITE if settings.is_bipartite(names, positions) else PLAIN
-    columns = [columns[positions[role]] for role in _ROLES if role in positions]
+        edge_type = BIPARTITE if settings.is_bipartite(table, positions) else PLAIN
+    columns = [columns[positions[role]] for role in ROLES if role in positions]
     return _blocks(columns, label, name, part, edge_type, notes)
 
 
@@ -221,7 +228,7 @@ def _blocks(
 ) -> list[Block]:
     if len(columns) == 3 and edge_type not in (PLAIN, BIPARTITE):
         raise DataError(f"The type of {name} names its relation, so it takes pairs, not triples.")
-    roles = _ROLES if len(columns) == 3 else ("head", "tail")
+    roles = ROLES if len(columns) == 3 else ("head", "tail")
     indices = {r: as_indices(c, r, f"T{name[1:]}") for r, c in zip(roles, columns, strict=True)}
     return split_by_label(Block(name, part, edge_type, **indices), label, notes)
 

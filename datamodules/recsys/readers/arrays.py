@@ -47,4 +47,5 @@ def read_sparse(matrix: Any, name: str, notes: list[str]) -> Records:
     numbers = merged.data != 0 if matrix.dtype.kind == "b" else merged.data
     user, item = merged.row.astype(np.int32), merged.col.astype(np.int32)
     value = as_values(numbers, lambda at: f"{name}, entry ({user[at]}, {item[at]})")
-    return Records(name, user, item, value, (int(matrix.shape[0]), int(matrix.shape[1])))
+    shape = int(matrix.shape[0]), int(matrix.shape[1])
+    return Records(name, user, item, value, shape, has_row_order=False)

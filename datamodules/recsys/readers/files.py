@@ -1,27 +1,16 @@
-"""Finds the user-item files in a folder, an archive or a download, and picks a reader for each."""
+"""Finds the user-item files of a source, which may be the name of a download."""
 
-import io
 import os
-import re
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
-import numpy as np
-import pyarrow as pa
 import scipy.sparse
 
-from ...errors import DataError
-from ...io.archives import File, is_container, list_files
+from ...io.archives import File
 from ...io.download import Download
-from ...io.numpy_files import read_arrays
-from ...io.parts import existing_path, note_unread, parts_of_files, split_words
-from ...io.text import read_text
-from .arrays import read_array, read_sparse
-from .columns import ReadOptions
-from .csv_records import read_csv_records
-from .frames import read_columns, read_json_lines, read_parquet
-from .item_lists import holds_item_lists, read_item_lists
-from .records import Records
+from ...io.parts import parts_of_mapping
+from ...io.sources import UNSPLIT, Parts, group_files, is_paths, list_source, one_part
 
 _MOVIELENS = "https://files.grouplens.org/datasets/movielens"
 NAMED = {
@@ -33,88 +22,27 @@ NAMED = {
         "ml-25m": "6b51fb2759a8657d3bfcbfc42b592ada",
     }.items()
 }
-# The names under which MovieLens and RecBole ship an unsplit log.
-_WHOLE_LOG = re.compile(r"u\.data|ratings\.(dat|csv)|.*\.inter")
+# The names under which MovieLens, RecBole and KONECT ship an unsplit log.
+_WHOLE_LOG = r"u\.data|ratings\.(dat|csv)|.*\.inter|out\..*"
 
 
-@dataclass(frozen=True)
-class Located:
-    """Where a source's data is: in one unsplit log, `whole`, or in `parts` by split.
-
-    `negatives` are the files of evaluation negatives in NCF's format that were found beside them.
-    """
-
-    whole: Any = None
-    parts: dict[str, Any] = field(default_factory=dict)
-    negatives: list[File] = field(default_factory=list)
-
-
-def locate_files(source: str | os.PathLike[str], notes: list[str]) -> Located:
-    if source in NAMED and not os.path.exists(source):  # noqa: PTH110
-        path = NAMED[str(source)].fetch()
-    else:
-        path = existing_path(source, list(NAMED))
-    if not is_container(path):
-        return Located(File.at(path))
-    files = list_files(path)
-    negatives = [file for file in files if ".negative" in file.name.suffixes]
-    files = [file for file in files if file not in negatives]
-    logs = [file for file in files if _WHOLE_LOG.fullmatch(file.name.name)] or files
-    if len(logs) == 1 and not any("train" in split_words(file) for file in files):
-        located = Located(logs[0], negatives=negatives)
-    else:
-        located = Located(parts=parts_of_files(files, str(path)), negatives=negatives)
-    note_unread(files, [located.whole, *located.parts.values()], str(path), notes)
-    return located
+def find_parts(source: Any, notes: list[str]) -> tuple[Parts, list[File]]:
+    """Return the source's parts, and any files of NCF's evaluation negatives beside them."""
+    # SciPy's DOK matrices are dicts too, but they do not map splits to sources.
+    if isinstance(source, Mapping) and not scipy.sparse.issparse(source):
+        given = parts_of_mapping(source).items()
+        return {name: one_part(_fetched(part), name, notes, _WHOLE_LOG) for name, part in given}, []
+    if not is_paths(source):
+        return {UNSPLIT: [source]}, []
+    listing = list_source(_fetched(source), list(NAMED))
+    negatives = [
+        f for f in listing.files if ".negative" in f.name.suffixes and listing.files != [f]
+    ]
+    files = [file for file in listing.files if file not in negatives]
+    return group_files(replace(listing, files=files), notes, _WHOLE_LOG), negatives
 
 
-class FileReader:
-    """Reads the files of one source. It detects their format by content, except for NumPy files.
-
-    The first text file decides whether all the text files hold item lists or tables.
-    """
-
-    def __init__(self, settings: ReadOptions, notes: list[str]) -> None:
-        self._settings, self._notes = settings, notes
-        self._has_lists = {"lists": True, "table": False}.get(settings.format)
-
-    def read(self, file: File) -> Records:
-        if file.read_bytes(4) == b"PAR1":
-            return read_parquet(file, self._settings)
-        if file.name.suffix.lower() in (".npz", ".npy"):
-            return self._read_numpy(file)
-        data, name = read_text(file), file.origin
-        if re.match(rb'\s*(\[\s*)?\{\s*["}]', data):
-            return read_json_lines(data, name, self._settings)
-        if self._has_lists is None:
-            self._has_lists = holds_item_lists(data, name)
-        if self._has_lists:
-            return read_item_lists(data, name, self._notes)
-        return read_csv_records(data, name, self._settings, self._notes)
-
-    def _read_numpy(self, file: File) -> Records:
-        name = file.origin
-        try:
-            loaded = read_arrays(file)
-            arrays = {"": loaded} if isinstance(loaded, np.ndarray) else loaded
-            matrix = None
-            if {"format", "shape", "data"} <= set(arrays):
-                matrix = scipy.sparse.load_npz(io.BytesIO(file.read_bytes()))
-        except DataError:
-            raise
-        except (ValueError, KeyError) as error:
-            raise DataError(
-                f"{name} is damaged, or holds pickled objects, which are never loaded. Save plain "
-                "arrays with np.savez, or a matrix with scipy.sparse.save_npz."
-            ) from error
-        if matrix is not None:
-            return read_sparse(matrix, name, self._notes)
-        columns = list(arrays.values())
-        if len(columns) == 1:
-            return read_array(columns[0], name)
-        if len({column.shape for column in columns}) != 1 or columns[0].ndim != 1:
-            shapes = {key: list(array.shape) for key, array in arrays.items()}
-            raise DataError(f"{name} must hold one array, or columns of one length, not {shapes}.")
-        return read_columns(
-            list(arrays), lambda at: pa.chunked_array([pa.array(columns[at])]), name, self._settings
-        )
+def _fetched(source: Any) -> Any:
+    """Download a data set that `source` names, unless there is a path of that name."""
+    is_name = isinstance(source, str) and source in NAMED
+    return NAMED[source].fetch() if is_name and not os.path.exists(source) else source  # noqa: PTH110

@@ -1,0 +1,140 @@
+"""Opens the tables whose columns have types: data frames, Parquet, JSON Lines and NumPy's .npz."""
+
+import io
+import json
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.json
+from numpy.typing import NDArray
+
+from ..errors import DataError
+from .archives import File
+from .parquet import ParquetColumns
+from .table import Table, cells_of_matrix, typed_table
+
+
+def is_frame(source: Any) -> bool:
+    """Whether `source` is a data frame or an Arrow table. It imports neither pandas nor Polars."""
+    return hasattr(source, "__arrow_c_stream__") or type(source).__name__.endswith("Frame")
+
+
+def frame_table(
+    frame: Any, origin: str, is_header: Callable[[Sequence[str]], bool], is_matrix: bool
+) -> Table:
+    """Open a frame. A pivoted pandas frame, or any if `is_matrix`, becomes a list of its cells."""
+    if type(frame).__name__ == "LazyFrame":
+        frame = frame.collect()
+    if hasattr(frame, "iloc") and frame.ndim == 2:
+        axes = [str(axis.name) for axis in frame.axes if axis.name]
+        is_long = is_header([*axes[:1], *map(str, frame.columns)]) and not is_header(axes)
+        is_pivoted = len(axes) == 2 and not is_long
+        holds_numbers = frame.size and all(kind.kind in "biuf" for kind in frame.dtypes)
+        has_row_ids = frame.index.name or frame.index.dtype.kind not in "iu"
+        if holds_numbers and (is_pivoted or (is_matrix and has_row_ids)):
+            return _pivoted_table(frame, origin)
+        return _pandas_table(frame, origin)
+    try:
+        table = pa.table(frame)
+    except (TypeError, ValueError) as error:
+        raise DataError(f"{origin} is not a table of rows and columns.") from error
+    return typed_table(origin, table.column_names, table.column)
+
+
+def parquet_table(file: File) -> Table:
+    def guarded(work: Callable[[], Any]) -> Any:
+        try:
+            return work()
+        except (pa.ArrowException, OSError) as error:
+            raise DataError(f"{file.origin} is a damaged Parquet file: {error}") from error
+
+    columns = guarded(lambda: ParquetColumns(file))
+    # pandas stores the row numbers of a shuffled or filtered frame as a last column.
+    names = columns.names[: -1 if columns.names[-1:] == ["__index_level_0__"] else None]
+    return typed_table(file.origin, names, lambda at: guarded(lambda: columns.read(at)))
+
+
+def arrays_table(arrays: Mapping[str, NDArray[Any]], origin: str) -> Table:
+    """Open the arrays of a .npz file as named columns."""
+    columns = list(arrays.values())
+    if len({column.shape for column in columns}) != 1 or columns[0].ndim != 1:
+        shapes = {key: list(array.shape) for key, array in arrays.items()}
+        raise DataError(f"{origin} must hold columns of one length, not {shapes}.")
+    return typed_table(origin, list(arrays), lambda at: pa.chunked_array([pa.array(columns[at])]))
+
+
+def json_lines_table(data: bytes, origin: str) -> Table:
+    def locate(row: int) -> str:
+        return f"{origin}, line {next(islice(_lines(data), row, None))[0]}"
+
+    def as_text() -> Table:
+        rows = [_json_object(line, f"{origin}, line {number}") for number, line in _lines(data)]
+        names = list({name: None for row in rows for name in row})
+        return typed_table(
+            origin, names, lambda at: _as_text([row.get(names[at]) for row in rows]), locate
+        )
+
+    try:
+        table = pyarrow.json.read_json(pa.BufferReader(data))
+    except pa.ArrowInvalid:  # a broken line, or a column of mixed types
+        return as_text()
+    return replace(typed_table(origin, table.column_names, table.column, locate), as_text=as_text)
+
+
+def _pandas_table(frame: Any, origin: str) -> Table:
+    index = frame.index
+    if levels := [name for name in index.names if name and name not in frame.columns]:
+        frame = frame.reset_index(levels)
+    names = [str(name) for name in frame.columns]
+    table = typed_table(origin, names, lambda at: pa.chunked_array(_as_arrow(frame.iloc[:, at])))
+    if any(index.names) or table.names is not None:
+        return table
+    if index.dtype.kind == "O":
+        return replace(table, unread_index="text")
+    return table if index.is_unique else replace(table, unread_index="repeats")
+
+
+def _pivoted_table(frame: Any, origin: str) -> Table:
+    rows, columns = (
+        pa.concat_arrays(_as_arrow(axis.to_flat_index().to_series())) for axis in frame.axes
+    )
+    cells = frame.to_numpy(np.float64, na_value=np.nan).T
+    table = cells_of_matrix(origin, rows, columns, list(cells))
+    return replace(table, names=[*(str(axis.name) for axis in frame.axes), "value"])
+
+
+def _as_arrow(series: Any) -> list[pa.Array]:
+    try:
+        converted = pa.array(series, from_pandas=True)
+    except (pa.ArrowException, OverflowError):  # numbers among strings, or huge integers
+        converted = _as_text(series.astype(object).where(series.notna(), None).tolist())
+    if isinstance(converted, pa.ChunkedArray):
+        return converted.chunks or [pa.array([], converted.type)]
+    return [converted]
+
+
+def _as_text(cells: list[Any]) -> pa.ChunkedArray:
+    if any(isinstance(cell, list | dict) for cell in cells):
+        # The reader refuses this type, with an error that names the column's role.
+        return pa.chunked_array([pa.nulls(len(cells), pa.list_(pa.string()))])
+    texts = [c if c is None else str(int(c) if isinstance(c, bool) else c) for c in cells]
+    return pa.chunked_array([texts], pa.string())
+
+
+def _lines(data: bytes) -> Iterator[tuple[int, bytes]]:
+    return ((number, line) for number, line in enumerate(io.BytesIO(data), 1) if line.strip())
+
+
+def _json_object(line: bytes, place: str) -> dict[str, Any]:
+    try:
+        row = json.loads(line)
+    except (ValueError, RecursionError) as error:
+        cause = getattr(error, "msg", error)
+        raise DataError(f"{place}: not JSON ({cause}). Give one object per line.") from error
+    if not isinstance(row, dict):
+        raise DataError(f"{place}: a JSON {type(row).__name__}. Give one object per line.")
+    return row

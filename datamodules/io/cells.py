@@ -74,11 +74,11 @@ def check_missing_marks(column: pa.ChunkedArray, role: str, origin: str, notes: 
 
 
 def as_numbers(
-    column: pa.ChunkedArray, locate: Locate, decimal: str | None, delimiter: str
+    column: pa.ChunkedArray, locate: Locate, decimal: str | None, delimiter: str, way_out: str
 ) -> NDArray[np.float64]:
-    """Convert text or typed cells to float64."""
+    """Convert text or typed cells to float64. `way_out` ends the error about other text."""
     if pa.types.is_string(column.type):
-        return _parse_numbers(column, locate, decimal, delimiter)
+        return _parse_numbers(column, locate, decimal, delimiter, way_out)
     if pa.types.is_temporal(column.type):
         raise DataError(f"{locate(0)}: the value column holds {column.type}, not numbers.")
     return np.asarray(column.cast(pa.float64(), safe=False))
@@ -92,14 +92,15 @@ def numbers_with_gaps(
     if column.type == pa.string():
         is_gap = pc.or_(is_gap, pc.is_in(column, _MISSING_MARKS))
     filled, numbers = np.flatnonzero(~np.asarray(is_gap)), np.full(len(column), np.nan)
+    way_out = "Mend it, or remove the column: every cell must be a number or empty."
     numbers[filled] = as_numbers(
-        column.take(filled), lambda at: locate(int(filled[at])), decimal, delimiter
+        column.take(filled), lambda at: locate(int(filled[at])), decimal, delimiter, way_out
     )
     return numbers
 
 
 def _parse_numbers(
-    column: pa.ChunkedArray, locate: Locate, decimal: str | None, delimiter: str
+    column: pa.ChunkedArray, locate: Locate, decimal: str | None, delimiter: str, way_out: str
 ) -> NDArray[np.float64]:
     """Read "1.5", "1,5", "1,234.5" or "1.234,5", with one decimal mark for the whole column."""
     decimal = decimal or _decimal_mark(column, locate, delimiter)
@@ -116,8 +117,7 @@ def _parse_numbers(
     plain = pc.replace_substring(plain, "\u2212", "-")
     if (row := first_row(pc.invert(pc.match_substring_regex(plain, NUMBER)))) is not None:
         raise DataError(
-            f"{locate(row)}: the value {column[row].as_py()!r} is not a number. "
-            "Mend it. For recommenders you can also name another value_column, or 'none'."
+            f"{locate(row)}: the value {column[row].as_py()!r} is not a number. {way_out}"
         )
     return np.asarray(plain.cast(pa.float64()))
 

@@ -27,7 +27,7 @@ class DelimitedText:
     """A table in the UTF-8 text `data`. The constructor detects its delimiter and its first row.
 
     Lines above the first row that `is_header` accepts are skipped as a title. If it accepts none,
-    the table starts at the first line that is neither blank nor a `#` comment.
+    the table starts below any `#` comments, and any title that ends in an empty row.
 
     Attributes:
         sample: The table's first rows as stripped cells, including the header if there is one.
@@ -203,8 +203,23 @@ def _find_header(
     return None
 
 
+def _title_length(lines: list[str]) -> int:
+    """Count the lines of Excel's "sep=;", or of a title that an empty row parts from the table."""
+    if lines and re.fullmatch(r"sep=.\s*", lines[0]):
+        return 1
+    texts = [_text_of(line) for line in lines[:_TITLE_LINES]]
+    end = texts.index("") if "" in texts else 0
+    below = [text for text in texts[end:] if text]
+    marks = [mark for mark in _DELIMITERS[:-1] if below and all(mark in text for text in below)]
+    is_prose = all(
+        re.search(r"[^\W\d]", t) and marks and not any(m in t for m in marks) for t in texts[:end]
+    )
+    return end if is_prose else 0
+
+
 def _guess_start(lines: list[str]) -> tuple[int, str]:
-    numbered = [(number, line) for number, line in enumerate(lines) if _text_of(line)]
+    title = _title_length(lines)
+    numbered = [(at, line) for at, line in enumerate(lines) if at >= title and _text_of(line)]
     rows = [(number, line) for number, line in numbered if not line.startswith("#")]
     # Where most lines start with "#", they are data: hashtags or order numbers.
     if not rows or sum(number > rows[0][0] for number, _ in numbered) >= 2 * len(rows):

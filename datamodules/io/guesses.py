@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 import pyarrow as pa
 
 from .headers import is_number
-from .table import Table
+from .table import SAMPLE_ROWS, Table
 
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _CLOCK = r"\d\d?:\d\d"
@@ -22,12 +22,14 @@ _DATE = re.compile(
 # Unix times from 2000 to 2033, in seconds, milliseconds, microseconds or nanoseconds.
 _UNIX_TIME = re.compile(r"(9[5-9]\d{7}|1\d{9})(\d{3}){0,3}(\.\d+)?")
 _RATING = re.compile(r"(\d|10)([.,][05]0*)?")
-_FRACTION = re.compile(r"[+-]?\d*[.,]\d*[1-9]\d*")
+_FRACTION = re.compile(r"\W?\d*[.,]\d*[1-9]\d*([eE][+-]?\d+)?\W?")
+_THOUSANDS = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
 _FEWEST_WIDE_COLUMNS = 4
 
 
 def holds_numbers(cells: Sequence[str]) -> bool:
-    return bool(cells) and all(map(is_number, cells))
+    """Whether most cells that are not empty are numbers. The others are then faults to report."""
+    return 2 * sum(map(is_number, cells)) > sum(map(bool, cells))
 
 
 def holds_dates(cells: Sequence[str]) -> bool:
@@ -51,15 +53,16 @@ def id_columns(table: Table, free: list[int], roles: Sequence[str]) -> list[int]
     """Return those of the `free` columns that may hold ids, which the `roles` still need."""
     needed = len(roles)
     kept = [at for at in free if not holds_dates(table.sample(at))]
-    if len(kept) > needed:
-        # Ids can look like Unix times too. Times seldom repeat, and leave a spare column of ids.
-        spare = table.sample(kept[needed])
-        if not holds_times(spare) and not holds_ratings(spare):
-            kept = [at for at in kept if at not in kept[:needed] or not _holds_moments(table, at)]
+    if table.names is None and len(kept) > needed and _may_be_ids(table.sample(kept[needed])):
+        # Ids can look like Unix times too. But times seldom repeat, and leave a column to spare.
+        moments = [at for at in kept[:needed] if _holds_moments(table.sample(at))]
+        kept = [at for at in kept if [at] != moments]
     if kept[:needed] == free[:needed]:
         return kept
     # A table with a time in front has no usual order, so its measurements are passed over too.
-    kept = [at for at in kept if not holds_fractions(table.sample(at))]
+    measured = [at for at in kept if holds_fractions(table.sample(at))]
+    if len(measured) != 1 or not _are_most(_THOUSANDS, table.sample(measured[0])):
+        kept = [at for at in kept if at not in measured]
     if len(kept) < needed:
         time = next(at for at in free if at not in kept)
         raise table.refusal(
@@ -76,6 +79,10 @@ def looks_wide(table: Table) -> bool:
     if not all(holds_ratings(table.sample(at)) for at in range(1, min(table.width, 50))):
         return False
     first = table.sample(0)
+    if table.width == _FEWEST_WIDE_COLUMNS:  # a user, an item, a rating and a flag are as narrow
+        with_gaps = [at for at in range(1, table.width) if {"", "0"} & set(table.sample(at))]
+        if len(with_gaps) < 2:
+            return False
     has_row_ids = 1 < len(set(first)) == len(first)
     is_bare = table.width > _FEWEST_WIDE_COLUMNS and holds_ratings(first)
     return (has_row_ids or is_bare) and holds_ratings(_distinct(table.column(1)))
@@ -113,7 +120,7 @@ def check_ids(
     if not holds_ratings(ratings := _distinct(table.column(at))):
         return
     has_halves = any(map(_FRACTION.fullmatch, ratings))
-    if has_halves or any(_suits_better(table, spare, at, other) for spare in unused):
+    if has_halves or any(_suits_better(table, spare, at, other) for spare in unused[:1]):
         raise table.refusal(
             f"has only a few small numbers in column {at}, which look like ratings and not like "
             f"{role} ids. Set {options}."
@@ -123,18 +130,25 @@ def check_ids(
 def _suits_better(table: Table, spare: int, suspect: int, other: int) -> bool:
     """Whether the column `spare` is a likelier partner for the ids in `other` than `suspect` is."""
     cells, partners = table.sample(spare), table.sample(other)
-    if len(set(cells)) < 2 or holds_times(cells) or holds_ratings(cells):
+    if not _may_be_ids(cells):
         return False
     if all(re.fullmatch(r"[^\W\d]\S*\d\w*", cell) for cell in cells):  # codes such as "p17"
-        return True
+        return len(set(cells)) < len(cells) or len(cells) == SAMPLE_ROWS
+    # Numbers of varying length may be counts, so only a long file can show that they are ids.
+    if len(set(map(len, cells))) > 1 and (suspect < other or len(cells) < SAMPLE_ROWS):
+        return False
     pairs, rival = (len({*zip(partners, c, strict=False)}) for c in (table.sample(suspect), cells))
     is_larger = len(set(cells)) > len(set(table.sample(suspect)))
-    return is_larger and pairs < rival and len(set(cells)) < rival and not holds_fractions(cells)
+    return is_larger and pairs < rival and len(set(cells)) < rival
 
 
-def _holds_moments(table: Table, at: int) -> bool:
-    cells = table.sample(at)
-    return all(map(_UNIX_TIME.fullmatch, cells)) and len(set(cells)) > max(2, 0.8 * len(cells))
+def _may_be_ids(cells: Sequence[str]) -> bool:
+    is_measured = holds_times(cells) or holds_ratings(cells) or holds_fractions(cells)
+    return len(set(cells)) > 1 and not is_measured and all(re.search(r"\d", c) for c in cells)
+
+
+def _holds_moments(cells: Sequence[str]) -> bool:
+    return all(map(_UNIX_TIME.fullmatch, cells)) and len(set(cells)) > max(3, 0.8 * len(cells))
 
 
 def _distinct(column: pa.ChunkedArray) -> list[str]:

@@ -61,7 +61,7 @@ def lists_table(data: bytes, origin: str, style: ListStyle, notes: list[str]) ->
     if lonely := pc.sum(pc.equal(lengths, 0)).as_py():
         notes.append(f"Lines of {origin} with a user but no items: {lonely:,}.")
     columns = [owners.take(pc.list_parent_indices(lists)), lists.flatten()]
-    name = "lists after a count, numbered by line" if style == "count" else "lists after an id"
+    name = "lists, numbered by line" if style == "count" else "lists, each after its owner"
     return edge_table(origin, columns, Declared(name))
 
 

@@ -66,8 +66,11 @@ def files_by_split(files: list[File]) -> dict[str, list[File]]:
     """Find each split's files by name, such as shop_test.tsv.gz, or else by their folder."""
     found: list[tuple[str, File]] = []
     for words in (_plain_words, split_words, _folder_words):
-        if not any(SPLIT_SPELLINGS[word] == "train" for word, _ in found):
-            found = [(word, file) for file in files for word in words(file)] or found
+        own = [(word, file) for file in files for word in words(file)]
+        if any(SPLIT_SPELLINGS[word] == "train" for word, _ in own):
+            found = own
+            break
+        found = found or (own if words is not _folder_words else [])
     # Only the least deeply nested files count. Among them test.txt wins over test_negatives.txt,
     # but not over a numbered file such as test_2.txt.
     top = min((len(file.name.parts) for _, file in found), default=0)
@@ -82,7 +85,7 @@ def files_by_split(files: list[File]) -> dict[str, list[File]]:
         is_plain_or_numbered = re.match(rf"{word}([ _-]\d+)?\.", file.name.name.lower())
         if is_plain_or_numbered or SPLIT_SPELLINGS[word] not in plain:
             by_split[SPLIT_SPELLINGS[word]][file] = None
-    return {name: list(own) for name, own in by_split.items() if own}
+    return {name: list(members) for name, members in by_split.items() if members}
 
 
 def parts_of_files(files: list[File], origin: str) -> dict[str, File]:

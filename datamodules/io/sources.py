@@ -30,6 +30,7 @@ _COUNTER = re.compile(r"[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}|(?<=-)[0-9a-
 # Unlike train_1.csv and train_2.csv, which may be folds, these names belong to one table.
 _SHARD = re.compile(r"\d-of-\d|(part|shard|chunk)[._-]?\d|(?<!\d)0\d\d")
 _SHARD_COUNT = re.compile(r"\d-of-(\d+)")
+_KONECT = r"out\.(?!(txt|log|csv|json)$).+"  # the edges, beside files that describe them
 _NO_DATA = re.compile(r"(?i)(readme|licen[cs]e|notice)\b.*|.*\.md|(dataset_\w+|state)\.json")
 
 
@@ -82,11 +83,12 @@ def group_files(listing: Listing, notes: list[str], whole: str = "") -> Parts:
     if any("_delta_log" in file.name.parts for file in files):
         raise DataError(f"{origin} is a Delta table, whose files hold deleted rows too. Export it.")
     data = _data_files(files)
-    single = [file for file in files if re.fullmatch(whole, file.name.name)] or data
+    usual = ([f for f in files if re.fullmatch(name, f.name.name)] for name in (whole, _KONECT))
+    single = next(filter(None, usual), data)
     has_train = any("train" in split_words(file, is_strict=True) for file in files)
     if len(single) == 1 and not has_train:
         parts = {UNSPLIT: single}
-    elif by_split := files_by_split(files):
+    elif by_split := {name: _data_files(own) for name, own in files_by_split(files).items()}:
         shards = {name: _in_order(own) for name, own in by_split.items() if _are_shards(own)}
         others = {name: own[:1] if name in shards else own for name, own in by_split.items()}
         parts = {name: [file] for name, file in one_per_split(others, origin).items()} | shards

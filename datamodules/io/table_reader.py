@@ -32,6 +32,8 @@ from .text import read_text
 from .times import parse_times
 
 _NOT_TABLES = (".npy", ".pt", ".pkl")
+# A comment above JSON is an error, which the reader of JSON names best.
+_JSON = re.compile(rb'(\s*(#|//|```).*\n){0,3}\s*(\[\s*)?\{\s*["}]')
 # A tab-separated cell that starts with a quote, but is not one well-formed quoted cell.
 _RAW_QUOTES = re.compile(rb'(?m)(?<![^\t\n])(?!"(?:[^"\t\n]|"")*" *(?:\t|$))"[^\t\n]*')
 
@@ -144,7 +146,7 @@ class TableReader:
                 "as CSV or Parquet."
             )
         data, declared = read_text(file), Declared()
-        if re.match(rb'\s*(\[\s*)?\{\s*["}]', data):
+        if _JSON.match(data):
             return frames.json_lines_table(data, origin)
         if is_matrix_market(data):
             return matrix_market_table(data, origin, self._notes)
@@ -163,6 +165,13 @@ class TableReader:
         if text.title_lines:
             self._notes.append(
                 f"Lines above the table in {text.name}, skipped as a title: {text.title_lines}."
+            )
+        if [len(row) > 1 for row in text.sample[:2]] == [False, True] and text.sample[0][
+            0
+        ].isdigit():
+            raise DataError(
+                f"{text.name} starts with {text.sample[0][0]}, which looks like a count but is not "
+                "the number of rows below it. Check that the file is whole, or remove that line."
             )
         # A trailing separator on each line does not count as a column.
         filled = (at for row in text.sample for at, cell in enumerate(row) if cell)
@@ -211,7 +220,7 @@ class TableReader:
             return False
         if self._first_width and not look_like_ids(text.sample):
             examples = [[str(cell) for cell in ids[:100].to_pylist()] for ids in self._known_ids]
-            if self._first_header or all(map(holds_numbers, examples)):
+            if self._first_header or all(is_number(c) for ids in examples for c in ids):
                 raise DataError(
                     f"{text.name}: the first row {filled} may be a header or data. Give all files "
                     "the same header, or remove all headers and set header=False."
@@ -228,9 +237,7 @@ class TableReader:
     def _cells_of(self, table: Table) -> Table:
         """List a matrix's cells. Its first column holds ids if it has a header, or holds text."""
         columns = table.read(range(table.width))
-        if has_ids := table.names is not None or not holds_numbers(
-            [*filter(None, table.sample(0))]
-        ):
+        if has_ids := table.names is not None or not holds_numbers(table.sample(0)):
             rows = columns.pop(0).combine_chunks()
         else:
             rows = pa.array(np.arange(len(columns[0])))
@@ -281,7 +288,10 @@ class TableReader:
                 f"{table.locate(row)}: the {role.name} is empty. Mend or remove the row."
             )
         if role.kind == "number":
-            return cells.as_numbers(column, table.locate, self._spec.decimal, table.delimiter)
+            way_out = f"Mend it, name another {role.name}_column, or set {role.name}_column='none'."
+            return cells.as_numbers(
+                column, table.locate, self._spec.decimal, table.delimiter, way_out
+            )
         if role.kind == "time":
             return parse_times(column, table.locate, self._spec.day_first)
         if role.kind == "text":
@@ -294,7 +304,7 @@ class TableReader:
         self, table: Table, positions: Positions, columns: dict[Role, pa.ChunkedArray]
     ) -> None:
         roles = ", ".join(f"{role.name} = column {positions[role.name]}" for role in columns)
-        roles += f", of {table.declared.format}" if table.declared.format else ""
+        roles += f" (read as {table.declared.format})" if table.declared.format else ""
         examples = [
             f"{role.name} {str(column[0])[:40]!r}"
             + (f" ({table.header[positions[role.name]]})" if table.header else "")

@@ -96,7 +96,9 @@ def _decoded(data: bytes, is_wide: bool, name: str) -> bytes:
     text = str(matches.best() or "")
     # Any bytes decode as UTF-16, but a table or JSON has some ASCII in it.
     if not matches or (is_wide and text.strip() and not re.search(r"[\t -~]", text)):
-        raise DataError(f"{name} is not a text file in a known encoding. Save it as UTF-8.")
+        line = data.count(b"\n", 0, data.find(0)) + 1
+        cause = f", line {line}: a NUL byte, so" if is_wide else " is"
+        raise DataError(f"{name}{cause} not a text file in a known encoding. Save it as UTF-8.")
     if not is_wide:
         _refuse_broken_utf8(data, name)
     return text.encode()

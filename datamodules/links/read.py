@@ -47,7 +47,6 @@ NAMED_GRAPHS = {
     },
 }
 _NEGATIVES = re.compile(r"(?i)(^|[._-])neg(ative)?s?(?=$|[._-])")
-_WHOLE_GRAPH = r"out\..*"  # KONECT's name for the edges, beside files that describe them
 
 
 def find_edges(source: Any, notes: list[str]) -> tuple[str, dict[str, Any], bool]:
@@ -114,7 +113,7 @@ def _find_parts(source: Any, notes: list[str]) -> Parts:
         if "train" in by_split:
             raise DataError("Training negatives are drawn afresh, so they cannot be given.")
         parts |= _as_negatives(parts_of_mapping({"train": parts["train"], **by_split}))
-        return {name: one_part(part, name, notes, _WHOLE_GRAPH) for name, part in parts.items()}
+        return {name: one_part(part, name, notes) for name, part in parts.items()}
     if not is_paths(source):
         return {UNSPLIT: [source]}
     return _parts_of_listing(list_source(_fetched(source)), notes)
@@ -125,7 +124,7 @@ def _parts_of_listing(listing: Listing, notes: list[str]) -> Parts:
         return {UNSPLIT: listing.files}
     negatives = [f for f in listing.files if _NEGATIVES.search(f.name.name) and split_words(f)]
     files = [file for file in listing.files if file not in negatives]
-    parts = group_files(replace(listing, files=files), notes, _WHOLE_GRAPH)
+    parts = group_files(replace(listing, files=files), notes)
     for file in [f for f in negatives if UNSPLIT in parts or "train" in f.name.name.lower()]:
         notes.append(f"{file.origin} is not read: training negatives are drawn afresh.")
         negatives.remove(file)

@@ -94,6 +94,10 @@ MATRIX_MARKET = "%%MatrixMarket matrix coordinate"
         ("user,item,avg_rating,content_rating\n1,2,4,PG\n", {}, {("1", "2"): 1}),
         ("Export\nuser_id,anime_id\nann,2\n", {}, {("ann", "2"): 1}),
         ("user,item,row\n1,2,5\n", {"time_column": "row"}, {("1", "2"): 1}),
+        ("Export of March,,\n,,\n1,2,3\n", {}, {("1", "2"): 3}),
+        ("sep=;\n1;2\n", {}, {("1", "2"): 1}),
+        ("u1 p1\n\nu2 p,2\nu3 p3\n", {}, {("u1", "p1"): 1, ("u2", "p,2"): 1, ("u3", "p3"): 1}),
+        ("1;2021-03-01;1.5E+01;(2.5);9\n", {}, {("1", "9"): 1}),
         ("2,5,6\n0\n1,5\n", {}, {("0", "5"): 1, ("0", "6"): 1, ("2", "5"): 1}),
         ("1 5\n2 5 6\n", {}, {("1", "5"): 1, ("2", "5"): 1, ("2", "6"): 1}),
         ("user,a,b\nann,,0\nbea,2,\n", {"format": "matrix"}, {("bea", "a"): 2}),
@@ -124,8 +128,11 @@ def test_pairs_that_are_read(write, content, options, expected):
             "u1,2021-03-01 10:00\n",
             r"times in column 1.*item_column=1.*\['u1', '2021-03-01 10:00'\]",
         ),
-        ("u1,5,p4\nu2,3,p1\n", "column 1, which look like ratings.*item_column"),
-        ("5,u1,p4\n3,u2,p1\n", "column 0, which look like ratings"),
+        ("u1,5,p4\nu2,3,p4\nu2,3,p1", "column 1, which look like ratings.*item_column"),
+        ("5,u1,p4\n3,u2,p4\n3,u2,p1", "column 0, which look like ratings"),
+        ("user,item,Book-Rating\n1,2,3\n1,3,n/a\n1,4,5", "line 3: the value 'n/a'"),
+        ('# export\n{"user": 1, "item": 2}\n', "line 1: not JSON"),
+        ("3\n1,2\n1,3\n", "starts with 3, which looks like a count"),
         ("101,4.5\n102,3\n", "look like ratings"),
         ("11,5,701\n11,5,702\n12,3,703\n12,3,701\n", "look like ratings"),
         ("u1,5,0,3\nu2,0,4,1\n", "looks like a matrix"),
@@ -151,7 +158,9 @@ def test_what_is_doubtful_but_read_is_noted(write):
         return BPRDataModule(write(content), split="none").summary()
 
     assert "is 'NA' in 1 of 3 rows" in summary("user,item\nNA,1\n2,2\n3,3\n")
-    assert "not read: ['hours']. Every value is 1" in summary("user,item,hours,date\n1,2,3,x\n2,3,4,x")
+    assert "not read: ['hours']. Every value is 1" in summary(
+        "user,item,hours,date\n1,2,3,x\n2,3,4,x"
+    )
     assert "no entry, left out: 1." in summary(f"{MATRIX_MARKET} pattern general\n2 3 2\n1 3\n2 1")
 
 
@@ -267,6 +276,11 @@ def test_the_names_of_splits(write, tmp_path, names):
     datamodule = BPRDataModule(tmp_path)
     items = [datamodule.matrix(name).indices.tolist() for name in ("train", "val", "test")]
     assert items == [[0], [1], [2]]
+
+
+def test_the_edges_in_a_folder_of_konect(write, tmp_path):
+    write("% sym\n" + RING, "out.ring"), write("name: ring", "meta.ring"), write("", "README.ring")
+    assert "3 nodes, 3 undirected" in links(tmp_path).summary()
 
 
 def test_a_glob_keeps_the_splits_that_it_matches(write, tmp_path):

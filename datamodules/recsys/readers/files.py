@@ -22,8 +22,8 @@ NAMED = {
         "ml-25m": "6b51fb2759a8657d3bfcbfc42b592ada",
     }.items()
 }
-# The names under which MovieLens, RecBole and KONECT ship an unsplit log.
-_WHOLE_LOG = r"u\.data|ratings\.(dat|csv)|.*\.inter|out\..*"
+# The names under which MovieLens and RecBole ship an unsplit log.
+_WHOLE_LOG = r"u\.data|ratings\.(dat|csv)|.*\.inter"
 
 
 def find_parts(source: Any, notes: list[str]) -> tuple[Parts, list[File]]:

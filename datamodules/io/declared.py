@@ -15,7 +15,7 @@ from .table import SAMPLE_ROWS, Declared, Table, edge_table
 
 _MATRIX_MARKET = re.compile(rb"(?i)\s*%%?MatrixMarket([ \t]+\w+){4}")
 _PERCENT_COMMENTS = re.compile(rb"\s*(%((bip|a?sym)\b.*|[ \t%].*)?\n\s*)+")
-_KONECT = re.compile(rb"\s*%[ \t]*(bip|sym|asym)\b")
+_KONECT = re.compile(rb"(?m)^[ \t]*%[ \t]*(bip|sym|asym)\b")
 _FIRST_LINE = re.compile(rb"(?:[ \t]*(?:#.*)?\n)*+(.*)")
 _CELLS = re.compile(rb"[^\s,;|:\"]+")
 _NETWORKX_WEIGHT = rb"\{.*'weight': (?:np\.\w+\()?([-+.\de]+).*\}"
@@ -69,7 +69,7 @@ def without_declarations(
     """
     if comments := _PERCENT_COMMENTS.match(data):
         body = data[comments.end() :]
-        if konect := _KONECT.match(data):
+        if konect := _KONECT.search(comments[0]):
             directed = {b"sym": False, b"asym": True}.get(konect[1])
             # KONECT mixes tabs and spaces, also within a line.
             data = b"\n" * comments[0].count(b"\n") + body.replace(b"\t", b" ")
@@ -133,9 +133,9 @@ def _are_sizes(sizes: list[int], data: bytes, end: int, origin: str, may_be_data
     if sum(map(bool, text.sample[0])) != len(sizes):
         return True
     # The line is as wide as a row, so it must differ from the rows in some other way.
-    is_tight = bounds[0] == bounds[1] and bounds[0] - max(largest) <= 1
     if len(sizes) == 2:
+        is_tight = bounds[0] - max(largest) <= 1
         return count >= _FEWEST_SIZED_ROWS and is_tight and max(sizes) > max(largest)
     weights = columns[2].unique().to_pylist()
     could_be_weight = all(map(str.isdigit, weights)) and count <= 2 * max(map(float, weights))
-    return count >= _FEWEST_SIZED_ROWS and (is_tight or not could_be_weight)
+    return count >= _FEWEST_SIZED_ROWS and (bounds[0] == bounds[1] or not could_be_weight)

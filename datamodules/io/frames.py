@@ -30,6 +30,8 @@ def frame_table(
     if type(frame).__name__ == "LazyFrame":
         frame = frame.collect()
     if hasattr(frame, "iloc") and frame.ndim == 2:
+        if frame.columns.nlevels == 2 and len(frame.columns.unique(0)) == 1:
+            frame = frame.droplevel(0, axis=1)  # a pivot names its one column of values there
         axes = [str(axis.name) for axis in frame.axes if axis.name]
         is_long = is_header([*axes[:1], *map(str, frame.columns)]) and not is_header(axes)
         is_pivoted = len(axes) == 2 and not is_long
@@ -91,11 +93,12 @@ def _pandas_table(frame: Any, origin: str) -> Table:
         frame = frame.reset_index(levels)
     names = [str(name) for name in frame.columns]
     table = typed_table(origin, names, lambda at: pa.chunked_array(_as_arrow(frame.iloc[:, at])))
-    if any(index.names) or table.names is not None:
+    if any(index.names):
         return table
     if index.dtype.kind == "O":
-        return replace(table, unread_index="text")
-    return table if index.is_unique else replace(table, unread_index="repeats")
+        return replace(table, unread_index="text" if index.is_unique else "both")
+    has_repeats = table.names is None and not index.is_unique
+    return replace(table, unread_index="repeats") if has_repeats else table
 
 
 def _pivoted_table(frame: Any, origin: str) -> Table:

@@ -23,6 +23,8 @@ _DATE = re.compile(
 _UNIX_TIME = re.compile(r"(9[5-9]\d{7}|1\d{9})(\d{3}){0,3}(\.\d+)?")
 _RATING = re.compile(r"(\d|10)([.,][05]0*)?")
 _FRACTION = re.compile(r"\W?\d*[.,]\d*[1-9]\d*([eE][+-]?\d+)?\W?")
+_TIME_OF_DAY = re.compile(rf"{_CLOCK}(:\d\d(\.\d+)?)?(Z|[+-]\d\d:?\d\d)?")
+_DEGREES = re.compile(r"-?(0|[1-9]\d?|1[0-8]\d)[.,]\d*[1-9]\d*")
 _THOUSANDS = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
 _FEWEST_WIDE_COLUMNS = 4
 
@@ -40,6 +42,13 @@ def holds_times(cells: Sequence[str]) -> bool:
     return holds_dates(cells) or _are_most(_UNIX_TIME, cells)
 
 
+def is_date_before_clock(table: Table, at: int) -> bool:
+    """Whether a table with no header has dates at `at`, and their times of day after them."""
+    if table.names is not None or at + 1 >= table.width:
+        return False
+    return holds_dates(table.sample(at)) and _are_most(_TIME_OF_DAY, table.sample(at + 1))
+
+
 def holds_fractions(cells: Sequence[str]) -> bool:
     return _are_most(_FRACTION, cells)
 
@@ -53,6 +62,15 @@ def id_columns(table: Table, free: list[int], roles: Sequence[str]) -> list[int]
     """Return those of the `free` columns that may hold ids, which the `roles` still need."""
     needed = len(roles)
     kept = [at for at in free if not holds_dates(table.sample(at))]
+    kept = [at for at in kept if at == 0 or not is_date_before_clock(table, at - 1)]
+    degrees = [at for at in kept[: needed + 1] if _are_most(_DEGREES, table.sample(at))]
+    others = [at for at in kept if at not in degrees]
+    if (
+        len(degrees) == 2
+        and len(others) >= needed
+        and _may_be_ids(table.sample(others[needed - 1]))
+    ):
+        kept = others  # a latitude and a longitude
     if table.names is None and len(kept) > needed and _may_be_ids(table.sample(kept[needed])):
         # Ids can look like Unix times too. But times seldom repeat, and leave a column to spare.
         moments = [at for at in kept[:needed] if _holds_moments(table.sample(at))]
@@ -81,11 +99,10 @@ def looks_wide(table: Table) -> bool:
     first = table.sample(0)
     if table.width == _FEWEST_WIDE_COLUMNS:  # a user, an item, a rating and a flag are as narrow
         with_gaps = [at for at in range(1, table.width) if {"", "0"} & set(table.sample(at))]
-        if len(with_gaps) < 2:
+        if len(with_gaps) < (3 if holds_ratings(first) else 2):
             return False
     has_row_ids = 1 < len(set(first)) == len(first)
-    is_bare = table.width > _FEWEST_WIDE_COLUMNS and holds_ratings(first)
-    return (has_row_ids or is_bare) and holds_ratings(_distinct(table.column(1)))
+    return (has_row_ids or holds_ratings(first)) and holds_ratings(_distinct(table.column(1)))
 
 
 def check_ids(
@@ -106,9 +123,8 @@ def check_ids(
             f"If it is one, set format='matrix'. If not, set {options}."
         )
     ends_in_ratings = holds_ratings(second) and not holds_ratings(first)
-    if (table.unread_index == "text" and holds_numbers(second)) or (
-        table.unread_index == "repeats" and ends_in_ratings
-    ):
+    may_hold_users = {"text": holds_numbers(second), "repeats": ends_in_ratings, "both": True}
+    if table.names is None and table.unread_index and may_hold_users[table.unread_index]:
         raise table.refusal(
             "has an index with no name, which may hold ids. If so, move it into a column with "
             f"reset_index(){as_matrix}. If not, set {options}."

@@ -125,10 +125,11 @@ class TableSpec:
             found |= self._by_name(table, table.names, found)
         missing = [role.name for role in self.required if role.name not in found]
         if missing and table.header is not None and self.needs_names:
-            wide = " If it is a matrix, set format='matrix'." if looks_wide(table) else ""
+            hint = " Give the index a name if it holds ids." if table.unread_index else ""
+            hint += " If it is a matrix, set format='matrix'." if looks_wide(table) else ""
             raise DataError(
                 f"{table.origin} has no {missing[0]} column among {list(table.header)[:40]}. Set "
-                f"{missing[0]}_column to one of them, or header=False if that row is data.{wide}"
+                f"{missing[0]}_column to one of them, or header=False if that row is data.{hint}"
             )
         if missing or table.names is None:
             taken = set(found.values())

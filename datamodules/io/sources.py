@@ -85,6 +85,7 @@ def group_files(listing: Listing, notes: list[str], whole: str = "") -> Parts:
     data = _data_files(files)
     usual = ([f for f in files if re.fullmatch(name, f.name.name)] for name in (whole, _KONECT))
     single = next(filter(None, usual), data)
+    is_marked = any(file.name.name == "_SUCCESS" for file in files)
     has_train = any("train" in split_words(file, is_strict=True) for file in files)
     if len(single) == 1 and not has_train:
         parts = {UNSPLIT: single}
@@ -92,7 +93,7 @@ def group_files(listing: Listing, notes: list[str], whole: str = "") -> Parts:
         shards = {name: _in_order(own) for name, own in by_split.items() if _are_shards(own)}
         others = {name: own[:1] if name in shards else own for name, own in by_split.items()}
         parts = {name: [file] for name, file in one_per_split(others, origin).items()} | shards
-    elif len(set(map(_pattern, data))) == 1:
+    elif len({_pattern(file, is_marked) for file in data}) == 1:
         parts = {UNSPLIT: _in_order(data)}
     else:
         parts = one_per_split({}, origin)  # raises, because nothing is named train
@@ -189,10 +190,14 @@ def _data_files(files: list[File]) -> list[File]:
     return data or files
 
 
-def _pattern(file: File) -> tuple[str, ...]:
-    """A file's path without its counters and the values of its partitions."""
-    folders = (folder.partition("=")[0] for folder in file.name.parts[:-1])
-    return (*folders, _COUNTER.sub("0", file.name.name))
+def _pattern(file: File, is_marked: bool = False) -> tuple[str, ...]:
+    """What the parts of one table have in common: the path without counters and partitions' values.
+
+    In a partition, or in a folder that Spark has marked as its output, any name will do.
+    """
+    folders = [folder.partition("=")[0] for folder in file.name.parts[:-1]]
+    is_any_name = is_marked or "=" in file.name.parent.name
+    return (*folders, file.name.suffix if is_any_name else _COUNTER.sub("0", file.name.name))
 
 
 def _are_shards(files: list[File]) -> bool:

@@ -45,7 +45,7 @@ class Table:
         read: Returns the whole columns at some positions.
         sample: Returns a column's first cells as text, with "" for an empty one.
         index_columns: 1 if the first column holds the row numbers that pandas wrote, else 0.
-        unread_index: What an unnamed pandas index holds, if it may be more than row numbers.
+        unread_index: What sets an unnamed pandas index apart from row numbers, if anything.
         as_text: Reads the table again as text, if its format makes the reader guess the types.
     """
 
@@ -58,7 +58,7 @@ class Table:
     declared: Declared = field(default_factory=Declared)
     delimiter: str = ","
     index_columns: int = 0
-    unread_index: Literal["text", "repeats", None] = None
+    unread_index: Literal["text", "repeats", "both", None] = None
     as_text: "Callable[[], Table] | None" = None
 
     @property

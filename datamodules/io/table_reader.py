@@ -14,7 +14,7 @@ from . import cells, frames
 from .archives import File
 from .declared import is_matrix_market, matrix_market_table, without_declarations
 from .delimited import DelimitedText
-from .guesses import holds_numbers
+from .guesses import holds_numbers, is_date_before_clock
 from .headers import has_numbered_header, is_number, look_like_ids, starts_with_header
 from .id_lists import ListStyle, list_style, lists_table
 from .numpy_files import read_plain_arrays
@@ -257,12 +257,16 @@ class TableReader:
         if table.as_text and not id_types <= {pa.int64(), pa.string()}:
             columns = table.as_text().read(wanted)
         by_role = dict(zip(roles, columns, strict=True))
+        used = set(positions.values())
+        for role, at in zip(roles, wanted, strict=True):
+            if role.kind == "time" and at + 1 not in used and is_date_before_clock(table, at):
+                halves = (column.cast(pa.string()) for column in table.read([at, at + 1]))
+                by_role[role] = pc.binary_join_element_wise(*halves, " ")
+                used.add(at + 1)
         self._refuse_repeated_header(table, positions, by_role)
         found = {role.name: self._converted(role, c, table) for role, c in by_role.items()}
         self._describe(table, positions, by_role)
-        unread = [
-            at for at in range(table.index_columns, table.width) if at not in positions.values()
-        ]
+        unread = [at for at in range(table.index_columns, table.width) if at not in used]
         return Columns(table, positions, found, unread)
 
     def _refuse_repeated_header(

@@ -110,6 +110,7 @@ def test_a_pivoted_frame_is_a_matrix():
     expected = read(PAIRS / "no-times.csv")
     assert read(frame.pivot(index="user_id", columns="item_id", values="n")) == expected
     assert read(frame.pivot(index="item_id", columns="user_id", values="n")) == expected
+    assert read(frame.pivot(index="user_id", columns="item_id")) == expected
     assert read(pd.crosstab(frame.user_id.rename("who"), frame.item_id.rename("what"))) == expected
 
 

@@ -66,6 +66,12 @@ def test_a_column_of_times_is_no_id_wherever_it_stands(write, moment, position):
     assert datamodule.item_ids[datamodule.matrix("test").indices].tolist() == ["p4", "p2"]
 
 
+def test_a_date_and_its_time_of_day_may_be_two_cells(write):
+    path = write("1 2021-03-01 10:00:09 a1\n1 2021-03-01 09:00:09 b1\n2 2021-03-01 08:00:00 c1\n")
+    datamodule = BPRDataModule(path, split="leave_last_out", val_size=0)
+    assert datamodule.item_ids[datamodule.matrix("test").indices].tolist() == ["a1"]
+
+
 def test_times_are_no_nodes_either(write):
     path = write("2021-03-01 10:00,1,2\n2021-03-02 10:00,2,3\n")
     assert named(links(path)) == {("1", "link", "2"), ("2", "link", "3")}
@@ -95,6 +101,7 @@ MATRIX_MARKET = "%%MatrixMarket matrix coordinate"
         ("Export\nuser_id,anime_id\nann,2\n", {}, {("ann", "2"): 1}),
         ("user,item,row\n1,2,5\n", {"time_column": "row"}, {("1", "2"): 1}),
         ("Export of March,,\n,,\n1,2,3\n", {}, {("1", "2"): 3}),
+        ("1,12.39,-45.7,9004\n2,12.31,-45.2,9005\n", {}, {("1", "9004"): 1, ("2", "9005"): 1}),
         ("sep=;\n1;2\n", {}, {("1", "2"): 1}),
         ("u1 p1\n\nu2 p,2\nu3 p3\n", {}, {("u1", "p1"): 1, ("u2", "p,2"): 1, ("u3", "p3"): 1}),
         ("1;2021-03-01;1.5E+01;(2.5);9\n", {}, {("1", "9"): 1}),
@@ -194,6 +201,12 @@ RING = "1 2\n2 3\n3 1\n2 1\n"
 )
 def test_what_a_graph_declares_is_believed(write, content, expected):
     assert expected in links(write(content)).summary()
+
+
+def test_a_line_of_sizes_above_weights(write):
+    assert "3 nodes" in links(write("9 9 3\n1 2 5\n2 3 9\n3 1 1"), relation_column="none").summary()
+    with pytest.raises(DataError, match="relation_column='none'"):
+        links(write("6 6 3\n1 2 0.5\n2 3 1.5\n5 6 1\n")).setup()
 
 
 def test_options_overrule_what_a_graph_declares(write):
@@ -300,6 +313,13 @@ def test_parts_are_read_in_the_order_of_their_numbers(write, tmp_path):
         options = {"val_from_train": True} if isinstance(source, dict) else {"test_size": 0}
         datamodule = BPRDataModule(source, split="leave_last_out", time_column="row", **options)
         assert datamodule.item_ids[datamodule.matrix("val").indices].tolist() == ["b"]
+
+
+@pytest.mark.parametrize("names", [("d=1/a.csv", "d=2/b.csv"), ("a.csv", "b.csv", "_SUCCESS")])
+def test_the_parts_of_hive_and_spark_may_have_any_name(write, tmp_path, names):
+    for name, content in zip(names, ("1,2\n", "3,4\n", ""), strict=False):
+        write(content, name)
+    assert read(tmp_path) == {("1", "2"): 1, ("3", "4"): 1}
 
 
 def test_the_folders_of_partitions_are_columns(tmp_path, monkeypatch):

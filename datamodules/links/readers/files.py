@@ -10,9 +10,10 @@ from numpy.typing import NDArray
 
 from ...errors import DataError
 from ...io.cells import first_row
+from ...io.guesses import holds_fractions
 from ...io.headers import fold_name, is_number
 from ...io.roles import Positions
-from ...io.table import Declared, Table
+from ...io.table import SAMPLE_ROWS, Declared, Table
 from ...io.table_reader import Columns, TableReader
 from .blocks import BIPARTITE, PLAIN, Block, split_by_label
 from .columns import LABEL_NAMES, EdgeColumns
@@ -149,6 +150,9 @@ def _are_triples(head: pa.ChunkedArray, relation: pa.ChunkedArray, tail: pa.Chun
     )
     if not heads:
         return True
+    first_heads, first_tails = ([*map(str, c[:SAMPLE_ROWS].to_pylist())] for c in (head, tail))
+    if holds_fractions(first_tails) and not holds_fractions(first_heads):
+        return False  # the third column holds weights
     with_relations, with_tails = (len(heads & o) / len(heads | o) for o in (relations, tails))
     if all(map(is_number, tails)) and (not with_tails or len(tails) < len(relations)):
         return False  # the third column holds times, or a few ratings that happen to be ids too

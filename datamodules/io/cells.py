@@ -16,7 +16,7 @@ NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
 _SPACES = "[ '\u00a0\u202f]"
 _NOT_AVAILABLE = ("NA", "N/A", "n/a", "na", "#N/A", "<NA>", "NaN", "nan", "NAN", "-", "?")
 _NULLS = ("NULL", "Null", "null", "\\N", "None", "none", "NONE", "nil", "undefined")
-_MISSING_MARKS = pa.array([*_NOT_AVAILABLE, *_NULLS])
+_MISSING_MARKS = (*_NOT_AVAILABLE, *_NULLS)
 
 
 def first_row(flags: pa.ChunkedArray) -> int | None:
@@ -57,7 +57,7 @@ def check_missing_marks(column: pa.ChunkedArray, role: str, origin: str, notes: 
     if column.type != pa.string():
         return
     others = column.filter(pc.invert(pc.ascii_is_decimal(column)))
-    marks = others.filter(pc.is_in(others, _MISSING_MARKS))
+    marks = others.filter(pc.is_in(others, pa.array(_MISSING_MARKS)))
     if not len(marks):
         return
     is_most = 2 * len(marks) > len(column)
@@ -90,7 +90,7 @@ def numbers_with_gaps(
     """Like `as_numbers`, but an empty cell, or a mark such as NA, becomes NaN."""
     is_gap = is_empty(column)
     if column.type == pa.string():
-        is_gap = pc.or_(is_gap, pc.is_in(column, _MISSING_MARKS))
+        is_gap = pc.or_(is_gap, pc.is_in(column, pa.array(_MISSING_MARKS)))
     filled, numbers = np.flatnonzero(~np.asarray(is_gap)), np.full(len(column), np.nan)
     way_out = "Mend it, or remove the column: every cell must be a number or empty."
     numbers[filled] = as_numbers(

@@ -7,7 +7,8 @@ from typing import Any, Literal
 
 from baselines.processes import CPU_SECONDS, NDCG
 from plan import OURS
-from suites.graphs import PYG, PYG_WORKERS
+from suites.costs import DENSE_LOOKUP, GROWING, SMALL, TEN_TIMES
+from suites.graphs import AS_DATALOADER, PYG, PYG_WORKERS
 from suites.loader import CUT_FROM_CHUNKS, DATAMODULES
 from suites.pairs import GROUPED, TORCH_BACKEND, UNCHECKED
 from suites.retail import IMPATIENT
@@ -112,6 +113,13 @@ def _targets() -> Iterator[Target]:
         work = f"Cost of popularity negatives over uniform, exponent {exponent}"
         rows = f"{OURS}, uniform", f"{OURS}, exponent {exponent}"
         yield Target(work, "weighted/1M", rows, _speed_up, "≤", 2, TIMES)
+    for key, (what, *_) in GROWING.items():
+        work = f"Time at ten times the size: {what}"
+        yield Target(work, f"costs/{key}", (SMALL, TEN_TIMES), _speed_up, "≤", 13, TIMES)
+    yield cpu("CPU links with node types, against unchecked torch", "costs/typed", 2, UNCHECKED)
+    work, rows = "Cost of `is_training_pair` over a dense lookup", (DENSE_LOOKUP, OURS)
+    yield Target(work, "costs/contains", rows, _speed_up, "≤", 1.5, TIMES, "cpu")
+    yield cpu("`DensePaddingDataLoader`, against PyG", "graph", 1.5, PYG, us=AS_DATALOADER)
     for split in ("random", "time"):
         work, ours = f"Reading 10M rows, {split} split", f"{OURS}, {split} split"
         rows, peak = ("pyarrow", ours), partial(_bytes_each, 10_000_000, "peak_bytes")

@@ -1,6 +1,7 @@
 """How much a file or a batch may ask for, and the refusal that names the option to lift it."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, fields
@@ -62,6 +63,14 @@ class Limits(options.Options):
                 f"{self.max_batch_bytes}. {way_out}, or raise max_batch_bytes."
             )
 
+    def check_table(self, size: int, table: str, way_out: str) -> None:
+        """Refuse a table that a count makes too large. A limit below the default is for batches."""
+        if size > (most := max(self.max_batch_bytes, MAX_BATCH_BYTES)):
+            raise DataError(
+                f"{table} would take {size:,} bytes, above the limit of {most:,}. {way_out}, or "
+                "raise max_batch_bytes above that size."
+            )
+
 
 _DEFAULT = Limits()
 _ACTIVE = ContextVar("limits", default=_DEFAULT)
@@ -69,3 +78,13 @@ _ACTIVE = ContextVar("limits", default=_DEFAULT)
 
 def active() -> Limits:
     return _ACTIVE.get()
+
+
+def check_result(method: str, shape: Sequence[int], cell_bytes: int) -> None:
+    """Refuse too large a call of a method that belongs to no DataModule, and so has no options."""
+    # An empty result counts as one row, because its other axes are still numbered.
+    if (size := cell_bytes * math.prod(max(1, length) for length in shape)) > MAX_BATCH_BYTES:
+        raise DataError(
+            f"{method} would take {size:,} bytes for a result of shape {list(shape)}, above the "
+            f"limit of {MAX_BATCH_BYTES:,}. Ask for less in one call."
+        )

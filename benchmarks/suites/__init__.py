@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from plan import Case, Settings
 
 from suites import (
+    costs,
     fever,
     fever_scale,
     gpu,
@@ -31,6 +32,7 @@ SUITES: dict[str, Callable[[Settings], Iterable[Case]]] = {
     "graph": graphs.cases,
     "fever": fever.cases,
     "weighted": pairs.weighted,
+    "costs": costs.cases,
     "handout": loader.handout,
     "share": training.share,
     "fast_step": training.fast_step,

@@ -19,6 +19,7 @@ from freshbatch.graphs.synthetic import synthetic_graphs
 from suites.pairs import FLOOR, TORCH_BACKEND
 
 PYG, PYG_WORKERS = "PyG", "PyG with workers"
+AS_DATALOADER = f"{OURS}, as a DataLoader"
 _BATCH_SIZE = 128
 _EDGES_PER_GRAPH = 125  # about; the table gives the count
 _MOST_DISTINCT = 8000  # larger sets repeat these, and the baselines go over them once
@@ -92,7 +93,7 @@ def _case(settings: Settings, key: str, what: str, source: str | int, scale: flo
     variants = [
         Contender(f"{OURS}, bucketed", partial(_ours, bucket=True, **same)),
         Contender(TORCH_BACKEND, partial(_ours, backend="torch", **same)),
-        Contender(f"{OURS}, as a DataLoader", partial(_padding_loader, **same)),
+        Contender(AS_DATALOADER, partial(_padding_loader, **same)),
         peer(PYG_WORKERS, partial(pyg, workers=settings.threads)),
     ]
     contenders = [

@@ -98,9 +98,8 @@ class ClaimCorpusDataModule(BaseDataModule[Batch]):
         """
         self._ensure_loaded()
         claims = _indices(claim_index, 0, len(self._claims)).reshape(-1)
-        lists = self._source.lexical(
-            claims, self._corpus_options.lexical, options.whole_number("depth", depth, 1)
-        )
+        self._check_lists("depth", depth := options.whole_number("depth", depth, 1), len(claims))
+        lists = self._source.lexical(claims, self._corpus_options.lexical, depth)
         return torch.from_numpy(lists).to(self.device, torch.int64)
 
     def corpus_dataloader(self, batch_size: int | None = None) -> FixedLoader[CorpusBatch]:
@@ -132,6 +131,9 @@ class ClaimCorpusDataModule(BaseDataModule[Batch]):
         self._source, self._corpus, self._claims = source, source.corpus, source.claims
         self.notes += [*self._corpus.notes, *self._claims.notes]
         self._report_missing(self._claims.missing, "They count as misses in evaluation.")
+        depth, given = self._corpus_options.depth, self._corpus_options.candidate_depth
+        option = "candidate_depth" if depth == given else "eval_candidates"
+        self._check_lists(option, depth, len(self._claims))
         self._check_claims()
         self._features = self._make_features()
         self._host_texts = self._features.packed(self._corpus_options.max_length)
@@ -148,6 +150,11 @@ class ClaimCorpusDataModule(BaseDataModule[Batch]):
 
     def _check_claims(self) -> None:
         """A subclass checks the claims here, before the slow steps of loading."""
+
+    def _check_lists(self, option: str, length: int, claims: int) -> None:
+        """Refuse lists that are too long. An entry is int32, and is held in up to three copies."""
+        lists = f"{option}={length} for each of {claims:,} claims"
+        self._source_options.limits.check_table(3 * 4 * length * claims, lists, "Lower it")
 
     def _make_features(self) -> Features:
         features = self._corpus_options.features

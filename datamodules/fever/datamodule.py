@@ -188,6 +188,8 @@ class FeverDataModule(ClaimCorpusDataModule[FeverBatch | VerdictBatch]):
         )
         self._note_count(f"Claims with {lacking}, neither trained on nor scored", unscored)
 
+        if self._mining.signature:
+            self._check_lists("pool_size", self._filling.pool_size, len(trained))
         if len(trained) and corpus_size < self._width:
             raise DataError(
                 f"The corpus has {corpus_size:,} pieces of evidence, fewer than "
@@ -208,10 +210,7 @@ class FeverDataModule(ClaimCorpusDataModule[FeverBatch | VerdictBatch]):
 
     def move_tables(self, device: torch.device) -> None:
         super().move_tables(device)
-        longest = max(self._corpus_options.depth, self._filling.pool_size, self._width)
-        slots = SlotTables.of(
-            self._claims, len(self._corpus), longest, self._corpus_options.verifies
-        )
+        slots = SlotTables.of(self._claims, len(self._corpus), self._corpus_options.verifies)
         self._slots = slots.to(device)
         self._trained = torch.from_numpy(self._host_trained).to(device)
         self._hard = self._without_gold(
@@ -220,8 +219,12 @@ class FeverDataModule(ClaimCorpusDataModule[FeverBatch | VerdictBatch]):
 
     def _without_gold(self, lists: Tensor, width: int, claims: Tensor) -> Tensor:
         """Remove the gold of `claims` [n] from their `lists`, which gives int32 [n, width]."""
-        is_gold = self._slots.gold.contains(claims[:, None], lists)
-        return close_gaps(lists.masked_fill(is_gold, NO_EVIDENCE), width).int()
+        gold, kept = self._placement.moved(self._slots.gold), []
+        step = max(1, self._placement.chunk_size // lists.shape[1])  # the temporaries are int64
+        for part, own in zip(lists.split(step), claims.split(step), strict=True):
+            is_gold = gold.contains(own[:, None], part)
+            kept.append(close_gaps(part.masked_fill(is_gold, NO_EVIDENCE), width).int())
+        return torch.cat(kept)
 
     def num_examples(self) -> int:
         self._ensure_loaded()

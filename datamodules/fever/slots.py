@@ -27,18 +27,17 @@ class SlotTables(ops.Movable):
         first_group: int64 [claims + 1], the offsets of each claim's groups.
         group_offsets: int64 [groups + 2], the offsets of each group in `members`. An extra, empty
             group comes last, for the claims that have no gold.
-        list_positions: A table whose row c holds every number from c on. Drawing an absent id from
-            row c therefore gives a random position in a list of length c.
+        no_ids: A table with one empty row, so that its absent ids are the positions in a list.
     """
 
     gold: ops.Ragged
     first_group: Tensor
     group_offsets: Tensor
     members: Tensor
-    list_positions: ops.Ragged
+    no_ids: ops.Ragged
 
     @classmethod
-    def of(cls, claims: Claims, num_evidence: int, longest_list: int, by_set: bool) -> Self:
+    def of(cls, claims: Claims, num_evidence: int, by_set: bool) -> Self:
         """Build the tables.
 
         With `by_set`, each evidence set is a group. Otherwise all of a claim's gold is one group.
@@ -50,13 +49,12 @@ class SlotTables(ops.Movable):
         )
         triples = np.unique(triples[found], axis=0)
         keys, sizes = np.unique(triples[:, :2], axis=0, return_counts=True)
-        positions = np.stack(np.triu_indices(longest_list), axis=1).astype(np.int32)
         return cls(
             ops.Ragged.from_sorted(claims.excluded_pairs(), (len(claims), num_evidence)),
             torch.from_numpy(offsets_of(np.bincount(keys[:, 0], minlength=len(claims)))),
             torch.from_numpy(offsets_of(np.append(sizes, 0))),
             torch.from_numpy(np.append(triples[:, 2], NO_EVIDENCE)),
-            ops.Ragged.from_sorted(positions, (longest_list + 1, longest_list), indexed=False),
+            ops.Ragged.from_sorted(np.empty((0, 2), np.int32), (1, ops.MAX_IDS)),
         )
 
     def positives(self, claims: Tensor, epoch: int, limit: int) -> Tensor:
@@ -82,17 +80,15 @@ class SlotTables(ops.Movable):
 
         Both `lists` and the result are padded with -1 at the end.
         """
-        lengths = torch.count_nonzero(lists >= 0, dim=1)[:, None]
-        positions = _draw_distinct(
-            self.list_positions, lengths.clamp(min=1), lengths, claims, count, key, backend
-        )
+        lengths, draws = torch.count_nonzero(lists >= 0, dim=1), ops.Draws(key, count, True)
+        rows = torch.zeros_like(claims)
+        positions = backend.draw_distinct(self.no_ids, rows, lengths, claims, draws)
         return lists.gather(1, positions.clamp(min=0)).masked_fill_(positions < 0, NO_EVIDENCE)
 
     def uniform(self, claims: Tensor, count: int, key: int, backend: ops.Backend) -> Tensor:
         """Draw distinct evidence that is not gold: [n, count], padded with -1 if it runs out."""
-        rows = claims[:, None]
-        available = self.gold.num_ids - (self.gold.offsets[rows + 1] - self.gold.offsets[rows])
-        return _draw_distinct(self.gold, rows, available, claims, count, key, backend)
+        available, draws = self.gold.num_absent(claims), ops.Draws(key, count, True)
+        return backend.draw_distinct(self.gold, claims, available, claims, draws)
 
 
 def fill_slots(positives: Tensor, hard: Tensor, uniform: Tensor, hard_fraction: float) -> Tensor:
@@ -108,10 +104,10 @@ def fill_slots(positives: Tensor, hard: Tensor, uniform: Tensor, hard_fraction: 
     quota = uniform.new_tensor(quotas)[(positives >= 0).sum(1, keepdim=True)]
     hard = hard[:, : quotas[0]]
     hard = hard.masked_fill(torch.arange(hard.shape[1], device=hard.device) >= quota, NO_EVIDENCE)
-    is_taken = torch.zeros_like(uniform, dtype=torch.bool)
-    for taken in hard.unsqueeze(2).unbind(1):
-        is_taken |= uniform == taken
-    uniform = uniform.masked_fill(is_taken, NO_EVIDENCE)
+    if hard.shape[1]:
+        taken = hard.sort().values
+        places = torch.searchsorted(taken, uniform).clamp_(max=hard.shape[1] - 1)
+        uniform = uniform.masked_fill(taken.gather(1, places) == uniform, NO_EVIDENCE)
     return close_gaps(torch.cat([positives, hard, uniform], dim=1), width)
 
 
@@ -121,24 +117,3 @@ def close_gaps(lists: Tensor, width: int) -> Tensor:
     positions = (is_kept.cumsum(1) - 1).clamp_(max=width).masked_fill_(~is_kept, width)
     compacted = lists.new_full((len(lists), width + 1), NO_EVIDENCE).scatter_(1, positions, lists)
     return compacted[:, :width].contiguous()
-
-
-def _draw_distinct(
-    table: ops.Ragged,
-    rows: Tensor,
-    available: Tensor,
-    claims: Tensor,
-    count: int,
-    key: int,
-    backend: ops.Backend,
-) -> Tensor:
-    """Draw `count` distinct ids that each of `rows` [n, 1] lacks: [n, count].
-
-    A row has only `available` such ids, and its slots beyond those are -1.
-    """
-    slots = torch.arange(count, device=claims.device)
-    is_unfilled = slots >= available
-    counters = claims[:, None] * count + slots.masked_fill(is_unfilled, 0)
-    flat = rows.expand_as(counters).contiguous().view(-1), counters.reshape(-1)
-    drawn = backend.draw(table, *flat, ops.Draws(key, count, distinct=True))
-    return drawn.view_as(counters).masked_fill_(is_unfilled, NO_EVIDENCE)

@@ -245,6 +245,14 @@ class DenseGraphDataModule(BaseDataModule[DenseGraphBatch]):
             if self._graph_options.is_bucketed and len(rows)
         }
         count = self._graph_options.num_negatives
+        if count != "edges":
+            types = max(1, len(graphs.schema.axes_of("edge")))
+            size = min(max(self.batch_size, self.eval_batch_size or 0), len(kept))
+            self._source_options.limits.check_batch(
+                types * size * count * (2 * 8 + 1),  # two nodes and a mask
+                f"The negative edges of a batch of {size:,} graphs at num_negatives={count}",
+                "Lower num_negatives or batch_size",
+            )
         self._non_edges = NonEdges.of_all_types(graphs, count) if count else []
         if complete := sum(table.num_complete for table in self._non_edges):
             notes.append(f"Graphs with no pair of nodes left for a negative edge: {complete:,}.")

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.utils.data import DataLoader, IterableDataset
+from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 
 from .. import options
 from ..compat.dataloader import name_saved_arguments
@@ -20,6 +20,7 @@ from ..ops import get_backend
 from ..ops.offsets import Counts
 from ..ops.pad import pad_arrays
 from . import footprint, overview
+from .alike import pack_alike
 from .batches import DenseGraphBatch
 from .keys import Key
 from .oversize import Limited, apply_limits
@@ -101,7 +102,8 @@ class DensePaddingCollater:
         known, limited = self._known or {}, dict[Route, Limited]()
 
         def limit(route: Route, graphs: list[Any]) -> None:
-            packed = pack(graphs, self._settings, [], known.get(route))
+            alike = pack_alike(graphs, self._settings, known[route]) if route in known else None
+            packed = alike or pack(graphs, self._settings, [], known.get(route))
             limited[route] = apply_limits(packed, self._settings, notes)
 
         try:
@@ -131,8 +133,8 @@ class DensePaddingCollater:
             schema, size = limited.graphs.schema, np.array([len(rows)])
             footprint.check_batches(schema, self._settings, rows, size, self._limits)
         graphs = limited.graphs.with_features(self._settings)
-        # With torch's padding, no DataLoader worker has to import Numba and load its kernels.
-        backend = get_backend("torch", HOST).padding
+        # Workers start anew in each epoch, and each would have to import Numba again.
+        backend = get_backend("torch" if get_worker_info() else "auto", HOST).padding
         batch = Padder(graphs, self._settings, HOST, backend, whole).batch(rows)
         batch._origin.num_skipped = len(graphs) - len(rows)
         batch._origin.num_cut = int(limited.is_cut.sum())

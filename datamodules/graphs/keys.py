@@ -1,6 +1,6 @@
 """How attributes and their axes are named."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Any, Literal, NamedTuple
 
 # A node type, an edge type, or None: a homogeneous graph, or a heterogeneous one as a whole.
@@ -47,8 +47,8 @@ class Key(NamedTuple):
             return names
         return [f"{store_name(self.store)}.{name}" for name in names] + names
 
-    def is_among(self, names: Iterable[str]) -> bool:
-        return not set(self.spellings()).isdisjoint(names)
+    def is_among(self, names: Collection[str]) -> bool:
+        return bool(names) and not set(self.spellings()).isdisjoint(names)
 
 
 def store_name(store: Store) -> str:

@@ -261,7 +261,8 @@ class LinkDataModule(BaseDataModule[Any]):
         widths = {side: count for side, count in wanted.items() if count}
         # The cache key leaves out the number of negatives, so that all numbers share one entry.
         sides: list[Side] = list(widths) or ["tail"]
-        settings = sides, exclude and bool(widths), self._link_options.skip_full_nodes
+        by_type = self._link_options.sampler is not None and len(graph.schema.node_types) > 1
+        settings = sides, exclude and bool(widths), self._link_options.skip_full_nodes, by_type
         training = cache.fetch(
             "training-edges",
             settings,
@@ -273,6 +274,9 @@ class LinkDataModule(BaseDataModule[Any]):
             self._graph = graph.sharing_training_edges(training.corrupters[0].edges)
         if len(training) * width > ops.MAX_SLOTS:
             raise DataError("An epoch can hold 2**60 negatives. Lower num_negatives.")
+        self._link_options.check_batch(
+            min(self.batch_size, len(training)), self._source_options.limits
+        )
 
     def _read(
         self, comes_split: bool, inputs: Inputs

@@ -29,8 +29,9 @@ class Corrupter:
     """Draws negatives that replace one side of the training edges, from that side's node type.
 
     Attributes:
-        tables: One entry for each node type that is drawn from: the type's first entity, and a
-            table of the entities that each query must avoid, numbered from that first entity.
+        tables: The tables of the entities that each query must avoid, each with the entity from
+            which it numbers them. Our own draws take one table, whose rows know their node type.
+            A user's sampler gets a table for each node type that is drawn from.
         table_of_row: int32 [rows], the index in `tables` for each query. It is None if there is
             only one table.
     """
@@ -40,24 +41,24 @@ class Corrupter:
     table_of_row: Tensor | None
 
     @classmethod
-    def of(cls, schema: Schema, edges: QueryEdges, known: NDArray[np.int32] | None) -> Self:
+    def of(
+        cls, schema: Schema, edges: QueryEdges, known: NDArray[np.int32] | None, by_type: bool
+    ) -> Self:
         """Build the tables. `known` holds the (query row, entity) pairs that draws must avoid."""
-        node_types = schema.types_at(edges.side)
-        drawn_types, table_index = np.unique(node_types, return_inverse=True)
-        table_of_row = table_index[edges.rows(schema)[1]].astype(np.int32)
-        rows, tables = len(table_of_row), []
-        for node_type in drawn_types:
-            nodes, pairs = list(schema.node_types.values())[node_type], np.empty((0, 2), np.int32)
-            if known is not None and len(nodes) == len(schema.entity_ids):
-                pairs = known
-            elif known is not None:
-                pairs = known[(known[:, 1] >= nodes.start) & (known[:, 1] < nodes.stop)]
-                pairs[:, 1] -= nodes.start
-            is_exact = rows * len(nodes) <= min(_EXACT_BITS_PER_PAIR * len(pairs), _MOST_EXACT_BITS)
-            bits = _EXACT_BITS_PER_PAIR if is_exact else _BITS_PER_PAIR
-            table = ops.Ragged.from_sorted(pairs, (rows, len(nodes)), bits_per_pair=bits)
-            tables.append((nodes.start, table))
-        return cls(edges, tables, torch.from_numpy(table_of_row) if len(tables) > 1 else None)
+        known = np.empty((0, 2), np.int32) if known is None else known
+        relation, count = edges.rows(schema)[1], len(schema.entity_ids)
+        drawn_types, table_index = np.unique(schema.types_at(edges.side), return_inverse=True)
+        if len(drawn_types) > 1 and not by_type:
+            id_ranges = np.diff(schema.bounds_at(edges.side), prepend=0).astype(np.int32)
+            table = _table(known, len(relation), range(count), count)
+            table = replace(table, id_ranges=torch.from_numpy(id_ranges[relation]))
+            return cls(edges, [(0, table)], None)
+        node_types = list(schema.node_types.values())
+        drawn = [node_types[at] for at in drawn_types]
+        tables = [(nodes.start, _table(known, len(relation), nodes, count)) for nodes in drawn]
+        if len(tables) == 1:
+            return cls(edges, tables, None)
+        return cls(edges, tables, torch.from_numpy(table_index[relation].astype(np.int32)))
 
     def select(self, mask: Tensor) -> Self:
         """Keep only the edges that `mask` marks. The tables stay as they are."""
@@ -74,7 +75,7 @@ class Corrupter:
     ) -> tuple[Tensor, Tensor, Tensor]:
         """Return the int64 query rows [n], answers [n] and negatives [n, K] of a chunk's edges.
 
-        With several node types, this waits for the device once for each type.
+        With a table for each node type, this waits for the device once for each of them.
         """
         recipe = ops.Recipe(
             "grouped", chunk.epoch.order(len(self.edges)), draws, pairs=self.edges.pairs
@@ -82,7 +83,7 @@ class Corrupter:
         if self.table_of_row is None and draws.per_pair:
             return self._sample(chunk, 0, recipe, sampler)
         edge = chunk.index
-        row, entity = _int64_columns(ops.take_rows(self.edges.pairs, edge))
+        row, entity = ops.take_columns(self.edges.pairs, edge)
         drawn = edge.new_empty(len(edge), draws.per_pair)
         if self.table_of_row is not None and draws.per_pair:
             table_indices = ops.take_rows(self.table_of_row, row)
@@ -96,11 +97,10 @@ class Corrupter:
     def _sample(
         self, chunk: Chunk, table_index: int, recipe: ops.Recipe, sampler: NegativeSampler | None
     ) -> tuple[Tensor, Tensor, Tensor]:
-        """Draw from one node type, for the edges in `recipe.order` or else for the whole chunk."""
+        """Draw from one table, for the edges in `recipe.order` or else for the whole chunk."""
         first_entity, table = self.tables[table_index]
         if sampler is None:
-            positions = chunk.positions if recipe.order is None else range(len(recipe.order))
-            row, entity, drawn = chunk.backend.sample(table, recipe, positions)
+            row, entity, drawn = chunk.backend.sample(table, recipe, chunk.positions)
         else:
 
             def negatives(rows: Tensor, entities: Tensor, counters: Tensor) -> Tensor:
@@ -133,8 +133,10 @@ class TrainingEdges:
         sides: Sequence[Side],
         exclude_known: bool,
         skip_full_nodes: bool,
+        by_type: bool,
         notes: list[str],
     ) -> Self:
+        """`by_type` makes a table for each node type, as a user's sampler needs."""
         schema, keys = graph.schema, graph.keys_with_inverses("train")
         corrupters, is_full, full_nodes = [], np.zeros(len(keys), bool), []
         for side in sides:
@@ -142,7 +144,7 @@ class TrainingEdges:
             (anchor, relation), (row, entity) = edges.rows(schema), edges.pairs.numpy().T
             queries = schema.query_keys(anchor, relation)
             known = answer_pairs(schema, queries, row, entity) if exclude_known else None
-            corrupters.append(corrupter := Corrupter.of(schema, edges, known))
+            corrupters.append(corrupter := Corrupter.of(schema, edges, known, by_type))
             if (is_full_row := _full_rows(corrupter)).any():
                 is_full |= (flags := is_full_row[row])
                 full_nodes.append(anchor[row[flags]])
@@ -174,22 +176,25 @@ class TrainingEdges:
             anchor, relation = row, torch.empty_like(row)
             ops.serial(relation)[...] = 0
         else:
-            anchor, relation = _int64_columns(ops.take_rows(edges.queries, row))
+            anchor, relation = ops.take_columns(edges.queries, row)
         head, tail = (anchor, entity) if edges.side == "tail" else (entity, anchor)
         return [head, relation, tail, ops.join_columns([neg, *(other[2] for other in others)])]
 
 
-def _int64_columns(pairs: Tensor) -> list[Tensor]:
-    columns = [pairs.new_empty(len(pairs), dtype=torch.int64) for _ in range(2)]
-    for at, column in enumerate(columns):
-        ops.serial(column)[...] = ops.serial(pairs)[:, at]
-    return columns
+def _table(known: NDArray[np.int32], rows: int, nodes: range, num_entities: int) -> ops.Ragged:
+    """The table of those `known` entities that are among `nodes`, numbered from the first."""
+    if len(nodes) < num_entities:
+        known = known[(known[:, 1] >= nodes.start) & (known[:, 1] < nodes.stop)]
+        known[:, 1] -= nodes.start
+    is_exact = rows * len(nodes) <= min(_EXACT_BITS_PER_PAIR * len(known), _MOST_EXACT_BITS)
+    bits = _EXACT_BITS_PER_PAIR if is_exact else _BITS_PER_PAIR
+    return ops.Ragged.from_sorted(known, (rows, len(nodes)), bits_per_pair=bits)
 
 
 def _full_rows(corrupter: Corrupter) -> NDArray[np.bool_]:
     """Mark the queries that must avoid every candidate, and so have no negative: bool [rows]."""
     tables = (table for _, table in corrupter.tables if table.num_ids)
-    is_full = [np.diff(table.offsets.numpy()) == table.num_ids for table in tables]
+    is_full = [table.num_absent(torch.arange(len(table))).numpy() == 0 for table in tables]
     return np.asarray(np.any(is_full, axis=0))
 
 

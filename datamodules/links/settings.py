@@ -7,6 +7,7 @@ from .. import options
 from ..core.evaluation import EvalLayout
 from ..core.samplers import NegativeSampler, check_negatives
 from ..errors import DataError
+from ..limits import Limits
 from .batches import Corrupt
 from .readers.blocks import checked_sizes
 
@@ -42,6 +43,14 @@ class LinkOptions(options.Options):
         options.flag("full_ranking", self.full_ranking)
         options.one_of("eval_layout", self.eval_layout, EvalLayout)
         checked_sizes(self.num_nodes)
+
+    def check_batch(self, edges: int, limits: Limits) -> None:
+        """Refuse training batches of this many edges, if their negatives make them too large."""
+        count = self.num_negatives
+        # A flat row has its head, relation and tail, a float32 label and its positive's place.
+        each = (1 + count) * (4 * 8 + 4) if self.layout == "flat" else (3 + count) * 8
+        batch = f"A training batch of {edges:,} edges at num_negatives={count}"
+        limits.check_batch(edges * each, batch, "Lower num_negatives or batch_size")
 
     @property
     def sampler(self) -> NegativeSampler | None:

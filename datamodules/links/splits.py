@@ -1,19 +1,25 @@
 """Splits a log of edges into train, val and test, and draws fixed negatives to evaluate on."""
 
+from collections import defaultdict, deque
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import chain, starmap
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .. import ops, options
+from .. import limits, ops, options
 from ..core.ids import Ids
 from ..core.splits import RandomSplitter, SplitOptions
 from ..errors import DataError
 from ..io.parts import HELD_OUT, SPLIT_NAMES
 from ..ops.row_sets import sorted_distinct
+from ..ops.spec import MIX_1, MIX_2
 from .tables import NO_INVERSE, PARTS, EdgeLog, Keys, LinkGraph, Schema, blocks
 
 _FIRST_NEGATIVE_PART = PARTS.index("val_negatives")
+_NEGATIVE_BYTES = 8 + 3 * 8  # its key, and its triple in the loader
 _LEFT_OUT = {
     "val": "Validation edges left out because training has them",
     "test": "Test edges left out because an earlier split has them",
@@ -103,30 +109,52 @@ def _find_inverses(
         undirected = not (schema.is_knowledge_graph or log.directed)
     inverse = np.full_like(relations, NO_INVERSE)
     if not log.is_from_files and not schema.is_knowledge_graph:
-        cells, train = len(schema.entity_ids) ** 2, sorted_distinct(keys[part == 0])
-        forward = np.split(train, train.searchsorted(relations[1:] * cells))
-        for relation, own in enumerate(forward):
-            for other in relations[relation + (undirected is False) :]:
-                are_unpaired = inverse[relation] == inverse[other] == NO_INVERSE
-                if are_unpaired and _is_inverse(schema, own, forward[other], other):
-                    inverse[relation], inverse[other] = other, relation
+        train = sorted_distinct(keys[part == 0])
+        for relation, other in _mirrored_relations(schema, train, undirected is not False):
+            inverse[relation], inverse[other] = other, relation
     is_own_inverse = schema.is_within_type() & bool(undirected) & (inverse == NO_INVERSE)
     return np.where(is_own_inverse, relations, inverse)
 
 
-def _is_inverse(schema: Schema, own: Keys, others: Keys, other: int) -> bool:
-    """Tell whether the edges `others`, of the relation `other`, are the edges `own` reversed.
+def _mirrored_relations(schema: Schema, keys: Keys, with_self: bool) -> Iterator[tuple[int, int]]:
+    """Pair each relation with the first unpaired one that has exactly its edges, reversed.
 
-    Both arrays must be sorted.
+    `keys` must be sorted. Sums of hashes find the few relations that are worth comparing.
     """
-    if not len(own) or len(own) != len(others):
-        return False
-    inverse = np.full(len(schema.relation_ids), other)
-    # Testing a few edges first rules out most directed graphs without the full sort.
-    sample = own[:: 1 + len(own) // 64]
-    if not _is_among(schema.reversed(sample, inverse), others).all():
-        return False
-    return np.array_equal(np.sort(schema.reversed(own, inverse)), others)
+    cells = len(schema.entity_ids) ** 2  # a key modulo this is its head and tail, without relation
+    bounds = keys.searchsorted(np.arange(len(schema.relation_ids) + 1) * cells)
+    used = np.flatnonzero(np.diff(bounds))
+    forward, backward = (
+        np.add.reduceat(hashes, bounds[used]).tolist() for hashes in _edge_hashes(schema, keys)
+    )
+    unpaired: dict[int, deque[int]] = defaultdict(deque)  # by the sum that their mirror has
+
+    def edges(relation: int) -> Keys:
+        return keys[bounds[relation] : bounds[relation + 1]] - relation * cells
+
+    for relation, own_sum, mirrored_sum in zip(used.tolist(), forward, backward, strict=True):
+        waiting = unpaired[own_sum]
+        own = [relation] if with_self and own_sum == mirrored_sum else []
+        for other in chain(waiting, own):
+            if np.array_equal(np.sort(schema.reversed(edges(other))), edges(relation)):
+                if other != relation:
+                    waiting.remove(other)
+                yield other, relation
+                break
+        else:
+            unpaired[mirrored_sum].append(relation)
+
+
+def _edge_hashes(schema: Schema, keys: Keys) -> NDArray[np.uint64]:
+    """[2, n]: a hash of each edge's head and tail, and the same of its reverse."""
+    hashes = np.empty((2, len(keys)), np.uint64)
+    for block in blocks(len(keys)):
+        head, _, tail = (column.view(np.uint64) for column in schema.columns(keys[block]))
+        for out, (first, second) in zip(hashes, ((head, tail), (tail, head)), strict=True):
+            bits = (first << 32 | second) * MIX_1
+            bits = (bits ^ bits >> 32) * MIX_2
+            out[block] = bits ^ bits >> 32
+    return hashes
 
 
 def _without_repeats(
@@ -181,16 +209,25 @@ def _with_negatives(graph: LinkGraph, settings: LinkSplitOptions, notes: list[st
     if not per_edge or not lacking:
         return graph
 
-    existing = np.sort(graph.keys(*PARTS))
-    wanted = per_edge * np.stack([_edges_per_relation(graph, name) for name in lacking], axis=1)
-    shares = []
-    for relation in np.flatnonzero(wanted.any(axis=1)).tolist():
-        total = int(wanted[relation].sum())
-        found = _draw_non_edges(graph, relation, total, existing, settings)
-        shares.append(np.split(found, wanted[relation].cumsum()[:-1] * len(found) // total))
+    edges = np.stack([_edges_per_relation(graph, name) for name in lacking], axis=1)
+    spaces = _PairSpace.of_relations(graph)
+    counts = edges.sum(1).tolist()
+    # A graph can only offer as many negatives as it has pairs of nodes.
+    offered = sum(min(per_edge * n, space.size) for n, space in zip(counts, spaces, strict=True))
+    limits.active().check_table(
+        _NEGATIVE_BYTES * offered,
+        f"eval_negatives={per_edge} for each of {sum(counts):,} held-out edges",
+        "Lower it",
+    )
+    existing, shares = np.sort(graph.keys(*PARTS)), []
+    for space, count, per_split in zip(spaces, counts, edges, strict=True):
+        if count == 0:
+            continue
+        found = _draw_non_edges(schema, space, per_edge * count, existing, settings)
+        shares.append(np.split(found, per_split.cumsum()[:-1] * len(found) // count))
     for name, pieces in zip(lacking, zip(*shares, strict=True), strict=True):
         parts[f"{name}_negatives"] = np.concatenate(pieces)
-    if missing := wanted.sum() - sum(len(parts[f"{name}_negatives"]) for name in lacking):
+    if missing := per_edge * sum(counts) - sum(len(parts[f"{name}_negatives"]) for name in lacking):
         notes.append(f"Evaluation negatives that the graph is too dense to offer: {missing:,}.")
     return replace(graph, parts=parts)
 
@@ -201,25 +238,43 @@ def _edges_per_relation(graph: LinkGraph, *names: str) -> NDArray[np.int64]:
     return np.bincount(schema.relations(graph.keys(*names)), minlength=len(schema.relation_ids))
 
 
+class _PairSpace(NamedTuple):
+    """The (head, tail) pairs that one relation allows."""
+
+    relation: int
+    heads: range
+    tails: range
+    is_undirected: bool
+    excludes_self_loops: bool
+
+    @classmethod
+    def of_relations(cls, graph: LinkGraph) -> list[Self]:
+        schema = graph.schema
+        heads, tails = (starmap(range, schema.bounds_at(s).tolist()) for s in ("head", "tail"))
+        flags = graph.is_undirected().tolist(), schema.excludes_self_loops().tolist()
+        return list(map(cls, range(len(graph.inverse)), heads, tails, *flags))
+
+    @property
+    def size(self) -> int:
+        return len(self.heads) * len(self.tails)
+
+
 def _draw_non_edges(
-    graph: LinkGraph, relation: int, count: int, existing: Keys, settings: SplitOptions
+    schema: Schema, space: _PairSpace, count: int, existing: Keys, settings: SplitOptions
 ) -> Keys:
     """Draw up to `count` (head, tail) pairs of one relation that are not among `existing`.
 
     We walk through a shuffle of all possible pairs, and take the first ones that are free. The
     result is therefore uniform and distinct, and no draw has to be retried.
     """
-    schema = graph.schema
-    heads, tails = (range(*schema.bounds_at(side)[relation]) for side in ("head", "tail"))
-    cells = range(len(heads) * len(tails))
-    is_undirected = bool(graph.is_undirected()[relation])
+    (relation, heads, tails, is_undirected, excludes_self_loops), cells = space, range(space.size)
     found, step = [np.empty(0, np.int64)], (1 + is_undirected) * (count + count // 8 + 16)
     while cells and sum(map(len, found)) < count:
         cell = settings.shuffled(cells.stop, cells[:step], f"evaluation negatives {relation}")
         cells, step = cells[step:], 2 * step
         head, tail = cell // len(tails) + heads.start, cell % len(tails) + tails.start
         keys = schema.keys(np.stack([head, np.full_like(head, relation), tail], axis=1))
-        is_allowed = (head != tail) | ~schema.excludes_self_loops()[relation]
+        is_allowed = (head != tail) | (not excludes_self_loops)
         keys = keys[is_allowed & (head <= tail) if is_undirected else is_allowed]
         found.append(keys[~_is_among(keys, existing)])
     return np.concatenate(found)[:count]

@@ -1,5 +1,6 @@
 """Ragged tables and the operations on them. Nothing here knows Lightning or files."""
 
+from . import distinct
 from .backends import Backend, BackendName, PadBackend, get_backend
 from .devices import to_device, to_numpy
 from .key import Key
@@ -8,7 +9,7 @@ from .pad import Padding, flatten_rows
 from .ragged import Ragged
 from .runs import cut, named
 from .spec import MAX_IDS, MAX_SLOTS, Draws, Layout, Permutation, Recipe, derive_key, slots_per_pair
-from .take import join_columns, put_rows, serial, take_rows, where_equal
+from .take import join_columns, put_rows, serial, take_columns, take_rows, where_equal
 from .torch_backend import assemble
 
 __all__ = [
@@ -28,6 +29,7 @@ __all__ = [
     "assemble",
     "cut",
     "derive_key",
+    "distinct",
     "flatten_rows",
     "get_backend",
     "join_columns",
@@ -35,6 +37,7 @@ __all__ = [
     "put_rows",
     "serial",
     "slots_per_pair",
+    "take_columns",
     "take_rows",
     "to_device",
     "to_numpy",

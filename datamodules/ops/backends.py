@@ -124,6 +124,18 @@ class Backend(Protocol):
     ) -> Tensor:
         """Like `draw`, but each row draws from range(its limit). It never waits for the device."""
 
+    def draw_distinct(
+        self, table: RowSets, rows: Tensor, available: Tensor, groups: Tensor, draws: Draws
+    ) -> Tensor:
+        """[n, per_pair]: all the distinct draws of the pairs numbered `groups` [n], in one go.
+
+        Each of `rows` [n] draws from the first `available` [n] ids that it lacks, and then gives
+        -1. `draw` gives the same ids, but each one takes it a time that grows with `per_pair`.
+        """
+
+    def contains(self, table: RowSets, rows: Tensor, ids: Tensor) -> Tensor:
+        """bool [n, m]: whether `rows` hold `ids`, both [n or 1, m or 1]. Ids may be any number."""
+
     def sample(
         self, table: RowSets, recipe: Recipe, positions: range
     ) -> tuple[Tensor, Tensor, Tensor]:

@@ -113,7 +113,8 @@ def prefetch(_: Any, array: Any, index: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
         address = builder.bitcast(builder.gep(data, [arguments[1]]), cgutils.voidptr_t)
-        flags = [cgutils.int32_t(flag) for flag in (0, 3, 1)]  # read, keep in all caches, data
+        # Read data into the second-level cache, which can wait for more lines than the first can.
+        flags = [cgutils.int32_t(flag) for flag in (0, 2, 1)]
         kind = ir.FunctionType(ir.VoidType(), [value.type for value in (address, *flags)])
         function = builder.module.declare_intrinsic("llvm.prefetch", [address.type], kind)
         builder.call(function, [address, *flags])

@@ -4,8 +4,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from . import distinct_kernels, numba_padding, torch_backend
 from . import numba_kernels as kernels
-from . import numba_padding, torch_backend
 from .draw_kernels import Fields, Table
 from .jit import Array
 from .row_sets import RowSets
@@ -16,7 +16,9 @@ padding = numba_padding
 draw_below = torch_backend.draw_below  # This has no kernel.
 
 _SAMPLERS = {"triples": kernels.triples, "grouped": kernels.grouped, "labelled": kernels.labelled}
+_LOOKUPS_PER_DRAW = 8  # threads measure their work in draws
 _NO_INDICES = np.empty(0, np.uint64)
+_NO_WORDS = np.empty(0, np.uint32)
 _NO_VALUES = np.empty(0, np.float32)
 
 
@@ -40,6 +42,32 @@ def draw(table: RowSets, rows: Tensor, counters: Tensor, draws: Draws) -> Tensor
 
     run_in_parts(task, len(rows))
     return drawn
+
+
+def draw_distinct(
+    table: RowSets, rows: Tensor, available: Tensor, groups: Tensor, draws: Draws
+) -> Tensor:
+    drawn = rows.new_empty(len(rows), draws.per_pair)
+    arrays = [_unsigned(tensor) for tensor in (rows, available, groups, drawn)]
+
+    def task(part: slice) -> None:
+        own = (array[part].reshape(-1) for array in arrays)
+        distinct_kernels.draw_distinct(_table(table), draws.key, draws.per_pair, *own)
+
+    run_in_parts(task, len(rows), draws.per_pair)
+    return drawn
+
+
+def contains(table: RowSets, rows: Tensor, ids: Tensor) -> Tensor:
+    is_held = np.empty(np.broadcast_shapes(rows.shape, ids.shape), np.bool_)
+    shared, cells = (_table(table), _unsigned(rows), _unsigned(ids)), is_held.reshape(-1)
+
+    def task(part: slice) -> None:
+        first, stop = part.start * _LOOKUPS_PER_DRAW, part.stop * _LOOKUPS_PER_DRAW
+        kernels.contains(*shared, first, cells[first:stop])
+
+    run_in_parts(task, -(-len(cells) // _LOOKUPS_PER_DRAW))
+    return torch.from_numpy(is_held)
 
 
 def sample(table: RowSets, recipe: Recipe, positions: range) -> tuple[Tensor, Tensor, Tensor]:
@@ -68,6 +96,10 @@ def _unsigned(indices: Tensor) -> Array:
     return indices.numpy().view(np.uint64)
 
 
+def _words(numbers: Tensor) -> Array:
+    return numbers.numpy().view(np.uint32).ravel()
+
+
 def _fields(description: Permutation | Draws | Divisor) -> Fields:
     return tuple(map(int, description))
 
@@ -75,13 +107,13 @@ def _fields(description: Permutation | Draws | Divisor) -> Fields:
 def _pairs(table: RowSets, given: Tensor | None) -> kernels.Pairs:
     if given is not None or table.packed_pairs is None:
         pairs = table.pairs if given is None else given
-        return pairs.numpy().view(np.uint32).ravel(), 1, 0, 2**32 - 1
+        return _words(pairs), 1, 0, 2**32 - 1
     words, bits = table.packed_pairs
     return words, 0, bits, 2**bits - 1
 
 
 def _table(table: RowSets) -> Table:
-    pairs, offsets = table.pairs.numpy().view(np.uint32).ravel(), _unsigned(table.offsets)
+    pairs, offsets = _words(table.pairs), _unsigned(table.offsets)
     weights = (_NO_INDICES, _NO_INDICES, _NO_INDICES, 0)
     if given := table.weights:
         weights = (
@@ -91,4 +123,5 @@ def _table(table: RowSets) -> Table:
             given.coin_bits,
         )
     bitmap = table.bitmap.numpy(), table.window, table.id_mask
-    return pairs, offsets, bitmap, table.num_ids, table.bitmap_is_exact, weights
+    id_ranges = _NO_WORDS if table.id_ranges is None else _words(table.id_ranges)
+    return pairs, offsets, bitmap, table.num_ids, table.bitmap_is_exact, weights, id_ranges

@@ -11,7 +11,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from .. import options
+from .. import limits, options
 from ..errors import DataError
 from . import torch_backend
 from .backends import BackendName, get_backend
@@ -21,6 +21,8 @@ from .row_sets import RowSets, distinct_pairs
 from .spec import MAX_IDS, Draws, derive_key
 
 _INDEX_TYPES = (torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8)
+# The bytes that a call holds for each cell of its result. A draw also has a row and a counter.
+_MASK_BYTES, _PADDED_BYTES, _DRAW_BYTES = 1, 8 + 1, 3 * 8
 
 
 @dataclass(eq=False, repr=False)
@@ -115,6 +117,7 @@ class Ragged(RowSets):
         if width is None:
             width = int((offsets[rows + 1] - offsets[rows]).max()) if rows.numel() else 0
         shape = (*rows.shape, options.whole_number("width", width, 0))
+        limits.check_result("pad", shape, _PADDED_BYTES)
         backend = get_backend(self.backend, self.device)
         padded, mask = backend.padding.pad_ids(ids, offsets, rows.view(-1), shape[-1])
         return padded.view(shape), mask.view(shape)
@@ -123,13 +126,17 @@ class Ragged(RowSets):
         """bool: whether each of `rows` holds its id. The two broadcast, as [B, 1] with [P]."""
         rows, ids = self._checked_rows(rows), self._as_indices("ids", ids)
         try:
-            rows, ids = torch.broadcast_tensors(rows, ids)
-        except RuntimeError as error:
+            shape = np.broadcast_shapes(rows.shape, ids.shape)
+        except ValueError as error:
             raise DataError(
                 f"rows {list(rows.shape)} and ids {list(ids.shape)} do not broadcast. To test "
                 "several ids for each row, pass rows[:, None]."
             ) from error
-        return torch_backend.holds(self, rows, ids)
+        limits.check_result("contains", shape, _MASK_BYTES)
+        if 0 in shape:
+            return rows.new_zeros(shape, dtype=torch.bool)
+        backend = get_backend(self.backend, self.device)
+        return backend.contains(self, *_as_matrices(rows, ids, shape)).view(shape)
 
     def draw_absent(self, rows: Tensor, count: int, key: Key | int) -> Tensor:
         """int64 [B, ..., count]: for each of `rows` [B, ...], random ids that it does not hold.
@@ -139,7 +146,7 @@ class Ragged(RowSets):
         """
         rows = self._checked_rows(rows)
         key = self._key_for(rows, key)
-        counters = key.counters(*rows.shape[1:], options.whole_number("count", count, 0))
+        counters = _counters("draw_absent", rows, count, key)
         if count and self._full_rows is not None and len(full := rows[self._full_rows[rows]]):
             raise DataError(
                 f"Row {int(full[0])} holds all {self.num_ids:,} ids, so none is absent. Leave such "
@@ -158,7 +165,7 @@ class Ragged(RowSets):
         """
         rows, (ids, offsets) = self._checked_rows(rows), self.entries
         key = self._key_for(rows, key).child("members")
-        counters = key.counters(*rows.shape[1:], options.whole_number("count", count, 0))
+        counters = _counters("draw_members", rows, count, key)
         if len(ids) == 0:
             return torch.full_like(counters, -1)
         starts = offsets[rows].unsqueeze(-1)
@@ -213,6 +220,26 @@ class Ragged(RowSets):
                 "for some examples only, index the key as you index the rows: key[mask]."
             )
         return key
+
+
+def _counters(method: str, rows: Tensor, count: int, key: Key) -> Tensor:
+    """int64 [*rows.shape, count]: the counter of each draw."""
+    count = options.whole_number("count", count, 0)
+    limits.check_result(method, (*rows.shape, count), _DRAW_BYTES)
+    return key.counters(*rows.shape[1:], count)
+
+
+def _as_matrices(rows: Tensor, ids: Tensor, shape: tuple[int, ...]) -> list[Tensor]:
+    """Reshape both to [n or 1, m or 1], where [n, m] is `shape` with its leading axes joined."""
+    if rows.shape == ids.shape or rows.numel() == 1 or ids.numel() == 1:
+        return [tensor.reshape(1, -1).contiguous() for tensor in (rows, ids)]
+    matrices = []
+    for tensor in torch.atleast_1d(rows, ids):
+        width = tensor.shape[-1]
+        is_one_line = tensor.numel() == width
+        whole = tensor if is_one_line else tensor.expand(*shape[:-1], width)
+        matrices.append(whole.reshape(-1, width).contiguous())
+    return matrices
 
 
 def _numbers_below(name: str, given: Any, limit: int) -> NDArray[np.int64]:

@@ -39,6 +39,9 @@ class RowSets(Movable):
             row look at one cache line.
         search_steps: The number of steps that a binary search of the longest row takes.
         weights: If set, draws follow these weights and cannot be distinct. Else they are uniform.
+        id_ranges: int32 [rows, 2]. If set, each row draws only from a range of its own, given as
+            the first id and the number of ids. The row's members must lie within that range.
+            Such a table has no weights.
     """
 
     pairs: Tensor
@@ -48,6 +51,7 @@ class RowSets(Movable):
     num_ids: int
     search_steps: int
     weights: Weights | None = None
+    id_ranges: Tensor | None = None
 
     @classmethod
     def from_sorted(
@@ -144,6 +148,17 @@ class RowSets(Movable):
         rows, ids = self.pairs.numpy().view(np.uint32).T
         packed = _zero_bytes(4 * len(rows)).view(np.uint32)
         return np.bitwise_or(rows << bits, ids, out=packed), bits
+
+    def id_range(self, rows: Tensor) -> tuple[Tensor | int, Tensor | int]:
+        """The first id that each of `rows` draws from, and the number of such ids."""
+        if self.id_ranges is None:
+            return 0, self.num_ids
+        first, size = self.id_ranges[rows].long().unbind(-1)
+        return first, size
+
+    def num_absent(self, rows: Tensor) -> Tensor:
+        """How many ids each of `rows` can draw."""
+        return self.id_range(rows)[1] - (self.offsets[rows + 1] - self.offsets[rows])
 
     def weighted(self, weights: NDArray[np.float64]) -> Self:
         """The same rows with `weights` [num_ids] on the ids."""

@@ -32,6 +32,13 @@ def take_rows(values: Tensor, rows: Tensor) -> Tensor:
     return taken
 
 
+def take_columns(pairs: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
+    """Return the two columns of `pairs[rows]`, each as a contiguous int64 [n]."""
+    taken, first, second = take_rows(pairs, rows), torch.empty_like(rows), torch.empty_like(rows)
+    serial(first)[...], serial(second)[...] = serial(taken)[:, 0], serial(taken)[:, 1]
+    return first, second
+
+
 def serial(values: Tensor) -> Any:
     """Return a NumPy view of a CPU tensor, for work between kernels. Return other tensors as is.
 

@@ -16,8 +16,8 @@ from .threads import run_torch_in_parts
 # launches to save, and its tile takes 128 MB.
 _CPU_TILE = 256, 1152
 _ACCELERATOR_TILE = 2048, 16384
-# A tile with few queries takes more items instead. Matrix libraries work on 8 to 64 columns at once,
-# and round any that are left over differently. This is a multiple of all their widths.
+# A tile with few queries takes more items instead. Matrix libraries work on 8 to 64 columns at
+# once, and round any that are left over differently. This is a multiple of all their widths.
 _ITEM_STEP = 192
 # Threads divide the queries, but a product of fewer rows than this is slow.
 _FEWEST_ROWS = 64

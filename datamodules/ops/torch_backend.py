@@ -12,6 +12,7 @@ from torch import Tensor
 from . import spec, torch_padding
 from .row_sets import RowSets
 from .spec import Draws, Permutation, Recipe
+from .take import serial, take_columns
 from .weights import Weights
 
 padding = torch_padding
@@ -36,25 +37,27 @@ def draw(
 ) -> Tensor:
     """`may_wait` saves work: each step then takes only the rows that the earlier ones left."""
     if draws.distinct:
-        return _absent_id(table, rows, _distinct_rank(_num_absent(table, rows), counters, draws))
+        return _absent_id(table, rows, _distinct_rank(table.num_absent(rows), counters, draws))
     if not (may_wait or rows.is_cpu):
         drawn = _search(table, rows, counters, draws.key)
         for stream in reversed(range(spec.GUESSES)):  # the first good guess is written last
-            guess = _guess(table, counters, draws.key, stream)
+            guess = _guess(table, rows, counters, draws.key, stream)
             drawn = drawn.where(holds(table, rows, guess), guess)
         return drawn
     drawn = torch.empty_like(rows)
     pending = torch.arange(len(rows), device=rows.device)
     for stream in range(spec.GUESSES):
-        drawn[pending] = guess = _guess(table, counters[pending], draws.key, stream)
-        pending = pending[holds(table, rows[pending], guess)]
+        own = rows[pending]
+        drawn[pending] = guess = _guess(table, own, counters[pending], draws.key, stream)
+        pending = pending[holds(table, own, guess)]
     drawn[pending] = _search(table, rows[pending], counters[pending], draws.key)
     return drawn
 
 
-def _guess(table: RowSets, counters: Tensor, key: int, stream: int) -> Tensor:
-    """Draw from all ids, whether a row holds them or not."""
-    guess = _uniform(key, counters, stream, table.num_ids)
+def _guess(table: RowSets, rows: Tensor, counters: Tensor, key: int, stream: int) -> Tensor:
+    """Draw from all the ids in each row's range, whether the row holds them or not."""
+    first, size = table.id_range(rows)
+    guess = first + _uniform(key, counters, stream, size)
     if (weights := table.weights) is None:
         return guess
     bits = _random(key ^ spec.COIN_KEY, counters * spec.STREAMS + stream)
@@ -65,15 +68,37 @@ def _guess(table: RowSets, counters: Tensor, key: int, stream: int) -> Tensor:
 def _search(table: RowSets, rows: Tensor, counters: Tensor, key: int) -> Tensor:
     """Draw from the ids that each row lacks, by a binary search."""
     if table.weights is None:
-        rank = _uniform(key, counters, spec.GUESSES, _num_absent(table, rows))
+        rank = _uniform(key, counters, spec.GUESSES, table.num_absent(rows))
         return _absent_id(table, rows, rank)
     bits = _random(key, counters * spec.STREAMS + spec.GUESSES)
     return _weighted_absent_id(table, table.weights, rows, bits)
 
 
 def draw_below(table: RowSets, rows: Tensor, counters: Tensor, key: int, limits: Tensor) -> Tensor:
-    num_absent = _num_absent(table, rows) - (table.num_ids - limits)
+    num_absent = table.num_absent(rows) - (table.num_ids - limits)
     return _absent_id(table, rows, _uniform(key, counters, spec.GUESSES, num_absent))
+
+
+def draw_distinct(
+    table: RowSets, rows: Tensor, available: Tensor, groups: Tensor, draws: Draws
+) -> Tensor:
+    k = torch.arange(draws.per_pair, device=rows.device)
+    left = (available[:, None] - k).clamp_(min=0)
+    codes = _uniform(draws.key, groups[:, None] * draws.per_pair + k, spec.GUESSES, left)
+    return _absent_id(table, rows[:, None], _decoded(codes)).masked_fill_(left == 0, -1)
+
+
+def contains(table: RowSets, rows: Tensor, ids: Tensor) -> Tensor:
+    if not (table.bitmap_is_exact or rows.is_cpu):  # picking out the set bits would have to wait
+        return holds(table, *torch.broadcast_tensors(rows, ids))
+    bit = (rows * table.window + (ids & table.id_mask)).bitwise_and_(8 * len(table.bitmap) - 1)
+    byte = table.bitmap.index_select(0, (bit >> 3).view(-1)).view_as(bit)
+    is_held = ((byte >> (bit.byte() & 7)) & 1).bool() & ((ids >= 0) & (ids < table.num_ids))
+    if table.bitmap_is_exact:
+        return is_held
+    rows, ids = torch.broadcast_tensors(rows, ids)
+    suspects = is_held.nonzero(as_tuple=True)
+    return is_held.index_put_(suspects, holds(table, rows[suspects], ids[suspects]))
 
 
 def sample(table: RowSets, recipe: Recipe, positions: range) -> tuple[Tensor, Tensor, Tensor]:
@@ -97,9 +122,10 @@ def assemble(
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Make the recipe's columns for `slots`, with the negatives that `draw_ids` gives."""
     per_pair = recipe.draws.per_pair
-    pair = slots // spec.slots_per_pair(recipe.layout, per_pair)
+    pair = torch.empty_like(slots)
+    serial(pair)[...] = serial(slots) // spec.slots_per_pair(recipe.layout, per_pair)
     pairs = table.pairs if recipe.pairs is None else recipe.pairs
-    row, member = pairs[pair, 0].long(), pairs[pair, 1].long()
+    row, member = take_columns(pairs, pair)
     if recipe.layout == "triples":
         return row, member, draw_ids(row, member, slots)
     if recipe.layout == "grouped":
@@ -173,16 +199,13 @@ def _count_members(
     for step in reversed(range(table.search_steps)):
         rank = count + ((1 << step) - 1)
         entry = (start + rank).clamp(max=len(table.pairs) - 1)
-        count += ((rank < length) & test(table.pairs[entry, 1], entry - start)) * (1 << step)
+        count = count + ((rank < length) & test(table.pairs[entry, 1], entry - start)) * (1 << step)
     return count
-
-
-def _num_absent(table: RowSets, rows: Tensor) -> Tensor:
-    return table.num_ids - (table.offsets[rows + 1] - table.offsets[rows])
 
 
 def _absent_id(table: RowSets, rows: Tensor, rank: Tensor) -> Tensor:
     """Each row's rank-th absent id. `member - j` ids are absent below the j-th member."""
+    rank = rank + table.id_range(rows)[0]
     return rank + _count_members(table, rows, lambda member, j: member - j <= rank)
 
 
@@ -214,3 +237,25 @@ def _distinct_rank(num_absent: Tensor, counters: Tensor, draws: Draws) -> Tensor
         taken = _uniform(draws.key, counters - k + earlier, spec.GUESSES, num_absent - earlier)
         rank += (earlier < k) & (rank >= taken)
     return rank
+
+
+def _decoded(codes: Tensor) -> Tensor:
+    """What `_distinct_rank` gives for each draw, for whole rows of Lehmer codes [n, count].
+
+    Runs of draws are joined two at a time. Each run has its ranks among the ids that were left when
+    it began. To the later of two runs, the earlier one's ranks are like the members of a row.
+    """
+    count, run = codes.shape[1], 1
+    while run < count:
+        whole = count - count % (2 * run)
+        _skip_taken(*codes[:, :whole].unflatten(1, (-1, 2, run)).unbind(2))
+        if whole + run < count:
+            _skip_taken(codes[:, whole : whole + run], codes[:, whole + run :])
+        run *= 2
+    return codes
+
+
+def _skip_taken(taken: Tensor, ranks: Tensor) -> None:
+    """Turn `ranks` among the ids that are not `taken` into ranks among all of them, in place."""
+    free_below = taken.sort().values - torch.arange(taken.shape[-1], device=taken.device)
+    ranks += torch.searchsorted(free_below.contiguous(), ranks.contiguous(), right=True)

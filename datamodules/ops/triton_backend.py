@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from . import torch_backend, triton_padding
+from . import torch_backend, triton_distinct, triton_padding
 from . import triton_kernels as kernels
 from .row_sets import RowSets
 from .spec import Divisor, Draws, Permutation, Recipe
@@ -30,6 +30,56 @@ def draw(table: RowSets, rows: Tensor, counters: Tensor, draws: Draws) -> Tensor
     arguments = {"rows": rows, "counters": counters, **_draw_arguments(table, draws)}
     launch(kernels.draw, drawn, _LANES_PER_THREAD, drawn=drawn, **arguments)
     return drawn
+
+
+def draw_distinct(
+    table: RowSets, rows: Tensor, available: Tensor, groups: Tensor, draws: Draws
+) -> Tensor:
+    entries = rows.new_empty(len(rows), draws.per_pair)
+    spare, (_, multiplier, shift) = torch.empty_like(entries), Divisor.of(draws.per_pair)
+
+    def run(kernel: Any, **arguments: Any) -> None:
+        sizes = {"per_pair": draws.per_pair, "multiplier": multiplier, "shift": shift}
+        launch(kernel, entries, _LANES_PER_THREAD, entries=entries, **sizes, **arguments)
+
+    run(triton_distinct.distinct_codes, available=available, groups=groups, key=draws.key)
+    for level in range((draws.per_pair - 1).bit_length()):
+        run(triton_distinct.distinct_merge, merged=spare, run=1 << level)
+        entries, spare = spare, entries
+    run(
+        triton_distinct.distinct_ids,
+        rows=rows,
+        available=available,
+        drawn=spare,
+        pairs=table.pairs,
+        offsets=table.offsets,
+        id_ranges=table.id_ranges,
+        num_ids=table.num_ids,
+    )
+    return spare
+
+
+def contains(table: RowSets, rows: Tensor, ids: Tensor) -> Tensor:
+    rows, ids = torch.broadcast_tensors(rows, ids)
+    is_held = rows.new_empty(rows.shape, dtype=torch.uint8)
+    width, multiplier, shift = Divisor.of(rows.shape[1])
+    launch(
+        kernels.contains,
+        is_held,
+        _LANES_PER_THREAD,
+        rows=rows,
+        ids=ids,
+        is_held=is_held,
+        width=width,
+        multiplier=multiplier,
+        shift=shift,
+        rows_down=rows.stride(0),
+        rows_across=rows.stride(1),
+        ids_down=ids.stride(0),
+        ids_across=ids.stride(1),
+        **_table_arguments(table),
+    )
+    return is_held.view(torch.bool)
 
 
 def sample(table: RowSets, recipe: Recipe, positions: range) -> tuple[Tensor, Tensor, Tensor]:
@@ -73,6 +123,16 @@ def _draw_arguments(table: RowSets, draws: Draws) -> dict[str, Any]:
         "below": weights and weights.below,
         "held": weights and weights.held,
         "coin_bits": weights.coin_bits if weights else 0,
+        "id_ranges": table.id_ranges,
+        "draw_key": draws.key,
+        "per_pair": draws.per_pair,
+        "DISTINCT": draws.distinct and draws.per_pair > 0,
+        **_table_arguments(table),
+    }
+
+
+def _table_arguments(table: RowSets) -> dict[str, Any]:
+    return {
         "pairs": table.pairs,
         "offsets": table.offsets,
         "bitmap": table.bitmap,
@@ -80,8 +140,5 @@ def _draw_arguments(table: RowSets, draws: Draws) -> dict[str, Any]:
         "window": table.window,
         "id_mask": table.id_mask,
         "num_ids": table.num_ids,
-        "draw_key": draws.key,
-        "per_pair": draws.per_pair,
         "EXACT_BITMAP": table.bitmap_is_exact,
-        "DISTINCT": draws.distinct and draws.per_pair > 0,
     }

@@ -172,19 +172,50 @@ def _weighted_absent_id(
 
 
 @triton.jit
+def _id_range(
+    id_ranges: tl.tensor, row: tl.tensor, live: tl.tensor, num_ids: tl.tensor
+) -> tuple[tl.tensor, tl.tensor]:
+    """Return the first id that each row draws from, and the number of such ids."""
+    first = tl.zeros_like(row)
+    size = first + num_ids
+    if id_ranges is not None:
+        first = tl.load(id_ranges + 2 * row, mask=live, other=0).to(tl.int64)
+        size = tl.load(id_ranges + 2 * row + 1, mask=live, other=0).to(tl.int64)
+    return first, size
+
+
+@triton.jit
+def _holds(
+    row: tl.tensor, wanted: tl.tensor, live: tl.tensor, pairs: tl.tensor, offsets: tl.tensor,
+    bitmap: tl.tensor, last_bit: tl.tensor, window: tl.tensor, id_mask: tl.tensor,
+    EXACT_BITMAP: tl.constexpr,
+) -> tl.tensor:  # fmt: skip
+    bit = (row * window + (wanted & id_mask)) & last_bit
+    byte = tl.load(bitmap + (bit >> 3), mask=live, other=0).to(tl.int32)
+    is_held = live & ((byte >> (bit & 7).to(tl.int32)) & 1 != 0)
+    if not EXACT_BITMAP:
+        first, degree = _span(offsets, row, is_held)
+        up_to = _count_members(pairs, first, degree, wanted, 0)
+        last = tl.load(pairs + 2 * (first + up_to) - 1, mask=up_to > 0, other=-1)
+        is_held = is_held & (last == wanted)
+    return is_held
+
+
+@triton.jit
 def _draw(
     row: tl.tensor, counter: tl.tensor, live: tl.tensor, pairs: tl.tensor, offsets: tl.tensor,
     bitmap: tl.tensor, last_bit: tl.tensor, num_ids: tl.tensor, key: tl.tensor,
     per_pair: tl.tensor, EXACT_BITMAP: tl.constexpr, DISTINCT: tl.constexpr,
     alias: tl.tensor, below: tl.tensor, held: tl.tensor, coin_bits: tl.tensor,
-    window: tl.tensor, id_mask: tl.tensor,
+    window: tl.tensor, id_mask: tl.tensor, id_ranges: tl.tensor,
 ) -> tl.tensor:  # fmt: skip
     drawn = tl.zeros_like(row)
+    first_id, size = _id_range(id_ranges, row, live, num_ids)
     pending = live
     if not DISTINCT:
         stream = tl.zeros((), tl.int64)
         while (stream < GUESSES) & _any(pending):
-            guess = _uniform(key, counter, stream, num_ids)
+            guess = first_id + _uniform(key, counter, stream, size)
             if alias is not None:
                 toss = _random(key.to(tl.int64) ^ COIN_KEY, counter * STREAMS + stream)
                 coin = (toss >> (64 - coin_bits).to(tl.uint64)).to(tl.int64)
@@ -192,14 +223,9 @@ def _draw(
                 other = tl.load(alias + 2 * guess + 1, mask=pending, other=0)
                 guess = tl.where(coin < keep, guess, other)
             drawn = tl.where(pending, guess, drawn)
-            bit = (row * window + (guess & id_mask)) & last_bit
-            byte = tl.load(bitmap + (bit >> 3), mask=pending, other=0).to(tl.int32)
-            pending = pending & ((byte >> (bit & 7).to(tl.int32)) & 1 != 0)
-            if not EXACT_BITMAP:
-                first, degree = _span(offsets, row, pending)
-                up_to = _count_members(pairs, first, degree, guess, 0)
-                last = tl.load(pairs + 2 * (first + up_to) - 1, mask=up_to > 0, other=-1)
-                pending = pending & (last == guess)
+            pending = _holds(
+                row, guess, pending, pairs, offsets, bitmap, last_bit, window, id_mask, EXACT_BITMAP
+            )
             stream += 1
     if _any(pending):
         start, length = _span(offsets, row, pending)
@@ -208,9 +234,9 @@ def _draw(
             found = _weighted_absent_id(pairs, below, held, num_ids, start, length, bits, pending)
         else:
             if DISTINCT:
-                rank = _distinct_rank(num_ids - length, counter, key, per_pair)
+                rank = first_id + _distinct_rank(size - length, counter, key, per_pair)
             else:
-                rank = _uniform(key, counter, GUESSES, num_ids - length)
+                rank = first_id + _uniform(key, counter, GUESSES, size - length)
             found = rank + _count_members(pairs, start, length, rank, 1)
         drawn = tl.where(pending, found, drawn)
     return drawn
@@ -240,7 +266,7 @@ def draw(
     draw_key: tl.int64, per_pair: tl.int64, EXACT_BITMAP: tl.constexpr,
     DISTINCT: tl.constexpr, BLOCK: tl.constexpr,
     alias: tl.tensor, below: tl.tensor, held: tl.tensor, coin_bits: tl.int64,
-    window: tl.int64, id_mask: tl.int64,
+    window: tl.int64, id_mask: tl.int64, id_ranges: tl.tensor,
 ) -> None:  # fmt: skip
     lane, live = _lanes(count, BLOCK)
     row = tl.load(rows + lane, mask=live, other=0)
@@ -248,8 +274,30 @@ def draw(
     ids = _draw(
         row, counter, live, pairs, offsets, bitmap, last_bit, num_ids,
         draw_key, per_pair, EXACT_BITMAP, DISTINCT, alias, below, held, coin_bits, window, id_mask,
+        id_ranges,
     )  # fmt: skip
     tl.store(drawn + lane, ids, mask=live)
+
+
+@_entry_point
+def contains(
+    rows: tl.tensor, ids: tl.tensor, is_held: tl.tensor, count: tl.int64, width: tl.int64,
+    multiplier: tl.int64, shift: tl.int64, rows_down: tl.int64, rows_across: tl.int64,
+    ids_down: tl.int64, ids_across: tl.int64, pairs: tl.tensor, offsets: tl.tensor,
+    bitmap: tl.tensor, last_bit: tl.int64, num_ids: tl.int64, window: tl.int64, id_mask: tl.int64,
+    EXACT_BITMAP: tl.constexpr, BLOCK: tl.constexpr,
+) -> None:  # fmt: skip
+    """Fill `is_held` [n, width]. `rows` and `ids` come with their strides, down and across."""
+    lane, live = _lanes(count, BLOCK)
+    line = _divide(lane, multiplier, shift)
+    column = lane - line * width
+    row = tl.load(rows + line * rows_down + column * rows_across, mask=live, other=0)
+    wanted = tl.load(ids + line * ids_down + column * ids_across, mask=live, other=-1)
+    is_id = (wanted >= 0) & (wanted < num_ids)
+    found = _holds(
+        row, wanted, is_id, pairs, offsets, bitmap, last_bit, window, id_mask, EXACT_BITMAP
+    )
+    tl.store(is_held + lane, found.to(tl.uint8), mask=live)
 
 
 @_entry_point
@@ -261,7 +309,7 @@ def sample(
     shift: tl.int64, EXACT_BITMAP: tl.constexpr, DISTINCT: tl.constexpr, order: tl.tensor,
     values: tl.tensor, sampled: tl.tensor, LAYOUT: tl.constexpr, BLOCK: tl.constexpr,
     alias: tl.tensor, below: tl.tensor, held: tl.tensor, coin_bits: tl.int64,
-    window: tl.int64, id_mask: tl.int64,
+    window: tl.int64, id_mask: tl.int64, id_ranges: tl.tensor,
 ) -> None:  # fmt: skip
     """Permute, gather and draw. `count` is the number of elements of the third column.
 
@@ -295,6 +343,7 @@ def sample(
     drawn = _draw(
         row, counter, needs_draw, pairs, offsets, bitmap, last_bit, num_ids,
         draw_key, per_pair, EXACT_BITMAP, DISTINCT, alias, below, held, coin_bits, window, id_mask,
+        id_ranges,
     )  # fmt: skip
 
     if LAYOUT == "labelled":

@@ -217,6 +217,7 @@ class BPRDataModule(UserItemDataModule[BPRBatch]):
     def load(self) -> None:
         super().load()
         self._pair_epochs.load(self._split_log, self.notes)
+        self._pair_epochs.check_sizes(self.batch_size, self._data_options.given.limits)
 
     def move_tables(self, device: torch.device) -> None:
         super().move_tables(device)

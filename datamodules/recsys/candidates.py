@@ -9,13 +9,13 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from .. import ops
+from .. import limits, ops
 from ..errors import DataError
 from ..io.parts import HELD_OUT
 from .tables import GivenNegatives, Interactions, Log
 
 Negatives = dict[str, NDArray[np.int32]]
-_BLOCK = 1 << 20
+_BLOCK = 1 << 18
 
 
 def draw_negatives(
@@ -35,12 +35,16 @@ def draw_negatives(
                 f"eval_negatives={count}. Lower it, or leave it out to rank all items."
             )
         draws = ops.Draws(ops.derive_key(seed, f"{name} negatives"), count, distinct=True)
-        drawn = torch.empty(len(users) * count, dtype=torch.int32)
+        limits.active().check_table(
+            4 * len(users) * count,
+            f"eval_negatives={count} for each of {len(users):,} {name} pairs",
+            "Lower it, leave it out to rank all items",
+        )
+        drawn = torch.empty(len(users), count, dtype=torch.int32)
         rows = torch.from_numpy(users.astype(np.int64))
-        for start in range(0, len(drawn), _BLOCK):
-            counters = torch.arange(start, min(start + _BLOCK, len(drawn)))
-            drawn[counters] = backend.draw(known, rows[counters // count], counters, draws).int()
-        negatives[name] = drawn.numpy().reshape(-1, count)
+        for part, ids in ops.distinct.blocks(backend, known, rows, draws, _BLOCK):
+            drawn[part] = ids
+        negatives[name] = drawn.numpy()
     return negatives
 
 

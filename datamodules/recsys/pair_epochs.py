@@ -22,6 +22,8 @@ from ..core.samplers import (
 )
 from ..core.storage import Placement
 from ..errors import DataError
+from ..limits import Limits
+from .held_negatives import MOST_HELD, HeldNegatives
 from .negatives import NegativeOptions, OrderOptions
 from .tables import SplitLog
 
@@ -30,6 +32,7 @@ SampleNegatives = Callable[[Tensor, Tensor, Tensor, int], Tensor]
 
 # Scoring a candidate gathers its embedding, so mining takes a fraction of a chunk at a time.
 _MINING_SHARE = 16
+_CANDIDATE_BYTES = 8 + 4  # its id and its score
 
 
 class PairEpochs(OwnState):
@@ -52,6 +55,7 @@ class PairEpochs(OwnState):
         self.options, self.mining = negatives, negatives.mining()
         self._owner, self._layout, self._given_order = owner, layout, order.order
         self._placement, self._use_values = placement, use_values
+        self._held: HeldNegatives | None = None
 
     @property
     def num_examples(self) -> int:
@@ -79,9 +83,23 @@ class PairEpochs(OwnState):
         given = self._given_order
         self._host_order = None if given is None else _as_permutation(given, self.num_examples)
 
+    def check_sizes(self, batch_size: int, limits: Limits) -> None:
+        """Refuse the counts that would make a batch, or the choices of mining, too large."""
+        size, count = min(batch_size, self.num_examples), self.options.num_negatives
+        batch = f"A training batch of {size:,} examples at num_negatives={count}"
+        way_out = "Lower num_negatives or batch_size"
+        # The third column of an observation is a float32 label.
+        third = 4 if self._layout == "labelled" else 8 * self.example_width
+        limits.check_batch(size * (2 * 8 + third), batch, way_out)
+        if self.mining.signature:
+            winners = len(self._pairs) * count * self._winner_type.itemsize
+            candidates = _CANDIDATE_BYTES * self.options.draws_per_pair
+            table = f"Mining {count:,} negatives for each of {len(self._pairs):,} pairs"
+            limits.check_table(winners + candidates, table, "Lower num_negatives or num_candidates")
+
     def move_tables(self, train: ops.Ragged) -> None:
         """`train` is the whole training split, which is on the tables' device already."""
-        pairs, moved = self._pairs, self._placement.moved
+        pairs, moved, self._held = self._pairs, self._placement.moved, None
         if len(pairs) < len(train.pairs):
             train = ops.Ragged.from_sorted(pairs.pairs, pairs.shape)
         self._known = moved(train if self._weights is None else train.weighted(self._weights))
@@ -99,12 +117,15 @@ class PairEpochs(OwnState):
         """Each batch's three columns. `override` is a subclass's own `sample_negatives`."""
         epoch, recipe = chunk.epoch, self._recipe(chunk.epoch, reuse_order)
         is_random = self.mining.result is None and isinstance(self.options.negatives, str)
-        if is_random and override is None:  # one kernel then shuffles, gathers and draws
-            return chunk.split(*chunk.backend.sample(self._known, recipe, chunk.positions))
+        is_random = is_random and override is None
+        held = None if is_random and self._layout == "grouped" else self._hold(epoch)
+        if is_random and held is None:  # one kernel then shuffles, gathers and draws
+            columns = ops.distinct.sample(chunk.backend, self._known, recipe, chunk.positions)
+            return chunk.split(*columns)
 
         def negatives(user: Tensor, pos: Tensor, index: Tensor) -> Tensor:
             if override is None:
-                return self._sample(user, pos, epoch.key(index))
+                return held.take(index) if held else self._sample(user, pos, epoch.key(index))
             # The override gets copies, so that working in place cannot change the batch.
             items = override(user.clone(), pos.clone(), index.clone(), epoch.drawn_in)
             self._check("result", items, self._known.num_ids, user.shape)
@@ -117,6 +138,10 @@ class PairEpochs(OwnState):
         """The negatives that the options ask for, for arguments that a user supplies."""
         self._check("user", user, len(self._known), (user.numel(),))
         self._check("index", index, len(self._pairs) * self.options.num_negatives, user.shape)
+        if self._held and self._held.is_for(self._draws_in_use(epoch), self.mining.result):
+            own_users = self._known.pairs[index // self.options.num_negatives, 0]
+            if (user == own_users).all():
+                return self._held.take(index)
         return self._sample(user, pos, epoch.key(index))
 
     def mine(self, epoch: Epoch, score: ScoreFunction) -> Tensor:
@@ -124,12 +149,13 @@ class PairEpochs(OwnState):
         pairs, candidates = range(len(self._pairs)), self.options.candidates
         draws = self._random_sampler(candidates).draws(epoch.draw_key())
         recipe = ops.Recipe("grouped", ops.Permutation.keyed(len(pairs), None), draws)
-        dtype = torch.uint8 if candidates <= 256 else torch.int16
-        winners = self._known.pairs.new_zeros((len(pairs), self.options.num_negatives), dtype=dtype)
+        shape = len(pairs), self.options.num_negatives
+        winners = self._known.pairs.new_zeros(shape, dtype=self._winner_type)
         backend, chunk_size = self._placement.backend, self._placement.chunk_size
         step = max(1, chunk_size // _MINING_SHARE // draws.per_pair)
         for start in self.mining.own_parts(pairs[::step]):
-            user, _, items = backend.sample(self._known, recipe, pairs[start : start + step])
+            part = pairs[start : start + step]
+            user, _, items = ops.distinct.sample(backend, self._known, recipe, part)
             scores = score(user, items)
             found = list(scores.shape) if isinstance(scores, Tensor) else type(scores).__name__
             if found != list(items.shape):
@@ -138,6 +164,27 @@ class PairEpochs(OwnState):
                 )
             winners[start : start + step] = scores.reshape(len(user), -1, candidates).argmax(2)
         return self.mining.merged(winners.view(-1))
+
+    @property
+    def _winner_type(self) -> torch.dtype:
+        return torch.uint8 if self.options.candidates <= 256 else torch.int16
+
+    def _draws_in_use(self, epoch: Epoch) -> ops.Draws:
+        """The draws behind the epoch's negatives, which are all the candidates if it is mined."""
+        candidates = 1 if self.mining.result is None else self.options.candidates
+        return self._random_sampler(candidates).draws(epoch.draw_key())
+
+    def _hold(self, epoch: Epoch) -> HeldNegatives | None:
+        """All the epoch's negatives, if drawing them together pays and they fit."""
+        draws, count = self._draws_in_use(epoch), self.options.num_negatives
+        if not ops.distinct.needs_groups(draws) or len(self._pairs) * count > MOST_HELD:
+            return None
+        if self._held is None or not self._held.is_for(draws, self.mining.result):
+            self._held = None  # which frees the old ones before the new ones are drawn
+            self._held = HeldNegatives.draw(
+                self._known, draws, self.mining.result, count, self._placement
+            )
+        return self._held
 
     def _random_sampler(self, candidates: int = 1) -> RandomSampler:
         return RandomSampler(self.options.num_negatives * candidates, self.options.distinct)
@@ -157,10 +204,7 @@ class PairEpochs(OwnState):
         return ops.Recipe(self._layout, order, draws, self._order, self._values)
 
     def _slots(self, recipe: ops.Recipe, positions: range) -> Tensor:
-        given = recipe.given_slots(positions)
-        if given is not None:
-            return given
-        return self._placement.backend.permute(recipe.permutation, positions, self._known.device)
+        return ops.distinct.slots_at(self._placement.backend, recipe, positions, self._known.device)
 
     def _check(self, role: str, indices: Any, limit: int, shape: tuple[int, ...]) -> None:
         name = f"The {role} of {self._owner}.sample_negatives"

@@ -119,11 +119,12 @@ def _merge_repeats(log: Log, rule: RepeatRule, notes: list[str]) -> Log:
 def _in_k_core(log: Log, per_user: int, per_item: int) -> NDArray[np.bool_]:
     """Mark the rows that remain once all users and items with too few pairs are dropped.
 
-    Dropping one can leave another with too few, so this repeats until nothing changes.
+    Dropping one can leave another with too few, which is then dropped as well.
     """
-    rows, user, item = np.arange(len(log)), log.user, log.item
-    while True:
-        stays = (np.bincount(user) >= per_user)[user] & (np.bincount(item) >= per_item)[item]
-        if stays.all():
-            return np.bincount(rows, minlength=len(log)) > 0
-        rows, user, item = rows[stays], user[stays], item[stays]
+    from ..ops.peel_kernels import in_core
+
+    if len(log) == 0:
+        return np.zeros(0, bool)
+    # No node has more pairs than the log, and the kernel takes no number beyond int64.
+    least = (min(count, len(log) + 1) for count in (per_user, per_item))
+    return in_core(log.user, log.item, *least)

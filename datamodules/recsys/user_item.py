@@ -10,7 +10,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from .. import options
+from .. import ops, options
 from ..core.base import BaseDataModule, EvalSplit
 from ..core.loader import Batch, FixedLoader
 from ..core.rankings import BatchWriter
@@ -62,11 +62,11 @@ class UserItemDataModule(BaseDataModule[Batch]):
     def is_training_pair(self, user: Tensor, item: Tensor) -> Tensor:
         """bool: whether each (user, item) is in the training split. The two broadcast."""
         self._ensure_on_device()
-        train = self._evaluation.tables["train"]
+        train = self._placement.moved(self._evaluation.tables["train"])
         rows = user.to(train.device)  # -1, as in padding, is a user without items
-        return (train.contains(rows.clamp(min=0), item.to(train.device)) & (rows >= 0)).to(
-            user.device
-        )
+        is_pair = train.contains(rows.clamp(min=0), item.to(train.device))
+        ops.serial(is_pair)[...] &= ops.serial(rows >= 0)
+        return is_pair.to(user.device)
 
     def predict_dataloader(self) -> FixedLoader[Any]:
         self._ensure_on_device()

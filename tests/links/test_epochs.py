@@ -9,7 +9,8 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from freshbatch import DataError, ItemSet, ItemSetDict, LinkDataModule
+from freshbatch import DataError, ItemSet, ItemSetDict, LinkDataModule, NegativeSampler
+from freshbatch.core.samplers import RandomSampler
 from freshbatch.core.storage import array_bytes
 from tests.helpers import epoch, same
 
@@ -208,3 +209,24 @@ def test_a_node_linked_to_every_other():
 def test_bad_options(settings):
     with pytest.raises(DataError, match=next(iter(settings))):
         LinkDataModule(**settings)
+
+
+class Uniform(NegativeSampler):
+    def sample(self, known, rows, positives, key):
+        return RandomSampler(1, distinct=False).sample(known, rows, positives, key)
+
+
+@pytest.mark.parametrize("exclude_known", [True, False])
+def test_one_table_for_all_node_types_draws_what_a_table_for_each_does(exclude_known):
+    options = {"corrupt": "both", "num_negatives": 30, "exclude_known": exclude_known}
+    ours = LinkDataModule(typed_graph(), **options)
+    assert same(epoch(ours), epoch(LinkDataModule(typed_graph(), negatives=Uniform(), **options)))
+    assert [len(corrupter.tables) for corrupter in ours._training.corrupters] == [1, 1]
+
+
+def test_a_node_linked_to_all_of_one_type():
+    sets = {"user:in:shop": [[0, 0], [0, 1], [1, 0]], "user:like:item": [[0, 0], [1, 5]]}
+    source = ItemSetDict({name: ItemSet(np.array(edges)) for name, edges in sets.items()})
+    with pytest.raises(DataError, match=r"Node 0 \(user\) is linked"):
+        LinkDataModule(source, split="none").setup()
+    assert len(epoch(LinkDataModule(source, split="none", skip_full_nodes=True))[0]) == 3

@@ -1,5 +1,6 @@
 import itertools
 
+import numpy as np
 import pytest
 import torch
 from hypothesis import given
@@ -122,3 +123,22 @@ def test_evaluation_needs_a_ranking_or_negatives():
         LinkDataModule(full_ranking=False).setup()
     with pytest.raises(DataError, match="no val edges"):
         LinkDataModule({"train": [[0, 1], [2, 3]], "val_negatives": [[0, 2]]}).setup()
+
+
+@pytest.mark.parametrize("undirected", [None, False])
+@pytest.mark.parametrize("seed", range(5))
+def test_each_relation_is_paired_with_the_first_free_one_that_mirrors_it(seed, undirected):
+    random = np.random.default_rng(seed)
+    relations = [{*map(tuple, random.integers(3, size=(2, 2)).tolist())} for _ in range(60)]
+    expected = [-1] * len(relations)
+    for own, edges in enumerate(relations):
+        for other in range(own + (undirected is False), len(relations)):
+            is_free = expected[own] == expected[other] == -1
+            if is_free and relations[other] == {edge[::-1] for edge in edges}:
+                expected[own], expected[other] = other, own
+    sets = {f"a:{n}:a": ItemSet(np.array([*edges])) for n, edges in enumerate(relations)}
+    datamodule = LinkDataModule(
+        ItemSetDict(sets), undirected=undirected, split="none", num_negatives=0
+    )
+    datamodule.setup()
+    assert datamodule._graph.inverse.tolist() == expected

@@ -5,6 +5,7 @@ Each line of the output is a kernel's name, its target and its number of warps.
 
 import os
 import re
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -63,9 +64,10 @@ def launch_sampling(every_variant):
     exact, folded = (ops.Ragged.from_sorted(pairs, (2, ids)) for ids in (4, 4000))
     permutation, indices = ops.Permutation.keyed(2, 1), torch.arange(2)
     plain, distinct = ops.Draws(1, 1), ops.Draws(1, 1, distinct=True)
+    typed = replace(folded, id_ranges=torch.tensor([[0, 2], [0, 4000]], dtype=torch.int32))
     variants = [
         (exact, ops.Recipe("triples", permutation, plain)),
-        (folded, ops.Recipe("grouped", permutation, plain, order=indices)),
+        (typed, ops.Recipe("grouped", permutation, plain, order=indices)),
         (exact.weighted(np.ones(4)), ops.Recipe("triples", permutation, plain)),
         (exact, ops.Recipe("labelled", permutation, distinct)),
         (exact, ops.Recipe("labelled", permutation, plain, values=torch.ones(2))),
@@ -74,6 +76,8 @@ def launch_sampling(every_variant):
     triton_backend.draw(folded, indices, indices, plain)
     for table, recipe in variants if every_variant else variants[:1]:
         triton_backend.sample(table, recipe, range(2))
+    triton_backend.contains(folded, indices[:, None], indices[None])
+    triton_backend.draw_distinct(exact, indices, indices, indices, ops.Draws(1, 2, distinct=True))
 
 
 def launch_padding(every_variant):

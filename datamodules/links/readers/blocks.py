@@ -1,6 +1,6 @@
 """The blocks of edges that every reader returns, and the numbering of their ids across blocks."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -86,20 +86,20 @@ def number_blocks(blocks: Sequence[Block], sizes: Mapping[str, int]) -> tuple[Sc
     `sizes` gives the number of nodes of those node types for which it is known.
     """
     _check_alike(blocks, sizes)
-    edge_types = list(dict.fromkeys(block.edge_type for block in blocks))
-    kinds = list(dict.fromkeys(kind for head, _, tail in edge_types for kind in (head, tail)))
+    edge_types = _numbered(block.edge_type for block in blocks)
+    kinds = _numbered(kind for head, _, tail in edge_types for kind in (head, tail))
     if unknown := [kind for kind in sizes if kind not in kinds]:
-        raise DataError(f"num_nodes must be a dict by the node types {kinds}; {unknown} is none.")
+        raise DataError(
+            f"num_nodes must be a dict by the node types {[*kinds]}; {unknown} is none."
+        )
 
     triples = [np.empty((len(block), 3), np.int64) for block in blocks]
+    uses_of_kind: dict[str, list[tuple[Any, NDArray[np.int64]]]] = {kind: [] for kind in kinds}
+    for block, out in zip(blocks, triples, strict=True):
+        for at, column in ((0, block.head), (2, block.tail)):
+            uses_of_kind[block.edge_type[at]].append((column, out[:, at]))
     node_types, ids, first = {}, [], 0
-    for kind in kinds:
-        uses = [
-            (column, out[:, at])
-            for block, out in zip(blocks, triples, strict=True)
-            for at, column in ((0, block.head), (2, block.tail))
-            if block.edge_type[at] == kind
-        ]
+    for kind, uses in uses_of_kind.items():
         own, indices = _number([column for column, _ in uses], sizes.get(kind), kind)
         for (_, out), index in zip(uses, indices, strict=True):
             out[:] = index.astype(np.int64) + first
@@ -111,7 +111,7 @@ def number_blocks(blocks: Sequence[Block], sizes: Mapping[str, int]) -> tuple[Sc
         ids[0] if len(ids) == 1 else Ids(first, np.concatenate([i.to_numpy() for i in ids]))
     )
 
-    end_types = np.array([[kinds.index(head), kinds.index(tail)] for head, _, tail in edge_types])
+    end_types = np.array([[kinds[head], kinds[tail]] for head, _, tail in edge_types])
     is_knowledge_graph = blocks[0].relation is not None
     relations: Sequence[Any]
     if is_knowledge_graph:
@@ -120,11 +120,16 @@ def number_blocks(blocks: Sequence[Block], sizes: Mapping[str, int]) -> tuple[Sc
     else:
         names = [t[1] if t in (PLAIN, BIPARTITE) else ":".join(t) for t in edge_types]
         relation_ids = Ids(len(names), np.array(names, object))
-        relations = [edge_types.index(block.edge_type) for block in blocks]
+        relations = [edge_types[block.edge_type] for block in blocks]
     for out, relation in zip(triples, relations, strict=True):
         out[:, 1] = relation
     schema = Schema(entity_ids, relation_ids, node_types, end_types, is_knowledge_graph)
     return schema, np.concatenate(triples)
+
+
+def _numbered(names: Iterable[Any]) -> dict[Any, int]:
+    """Number the distinct `names` in the order in which they first appear."""
+    return {name: number for number, name in enumerate(dict.fromkeys(names))}
 
 
 def _check_alike(blocks: Sequence[Block], sizes: Mapping[str, int]) -> None:

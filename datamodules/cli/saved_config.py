@@ -1,5 +1,6 @@
 """Stores a run's config in its checkpoints, and restores it for a later command."""
 
+import glob
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields
@@ -102,13 +103,20 @@ class SavedConfig:
 
     def _with_found_paths(self) -> dict[str, Any]:
         def find(path: Any) -> Any:
-            if isinstance(path, str) and not Path(path).exists() and Path(self.cwd, path).exists():
+            if not isinstance(path, str) or Path(path).exists():
+                return path
+            if Path(self.cwd, path).exists():
                 return str(Path(self.cwd, path))
-            return path
+            pattern = str(Path(glob.escape(self.cwd), path))
+            return pattern if not _matches(path) and _matches(pattern) else path
 
         datamodule = self.values["datamodule"]
         paths = {name: _rewrite(datamodule[name], find) for name in _PATHS if name in datamodule}
         return self.values | {"datamodule": datamodule | paths}
+
+
+def _matches(pattern: str) -> bool:
+    return any(glob.iglob(pattern, recursive=True))  # noqa: PTH207 - Path's own needs a relative one
 
 
 def _overlay(below: Any, above: Any) -> Any:

@@ -16,7 +16,15 @@ NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
 _SPACES = "[ '\u00a0\u202f]"
 _NOT_AVAILABLE = ("NA", "N/A", "n/a", "na", "#N/A", "<NA>", "NaN", "nan", "NAN", "-", "?")
 _NULLS = ("NULL", "Null", "null", "\\N", "None", "none", "NONE", "nil", "undefined")
-_MISSING_MARKS = (*_NOT_AVAILABLE, *_NULLS)
+MISSING_MARKS = (*_NOT_AVAILABLE, *_NULLS)
+# What logs also have in place of an id.
+_NOBODY = ("null", "none", "n.a.", "unknown", "missing", "not set", "anonymous", "anon", "guest")
+_NO_IDS = [*MISSING_MARKS, "-1", "-1.0", "."] + [
+    brackets.format(in_case(word))
+    for word in _NOBODY
+    for in_case in (str.lower, str.upper, str.title)
+    for brackets in ("{}", "({})", "<{}>", "[{}]")
+]
 
 
 def first_row(flags: pa.ChunkedArray) -> int | None:
@@ -54,15 +62,18 @@ def as_ids(column: pa.ChunkedArray, role: str, locate: Locate) -> pa.ChunkedArra
 
 def check_missing_marks(column: pa.ChunkedArray, role: str, origin: str, notes: list[str]) -> None:
     """Refuse a column of numeric ids that is mostly a mark such as NA. Note any other such mark."""
-    if column.type != pa.string():
+    if pa.types.is_signed_integer(column.type):
+        others = column.filter(pc.less(column, 0)).cast(pa.string())
+    elif column.type == pa.string():
+        others = column.filter(pc.invert(pc.ascii_is_decimal(column)))
+    else:
         return
-    others = column.filter(pc.invert(pc.ascii_is_decimal(column)))
-    marks = others.filter(pc.is_in(others, pa.array(_MISSING_MARKS)))
+    is_mark = pc.is_in(others, pa.array(_NO_IDS))
+    marks = others.filter(is_mark)
     if not len(marks):
         return
     is_most = 2 * len(marks) > len(column)
-    numbers = pc.sum(pc.match_substring_regex(others, NUMBER)).as_py()
-    is_among_numbers = len(marks) + numbers == len(others)
+    is_among_numbers = pc.all(pc.or_(is_mark, pc.match_substring_regex(others, NUMBER))).as_py()
     found = f"{marks[0].as_py()!r} in {len(marks):,} of {len(column):,} rows"
     if is_most and is_among_numbers:
         raise DataError(
@@ -90,7 +101,7 @@ def numbers_with_gaps(
     """Like `as_numbers`, but an empty cell, or a mark such as NA, becomes NaN."""
     is_gap = is_empty(column)
     if column.type == pa.string():
-        is_gap = pc.or_(is_gap, pc.is_in(column, pa.array(_MISSING_MARKS)))
+        is_gap = pc.or_(is_gap, pc.is_in(column, pa.array(MISSING_MARKS)))
     filled, numbers = np.flatnonzero(~np.asarray(is_gap)), np.full(len(column), np.nan)
     way_out = "Mend it, or remove the column: every cell must be a number or empty."
     numbers[filled] = as_numbers(

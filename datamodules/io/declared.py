@@ -18,9 +18,10 @@ _PERCENT_COMMENTS = re.compile(rb"\s*(%((bip|a?sym)\b.*|[ \t%].*)?\n\s*)+")
 _KONECT = re.compile(rb"(?m)^[ \t]*%[ \t]*(bip|sym|asym)\b")
 _FIRST_LINE = re.compile(rb"(?:[ \t]*(?:#.*)?\n)*+(.*)")
 _CELLS = re.compile(rb"[^\s,;|:\"]+")
-_NETWORKX_WEIGHT = rb"\{.*'weight': (?:np\.\w+\()?([-+.\de]+).*\}"
+_NETWORKX_WEIGHT = rb"\{.*['\"]weight['\"]: ?(?:np\.\w+\()?([-+.\de]+).*\}"
 # In fewer rows than this, a row would too often look like their sizes by chance.
 _FEWEST_SIZED_ROWS = 3
+_HIGHEST_RATING = 5
 
 
 def is_matrix_market(data: bytes) -> bool:
@@ -78,7 +79,7 @@ def without_declarations(
     first = _FIRST_LINE.match(data)
     assert first is not None
     for mark in (b"\t", b",", b";", b"\\|", b" "):
-        if re.fullmatch(rb"([^%b]+%b){2} *\{('.*)?\}\s*" % (mark, mark), first[1]):
+        if re.fullmatch(rb"([^%b]+%b){2} *\{(['\"].*)?\}\s*" % (mark, mark), first[1]):
             return _without_attributes(data, mark, origin, notes), Declared("networkx")
     cells = _CELLS.findall(first[1])
     if 0 < len(cells) <= 3 and all(cell.isdigit() and len(cell) < 19 for cell in cells):
@@ -87,7 +88,7 @@ def without_declarations(
             if len(sizes) > 1:
                 notes.append(f"The first line of {origin}, {sizes}, is taken as sizes, not data.")
             is_rectangular = len(sizes) == 3 and sizes[0] != sizes[1]
-            declared = Declared(bipartite=is_rectangular or None, has_count=True)
+            declared = Declared(bipartite=is_rectangular or None, sizes=len(sizes))
             return data[: first.start(1)] + data[first.end() :], declared
     return data, Declared()
 
@@ -96,7 +97,7 @@ def _without_attributes(data: bytes, mark: bytes, origin: str, notes: list[str])
     """Replace the dict that ends each of networkx's lines by its weight, if all have one."""
     weighted, weights = re.subn(_NETWORKX_WEIGHT, rb"\1", data)
     plain, edges = re.subn(rb"%b *\{.*\}" % mark, b"", data)
-    if others := set(re.findall(rb"'(\w+)': ", data)) - (
+    if others := set(re.findall(rb"['\"](\w+)['\"]:", data)) - (
         {b"weight"} if weights == edges else set()
     ):
         names = sorted(name.decode() for name in others)
@@ -116,7 +117,8 @@ def _are_sizes(sizes: list[int], data: bytes, end: int, origin: str, may_be_data
     if min(map(len, rows)) < 2 or (may_be_data and len(rows[0]) == len(sizes)):
         return False
     ids = [pair for row in rows for pair in zip(row, bounds, strict=False)]
-    if not all(cell.isdigit() and int(cell[:19]) <= bound for cell, bound in ids):
+    are_names = bool(ids) and not any(cell.isdigit() for cell, _ in ids)
+    if not are_names and not all(c.isdigit() and int(c[:19]) <= bound for c, bound in ids):
         return False
     if not len(rows) <= count <= data.count(b"\n", end):
         return False
@@ -125,6 +127,8 @@ def _are_sizes(sizes: list[int], data: bytes, end: int, origin: str, may_be_data
         columns = text.read(range(min(3, len(text.sample[0]))), has_header=False)
         if len(columns[0]) != count or not bounds:
             return len(columns[0]) == count
+        if are_names:
+            return all(len(c.unique()) <= most for c, most in zip(columns, bounds, strict=False))
         largest = [np.asarray(column.cast(pa.int64())).max() for column in columns[:2]]
     except (DataError, pa.ArrowInvalid):  # the error comes again when the table itself is read
         return False
@@ -138,4 +142,5 @@ def _are_sizes(sizes: list[int], data: bytes, end: int, origin: str, may_be_data
         return count >= _FEWEST_SIZED_ROWS and is_tight and max(sizes) > max(largest)
     weights = columns[2].unique().to_pylist()
     could_be_weight = all(map(str.isdigit, weights)) and count <= 2 * max(map(float, weights))
+    could_be_weight &= count <= _HIGHEST_RATING
     return count >= _FEWEST_SIZED_ROWS and (bounds[0] == bounds[1] or not could_be_weight)

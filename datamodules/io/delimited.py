@@ -4,7 +4,7 @@ import csv
 import io
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import reduce
 from itertools import islice
 
@@ -16,7 +16,7 @@ import pyarrow.csv
 from ..errors import DataError
 from .text import long_line_at
 
-_DELIMITERS = ("\t", ";", ",", "::", "|", " ")
+_DELIMITERS = ("\t", ";", ",", "::", "|", "\x01", " ")  # Hive separates cells with \x01
 _UNIT_SEPARATOR = "\x1f"  # replaces "::", because the parsers need a one-character delimiter
 _SAMPLE_LINES = 200
 _TITLE_LINES = 30
@@ -193,6 +193,9 @@ def _find_header(
                 cells = _cells(line, delimiter)
                 if not is_header(cells):
                     continue
+                rows = [_cells(other, delimiter) for other in lines]
+                if are_ids(cells, rows) or _is_among_rows(rows, number):
+                    continue
                 below = next((row for row in lines[number + 1 :] if _text_of(row)), line)
                 fits = len(_cells(below, delimiter)) == len(cells)
                 if line.startswith("#"):  # a comment is a header only right above its columns
@@ -201,6 +204,22 @@ def _find_header(
                 elif fits or delimiter != " ":
                     return number, delimiter
     return None
+
+
+def are_ids(cells: list[str], rows: Iterable[list[str]]) -> bool:
+    """Whether names such as node1 and node2 are ids, because other `rows` have them too."""
+    numbered = {cell for cell in cells if re.fullmatch(r"\D+\d", cell)}
+    others = (row for row in rows if row != cells and len(row) == len(cells))
+    return len(numbered) > 1 and any(numbered.intersection(row) for row in others)
+
+
+def _is_among_rows(rows: list[list[str]], number: int) -> bool:
+    """Whether the lines above a row are no title, but rows whose words come again below it."""
+    above, below = [row for row in rows[:number] if any(row)], rows[number + 1 :]
+    if not all(len(row) == len(rows[number]) and all(row) for row in above):
+        return False
+    words = {(at, c) for row in above for at, c in enumerate(row) if c[0].isalpha()}
+    return any(words.intersection(enumerate(row)) for row in below if row != rows[number])
 
 
 def _title_length(lines: list[str]) -> int:

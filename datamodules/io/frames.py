@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import islice
@@ -14,8 +15,11 @@ from numpy.typing import NDArray
 
 from ..errors import DataError
 from .archives import File
+from .jsonl import entries
 from .parquet import ParquetColumns
 from .table import Table, cells_of_matrix, typed_table
+
+_ARRAY = re.compile(rb"\s*\[\s*[\[{]")
 
 
 def is_frame(source: Any) -> bool:
@@ -70,16 +74,35 @@ def arrays_table(arrays: Mapping[str, NDArray[Any]], origin: str) -> Table:
 
 
 def json_lines_table(data: bytes, origin: str) -> Table:
+    """Open JSON whose rows are objects or lists, on a line each or in one array."""
+    is_array = _ARRAY.match(data) is not None
+
     def locate(row: int) -> str:
+        if is_array:
+            return f"{origin}, record {row + 1}"
         return f"{origin}, line {next(islice(_lines(data), row, None))[0]}"
 
     def as_text() -> Table:
-        rows = [_json_object(line, f"{origin}, line {number}") for number, line in _lines(data)]
-        names = list({name: None for row in rows for name in row})
+        if is_array:
+            values = list(entries(data.decode(), origin))
+        else:
+            values = [
+                _json_value(line, f"{origin}, line {number}") for number, line in _lines(data)
+            ]
+        kind = list if values and isinstance(values[0], list) else dict
+        for at, value in enumerate(values):
+            if not isinstance(value, kind):
+                raise DataError(
+                    f"{locate(at)}: a JSON {type(value).__name__}. Give one object per line."
+                )
+        rows = [dict(enumerate(value)) if kind is list else value for value in values]
+        keys = list({key: None for row in rows for key in row})
         return typed_table(
-            origin, names, lambda at: _as_text([row.get(names[at]) for row in rows]), locate
+            origin, [*map(str, keys)], lambda at: _as_text([r.get(keys[at]) for r in rows]), locate
         )
 
+    if data[:1000].lstrip().startswith(b"["):
+        return as_text()
     try:
         table = pyarrow.json.read_json(pa.BufferReader(data))
     except pa.ArrowInvalid:  # a broken line, or a column of mixed types
@@ -132,12 +155,9 @@ def _lines(data: bytes) -> Iterator[tuple[int, bytes]]:
     return ((number, line) for number, line in enumerate(io.BytesIO(data), 1) if line.strip())
 
 
-def _json_object(line: bytes, place: str) -> dict[str, Any]:
+def _json_value(line: bytes, place: str) -> Any:
     try:
-        row = json.loads(line)
+        return json.loads(line)
     except (ValueError, RecursionError) as error:
         cause = getattr(error, "msg", error)
         raise DataError(f"{place}: not JSON ({cause}). Give one object per line.") from error
-    if not isinstance(row, dict):
-        raise DataError(f"{place}: a JSON {type(row).__name__}. Give one object per line.")
-    return row

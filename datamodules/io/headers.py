@@ -53,7 +53,9 @@ def has_numbered_header(sample: Sequence[Sequence[str]]) -> bool:
     columns = [column for column in zip(*rows, strict=False) if any(column)]
     if any(not any(map(is_number, column)) for column in columns):
         return True
-    return all(cell.isdigit() and len(cell) > 2 for column in columns[:2] for cell in column)
+    if len(columns) > 2 and all(re.match(r"\d{9}", cell) for cell in columns[-1]):
+        return True  # a column of times
+    return all(is_number(cell) and len(cell) > 2 for column in columns[:2] for cell in column)
 
 
 def look_like_ids(sample: Sequence[Sequence[str]]) -> bool:

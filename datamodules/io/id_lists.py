@@ -11,27 +11,37 @@ import pyarrow.compute as pc
 
 from ..errors import DataError
 from .cells import first_row
+from .guesses import holds_fractions, holds_ratings, holds_times
 from .table import Declared, Table, edge_table
 
 # What stands before the ids of a line: the id of their owner, or their number.
 ListStyle = Literal["owner", "count"]
 
 _SNIFFED_LINES = 1000
+_TAIL_BYTES = 1 << 20
 _SEPARATORS = bytes.maketrans(b",;|", b"   ")
 
 
 def list_style(data: bytes, origin: str, is_known: bool) -> ListStyle | None:
     """Tell which kind of lists the text holds, if any. `is_known` says that it holds lists."""
-    lines = [line for line in islice(io.BytesIO(data), _SNIFFED_LINES) if line.strip()]
+    start = islice(io.BytesIO(_without_comments(data)), _SNIFFED_LINES)
+    lines = [line for line in start if line.strip()]
     rows = [row for line in lines if (row := line.translate(_SEPARATORS).split())]
     is_ragged = len({len(row) for row in rows}) > 1
-    if _start_with_counts(rows) and (is_ragged or is_known):
+    has_counts = _start_with_counts(rows)
+    if has_counts and (is_ragged or is_known):
         return "count"
     if is_known:
         return "owner"
     if max(map(len, rows), default=0) <= 2:
         return None
-    if not (_start_with_counts(rows) and 2 < len(rows) < _SNIFFED_LINES // 2):
+    # A table may start with the many rows of one user, but does not end with them too.
+    last = data[-_TAIL_BYTES:].strip().rpartition(b"\n")[2].translate(_SEPARATORS).split()
+    if has_counts and len(rows) > 2 and last[:1] == rows[0][:1]:
+        third, final = ([row[at].decode() for row in rows] for at in (2, -1))
+        if not (holds_times(final) or holds_fractions(third) or holds_ratings(third)):
+            return "count"
+    else:
         has_each_owner_once = len({row[0] for row in rows}) == len(rows)
         if not has_each_owner_once or not all(re.fullmatch(rb"[\d ]+\s*", one) for one in lines):
             return None
@@ -43,8 +53,15 @@ def list_style(data: bytes, origin: str, is_known: bool) -> ListStyle | None:
     return "owner"
 
 
+def _without_comments(data: bytes) -> bytes:
+    """Blank the comments at the top, so that the lines keep their numbers."""
+    comments = re.match(rb"(\s*#[ \t#].*\n)+", data)
+    return b"\n" * comments[0].count(b"\n") + data[comments.end() :] if comments else data
+
+
 def lists_table(data: bytes, origin: str, style: ListStyle, notes: list[str]) -> Table:
     """Return (owner, id) for each id. Lists that start with a count are owned by their line."""
+    data = _without_comments(data)
     # Ids may hold punctuation, so it separates them only where nothing else does.
     if style == "count" or not re.search(rb"\S[ \t]+\S", data):
         data = data.translate(_SEPARATORS)

@@ -44,7 +44,7 @@ def records_in(data: bytes, origin: str) -> Iterator[tuple[str, Record]]:
         for place, line in lines_in(data, origin):
             yield place, _parse_line(place, line)
         return
-    for number, record in enumerate(_entries(data.decode(), origin), 1):
+    for number, record in enumerate(entries(data.decode(), origin), 1):
         place = f"{origin}, record {number}"
         if not isinstance(record, dict):
             found = json.dumps(record)[:60]
@@ -65,7 +65,7 @@ def _parse_line(place: str, line: str) -> Record:
     return record
 
 
-def _entries(text: str, origin: str) -> Iterator[Any]:
+def entries(text: str, origin: str) -> Iterator[Any]:
     """Yield the values that follow one another in `text`. An array gives its entries."""
     decoder, end = json.JSONDecoder(), 0
     while (gap := _GAP.match(text, end)) and gap.end() < len(text):

@@ -187,6 +187,7 @@ class TableSpec:
                 f"has {table.width} column(s): too few columns for {' and '.join(wanted)} where "
                 "they are expected. Columns count from 0, and in files are separated by commas, "
                 "semicolons, tabs or spaces."
+                + (" For a list on each line, set format='lists'." if self.format == "auto" else "")
             )
         if len(set(found.values())) < len(found):
             raise DataError(f"{table.origin}: one column has two roles, in {found}. Name each.")

@@ -104,7 +104,7 @@ def group_files(listing: Listing, notes: list[str], whole: str = "") -> Parts:
                 f"{origin} has {len(own)} of the {int(count[1])} parts of {own[0].name}. Add the "
                 "others, or name these with a glob."
             )
-    shown = [file for file in files if not _is_marker(file)]
+    shown = [file for file in files if not _is_marker(file.name.parts)]
     note_unread(shown, [file for own in parts.values() for file in own], origin, notes)
     return parts
 
@@ -164,7 +164,9 @@ def _matches(source: str | os.PathLike[str], names: Sequence[str]) -> Iterator[P
         return
     paths = [Path(path) for path in glob.glob(text, recursive=True)]  # noqa: PTH207
     parents = {parent for path in paths for parent in path.parents}
-    paths = [path for path in paths if path not in parents and not path.name.startswith("_")]
+    fixed = next(at for at, part in enumerate(Path(text).parts) if re.search(r"[*?[]", part))
+    paths = [path for path in paths if path not in parents and not _is_marker(path.parts[fixed:])]
+    paths = [path for path in paths if not _NO_DATA.fullmatch(path.name)] or paths
     if not paths:
         raise DataError(f"{text!r} does not exist, and matches no file (looked in {Path.cwd()}).")
     yield from sorted(set(paths), key=_natural)
@@ -180,13 +182,13 @@ def _in_order(files: list[File]) -> list[File]:
     return sorted(files, key=lambda file: _natural(file.name))
 
 
-def _is_marker(file: File) -> bool:
+def _is_marker(path: Sequence[str]) -> bool:
     """Whether it is one of the files, such as _SUCCESS, that Spark and Hive put beside the data."""
-    return any(part.startswith("_") and "=" not in part for part in file.name.parts)
+    return any(part.startswith("_") and "=" not in part for part in path)
 
 
 def _data_files(files: list[File]) -> list[File]:
-    data = [f for f in files if not _is_marker(f) and not _NO_DATA.fullmatch(f.name.name)]
+    data = [f for f in files if not (_is_marker(f.name.parts) or _NO_DATA.fullmatch(f.name.name))]
     return data or files
 
 

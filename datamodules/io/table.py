@@ -24,14 +24,14 @@ class Declared:
         format: The name of a format that fixes the order of the columns, such as "KONECT".
         bipartite: Whether the ids of the first two columns name different kinds of thing.
         directed: False if each row also stands for its mirror image.
-        has_count: Whether a line with the number of rows stood above them, as in OpenKE.
+        sizes: How many numbers a line of sizes above the rows had. OpenKE writes one.
         has_row_order: False for the cells of a matrix, whose order means nothing.
     """
 
     format: str = ""
     bipartite: bool | None = None
     directed: bool | None = None
-    has_count: bool = False
+    sizes: int = 0
     has_row_order: bool = True
 
 

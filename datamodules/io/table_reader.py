@@ -13,8 +13,8 @@ from ..errors import DataError
 from . import cells, frames
 from .archives import File
 from .declared import is_matrix_market, matrix_market_table, without_declarations
-from .delimited import DelimitedText
-from .guesses import holds_numbers, is_date_before_clock
+from .delimited import DelimitedText, are_ids
+from .guesses import holds_dates, holds_numbers, is_date_before_clock
 from .headers import has_numbered_header, is_number, look_like_ids, starts_with_header
 from .id_lists import ListStyle, list_style, lists_table
 from .numpy_files import read_plain_arrays
@@ -33,7 +33,11 @@ from .times import parse_times
 
 _NOT_TABLES = (".npy", ".pt", ".pkl")
 # A comment above JSON is an error, which the reader of JSON names best.
-_JSON = re.compile(rb'(\s*(#|//|```).*\n){0,3}\s*(\[\s*)?\{\s*["}]')
+_JSON = re.compile(
+    rb"""(\s*(\#|//|```).*\n){0,3} \s*(\[\s*)?
+    ( \{\s*["'}] | \[\s*["\d-][^\],]*,[^\]]*\][ ]*([,\]\n]|$) )  # an object, or a list""",
+    re.VERBOSE,
+)
 # A tab-separated cell that starts with a quote, but is not one well-formed quoted cell.
 _RAW_QUOTES = re.compile(rb'(?m)(?<![^\t\n])(?!"(?:[^"\t\n]|"")*" *(?:\t|$))"[^\t\n]*')
 
@@ -202,7 +206,9 @@ class TableReader:
         filled = [cell for cell in first if cell]
         if spec.header is False:
             return False
-        if spec.is_header(first) or filled == [name for name in self._first_header or () if name]:
+        if spec.is_header(first) and not are_ids(first, rows):
+            return True
+        if filled == [name for name in self._first_header or () if name]:
             return True
         if has_numbered_header(text.sample):
             return True
@@ -210,8 +216,14 @@ class TableReader:
             return are_positions(filled) or not self._has_known_id(filled)
         if spec.format == "matrix" and not is_number(first[0]):
             return not first[0] or bool(spec.required[0].named(first)) or starts_with_header(text)
-        if any(map(is_number, first)) or self._has_known_id(filled):
+        is_wide = spec.needs_names and len(first) > 3 and all(row[0] != first[0] for row in rows)
+        if is_wide and (not first[0] or spec.required[0].named(first[:1])):
+            return True  # a matrix, whose header holds the ids of its columns
+        if any(is_number(c) or holds_dates([c]) for c in first) or self._has_known_id(filled):
             return False
+        is_new = bool(rows) and all(set(filled).isdisjoint(row) for row in rows)
+        if is_new and any(role.named(first) for role in spec.roles if not role.is_required):
+            return True
         if spec.needs_names and any(role.named(first) for role in spec.required):
             return True
         if not spec.has_options:

@@ -138,7 +138,7 @@ def test_json_ids_of_mixed_types_dates_and_beyond_int64(tmp_path):
     [
         ("a.jsonl", '{"user": 1, "item": 1}\n\n{"user": 1,\n', "line 3: not JSON"),
         ("a.jsonl", '{"user": 1, "item": 1}\n\n{"user": 1}\n', "line 3: the item is empty"),
-        ("a.jsonl", '[{"user": 1, "item": 1}]', "line 1: a JSON list"),
+        ("a.jsonl", '{"user": 1, "item": 1}\n[1, 2]', "line 2: a JSON list"),
         ("a.jsonl", '{"user": 1, "item": [1]}', "item column holds list"),
         ("a.parquet", "PAR1 cut short", "damaged Parquet"),
         ("a.npz", "no archive", "pickled objects, which are never loaded"),

@@ -54,7 +54,9 @@ class EdgeColumns(options.Options):
 
     def is_bipartite(self, table: Table, positions: Positions) -> bool:
         """Unless the option or the file says, by the names of the columns: user 7 is not item 7."""
-        for said in (self.bipartite, table.declared.bipartite):
+        # What a file declares is about its first two columns, which may be head and relation.
+        declared = None if positions.get("relation") == 1 else table.declared.bipartite
+        for said in (self.bipartite, declared):
             if said is not None:
                 return said
         if not table.names:
@@ -81,7 +83,7 @@ class EdgeColumns(options.Options):
                 "if there is one."
             )
         is_numeric = all(cell.isdigit() for at in free for cell in table.sample(at))
-        if table.declared.has_count and is_numeric and not found:
+        if table.declared.sizes == 1 and is_numeric and not found:
             return _openke_order(table, free)
         return in_order(ROLES, found, free)
 

@@ -56,7 +56,9 @@ class EdgeTables:
             self._training_labels = {at: _labels_at(table, at) for at in unread}
         elif not table.names and part in ("val", "test"):
             label, unread = self._unnamed_labels(table, unread)
-        self.reader.note_unread(table, unread)
+        may_hold_types = table.header and "relation" not in columns.positions
+        way_out = "If one holds the relations, set relation_column." if may_hold_types else ""
+        self.reader.note_unread(table, unread, way_out)
         block = Block(table.origin, part, self._edge_type, **columns.cells)
         return split_by_label(block, label, self._notes)
 
@@ -105,7 +107,7 @@ class EdgeTables:
             return
         relation, names = self._settings.spec().roles[1], table.names or ()
         is_named = positions["relation"] in relation.named(names) + relation.hinted(names)
-        is_declared = table.declared.has_count and positions["relation"] > positions["tail"]
+        is_declared = table.declared.sizes == 1 and positions["relation"] > positions["tail"]
         if not is_named and not is_declared and not _are_triples(**columns.cells):
             raise table.refusal(
                 "has three columns, but the second does not look like relations. Set "

@@ -13,7 +13,7 @@ from torch import Tensor
 from ...core.ids import as_indices
 from ...errors import DataError
 from ...io.headers import fold_name
-from ...io.parts import SPLIT_NAMES
+from ...io.parts import SPLIT_NAMES, SPLIT_SPELLINGS
 from ...io.table import typed_table
 from ...itemsets.item_columns import as_tensor
 from ...itemsets.tables import ItemSet, ItemSetDict
@@ -149,7 +149,10 @@ def _edge_masks(store: Any, edges: int, notes: list[str]) -> dict[str, NDArray[n
     """Return each split's mask over the edges. PyG uses the same names for masks over the nodes."""
     if "edge_type" not in store and edges in _size_of(store, "").values():
         return {}
-    given = {name: _array(store[f"{name}_mask"]) for name in SPLIT_NAMES if f"{name}_mask" in store}
+    # Of several spellings, the first in the list is the one that is kept.
+    spelled = [(f"{word}_mask", name) for word, name in reversed(SPLIT_SPELLINGS.items())]
+    found = {name: _array(store[key]) for key, name in spelled if key in store}
+    given = {name: found[name] for name in SPLIT_NAMES if name in found}
     masks: dict[str, NDArray[np.bool_]] = {
         name: mask.astype(bool) for name, mask in given.items() if mask.shape == (edges,)
     }

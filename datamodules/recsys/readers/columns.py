@@ -23,10 +23,15 @@ _IDS = ("user", "item")
 # Matches a number that is too long for a rating or a count, or a date such as 03.04.2020.
 _TIMESTAMP = re.compile(r"\d{8}|\d+\.\d\d?\.\d")
 _MORE_ITEMS = ("anime", "app", "course", "news", "place", "poi", "recipe", "venue")
+# A name such as Book-Rating or "Rating (1-5)", but not that of an average or a total.
+_RATING_NAME = re.compile(
+    r"(?!.*\b(avg|average|mean|total|num)\b)"
+    r"((.* )?(ratings?|overall|stars|(review|user) score)|rate)( (value|score|given))?( \d+ \d+)?"
+)
 _HINTS = {
     "user": last_word_in(*USUAL_NAMES["user"]),
     "item": last_word_in(*USUAL_NAMES["item"], *_MORE_ITEMS),
-    "value": last_word_in("rating", "ratings", "overall", "stars"),
+    "value": lambda words: _RATING_NAME.fullmatch(" ".join(words)) is not None,
     "time": last_word_in("timestamp", "time", "datetime", "date", "ts"),
 }
 _FITS = {"value": guesses.holds_numbers, "time": guesses.holds_times}

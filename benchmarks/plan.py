@@ -8,6 +8,7 @@ from timing import Turns
 
 OURS = "freshbatch"
 NEGATIVES, BATCH_SIZE = 4, 4096
+DIM, TOP_K = 64, 20  # of the vectors and lists in ranking
 LARGE = 5_000_000  # pairs, from which the slower baselines take minutes
 
 

@@ -6,6 +6,7 @@ freshbatch's negatives is a positive.
 
 import argparse
 import json
+import re
 import statistics
 import sys
 import tempfile
@@ -173,7 +174,7 @@ def _join(paths: list[Path]) -> dict[str, Any]:
 
 def _place(key: str) -> tuple[int, int]:
     suite, last = key.partition("/")[0], key.rpartition("/")[2]
-    return list(SUITES).index(suite), _size(last) if last[:1].isdigit() else 0
+    return list(SUITES).index(suite), _size(last) if re.fullmatch(r"\d+[kM]?", last) else 0
 
 
 def save(

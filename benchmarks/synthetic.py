@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -47,6 +47,13 @@ class Pairs:
     def array(self) -> NDArray[np.int32]:
         """[count, 2]. Writable, as torch wants, though no change reaches the file."""
         return np.asarray(np.load(self.path, mmap_mode="c"))
+
+    def matrix(self) -> Any:
+        """A SciPy CSR matrix of ones, which keeps the shape even if the last ids have no pair."""
+        from scipy.sparse import csr_matrix  # not every peer's environment has it
+
+        row, column = self.array().T
+        return csr_matrix((np.ones(self.count, np.float32), (row, column)), (self.rows, self.ids))
 
     def columns(self, device: torch.device) -> tuple[Tensor, Tensor]:
         """int64 [count] each."""

@@ -3,11 +3,13 @@
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import product
 from typing import Any, Literal
 
 from baselines.processes import CPU_SECONDS, NDCG
 from plan import OURS
 from suites.costs import DENSE_LOOKUP, GROWING, SMALL, TEN_TIMES
+from suites.evaluation import GROWTH, IMPLICIT, MULTIPLICATION, SHAPES, STAGES
 from suites.graphs import AS_DATALOADER, PYG, PYG_WORKERS
 from suites.loader import CUT_FROM_CHUNKS, DATAMODULES
 from suites.pairs import GROUPED, TORCH_BACKEND, UNCHECKED
@@ -67,6 +69,11 @@ def _percent(row: Row) -> float:
     return float(100 * row["facts"][SHARE])
 
 
+def _growth(row: Row) -> float | None:
+    growth: float | None = row["facts"].get(GROWTH)
+    return growth
+
+
 def _seconds(row: Row) -> float:
     return float(row["median_seconds"])
 
@@ -113,6 +120,14 @@ def _targets() -> Iterator[Target]:
         work = f"Cost of popularity negatives over uniform, exponent {exponent}"
         rows = f"{OURS}, uniform", f"{OURS}, exponent {exponent}"
         yield Target(work, "weighted/1M", rows, _speed_up, "≤", 2, TIMES)
+    for (users, items), (stage, ours) in product(SHAPES, STAGES.items()):
+        work = f"`Trainer.{stage}`, {users:,} users by {items:,} items"
+        case, rows = f"evaluation/{users}x{items}", (MULTIPLICATION, ours)
+        over = f"{work}, time over the multiplication's"
+        yield Target(over, case, rows, _speed_up, "≤", 1.6, TIMES, "cpu")
+        yield cpu(f"{work}, against implicit", case, 1.4, IMPLICIT, us=ours)
+    work = "Extra peak memory while predicting for 100,000 users among 1M items"
+    yield Target(work, "predict_memory", (OURS,), _growth, "≤", 300, " MB")
     for key, (what, *_) in GROWING.items():
         work = f"Time at ten times the size: {what}"
         yield Target(work, f"costs/{key}", (SMALL, TEN_TIMES), _speed_up, "≤", 13, TIMES)

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from multiprocessing.connection import Connection
@@ -97,6 +97,18 @@ class Turns:
         while True:
             with self.lap():
                 work()
+
+
+def fastest(turns: Turns, ways: Sequence[Callable[[], object]]) -> Callable[[], object]:
+    """The quickest of several ways to do the same work, after one untimed run of the first."""
+
+    def seconds(way: Callable[[], object]) -> float:
+        start = turns.now()
+        way()
+        return turns.now() - start
+
+    ways[0]()
+    return min(ways, key=seconds) if len(ways) > 1 else ways[0]
 
 
 def _cpu_seconds() -> float:

@@ -6,9 +6,9 @@ from plan import Case, Settings
 
 from suites import (
     costs,
+    evaluation,
     fever,
     fever_scale,
-    gpu,
     graphs,
     links,
     loader,
@@ -18,6 +18,7 @@ from suites import (
     sparse,
     stored,
     training,
+    warps,
 )
 
 # In the order of running. Start-up comes first, as it must find the kernels' cache empty.
@@ -36,8 +37,9 @@ SUITES: dict[str, Callable[[Settings], Iterable[Case]]] = {
     "handout": loader.handout,
     "share": training.share,
     "fast_step": training.fast_step,
-    "evaluation": gpu.evaluation,
-    "warps": gpu.warps,
+    "evaluation": evaluation.cases,
+    "predict_memory": evaluation.memory,
+    "warps": warps.cases,
     "sparse": sparse.cases,
     "retail": retail.cases,
     "reading": reading.cases,
@@ -47,6 +49,6 @@ SUITES: dict[str, Callable[[Settings], Iterable[Case]]] = {
 
 
 def default_suites(device: str) -> list[str]:
-    elsewhere = {"making", "fast_step", "evaluation", "warps"} if device == "cpu" else {"retail"}
-    long = {"sparse", "reading", "cache", "fever_scale"}
+    elsewhere = {"making", "fast_step", "warps"} if device == "cpu" else {"retail"}
+    long = {"predict_memory", "sparse", "reading", "cache", "fever_scale"}
     return [name for name in SUITES if name not in long | elsewhere]

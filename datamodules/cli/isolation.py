@@ -14,6 +14,8 @@ from typing import Any
 
 import torch
 
+from ..core import storage
+
 INTERRUPTED = 130  # the exit status that shells give for Ctrl-C
 
 _LIGHTNING_LOGGERS = ("lightning.pytorch", "lightning.fabric")
@@ -31,6 +33,11 @@ def quieten_lightning() -> None:
         logging.getLogger(name).setLevel(logging.WARNING)
     for message in _HARMLESS_WARNINGS:
         warnings.filterwarnings("ignore", message=message)
+
+
+def quieten_storage() -> None:
+    """Call this after a stage, or each stage's forked ranks say again where the tables are."""
+    storage.log.setLevel(logging.WARNING)
 
 
 @contextmanager
@@ -65,7 +72,7 @@ def _restorers() -> Iterator[Callable[[], Any]]:
     yield partial(_restore_environment, dict(os.environ))
     yield partial(os.chdir, os.getcwd())  # noqa: PTH109
     yield partial(setattr, sys, "argv", list(sys.argv))
-    for logger in map(logging.getLogger, (*_LIGHTNING_LOGGERS, "freshbatch")):
+    for logger in map(logging.getLogger, (*_LIGHTNING_LOGGERS, "freshbatch", storage.log.name)):
         yield partial(logger.setLevel, logger.level)
     yield partial(logging.disable, logging.root.manager.disable)
     if threading.current_thread() is threading.main_thread():

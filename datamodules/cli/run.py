@@ -25,7 +25,7 @@ from . import ranks, settings
 from .build import build_datamodule, build_model, build_trainer
 from .callbacks import TRAIN_LOSS, HistoryRecorder, OptimizerOverrides, ResumableEarlyStopping
 from .checkpoints import SavedRun
-from .isolation import quieten_lightning
+from .isolation import quieten_lightning, quieten_storage
 from .keeper import CheckpointKeeper
 from .overrides import key_of, unresolved
 from .pairs import check_pair, no_such_model
@@ -135,6 +135,7 @@ class _Run:
             if saves_checkpoints and keeper.last.exists():
                 log.info("Resume with ckpt_path=%s", keeper.last)
             raise
+        quieten_storage()
         self._weights = keeper.checkpoint_to_test() if saves_checkpoints else None
         if ranks.is_distributed(trainer):
             self._weights, is_readable = ranks.first_ranks_file(trainer, self._weights)
@@ -209,7 +210,9 @@ class _Run:
         weights = self._weights_to_load
         if not self.shares_evaluation:  # spawned ranks end with their stage, and keep nothing
             self._weights_to_load = None
-        return stage(self._model, datamodule=self._datamodule, ckpt_path=weights, **arguments)
+        results = stage(self._model, datamodule=self._datamodule, ckpt_path=weights, **arguments)
+        quieten_storage()
+        return results
 
     def _build_trainer(self, **arguments: Any) -> Trainer:
         config, wants = self.config, self.config.trainer.get

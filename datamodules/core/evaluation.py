@@ -4,13 +4,14 @@ Both change what a step sees, so they are only for code that is known to expect 
 asks for a loader, or iterates over the Trainer's, gets all the batches in their usual form.
 """
 
+import inspect
 from collections.abc import Callable, Iterator, Sequence
 from itertools import chain, zip_longest
 from typing import Any, Literal
 
 import torch
 from lightning.pytorch import LightningDataModule, LightningModule, Trainer
-from lightning.pytorch.callbacks import BasePredictionWriter
+from lightning.pytorch.callbacks import BasePredictionWriter, ThroughputMonitor
 from lightning.pytorch.strategies import DDPStrategy
 
 from ..compat.dataloader import is_trainer_asking
@@ -26,17 +27,24 @@ _ABSENT = object()
 
 
 class TrainerLoader:
-    """Hands `own` to the Trainer's evaluation loop, and `usual` to everybody else.
-
-    Attributes:
-        ranks: How many ranks share the batches. Rank r has those numbered r, r + ranks, and so on.
-    """
+    """Hands `own` to the Trainer's loop for this stage and model, and `usual` to all others."""
 
     def __init__(
-        self, trainer: Trainer, usual: FixedLoader[Any], own: FixedLoader[Any], ranks: int
+        self,
+        trainer: Trainer,
+        stage: Stage,
+        usual: FixedLoader[Any],
+        own: FixedLoader[Any],
+        ranks: int,
     ) -> None:
-        self._trainer, self._usual, self.own, self.ranks = trainer, usual, own, ranks
+        self._trainer, self._stage, self._model = trainer, stage, trainer.lightning_module
+        self._usual, self.own, self._ranks = usual, own, ranks
         self._is_taken = self._is_in_pass = False
+
+    @property
+    def ranks(self) -> int:
+        """How many ranks share this pass. Rank r has the batches r, r + ranks, and so on."""
+        return self._ranks if self._is_taken else 1
 
     def begin_pass(self) -> None:
         """The loop has its iterator by now, so any further one is a callback's or the model's."""
@@ -63,9 +71,14 @@ class TrainerLoader:
         return iter(loader)
 
     def _chosen(self) -> FixedLoader[Any]:
-        trainer = self._trainer
-        is_evaluating = trainer.evaluating or trainer.sanity_checking or trainer.predicting
-        return self.own if is_evaluating and not self._is_in_pass else self._usual
+        # The Trainer's state cannot tell its loop from a hook that runs just before or after it.
+        frame = inspect.currentframe()
+        while frame is not None and frame.f_globals is globals():
+            frame = frame.f_back
+        is_lightning = frame is not None and _package(frame.f_globals) == "lightning"
+        is_due = _stage_of(self._trainer) == self._stage and not self._is_in_pass
+        is_same_model = self._trainer.lightning_module is self._model
+        return self.own if is_lightning and is_due and is_same_model else self._usual
 
 
 def in_layout(
@@ -84,15 +97,25 @@ def loader_for_trainer(datamodule: LightningDataModule, stage: Stage, usual: Any
     trainer = datamodule.trainer
     if trainer is None or not isinstance(usual, FixedLoader) or not is_trainer_asking():
         return usual
+    # Another stage's hook, or another DataModule's, may be passing this one's loader on.
+    if _stage_of(trainer) != stage or trainer.datamodule is not datamodule:  # type: ignore[attr-defined]
+        return usual
     if not are_stock(datamodule, [f"{stage}_dataloader"]):  # the override may read the batches
         return usual
-    own, ranks = usual, 1
-    if usual.sparse is not None and _only_we_read_batches(trainer, datamodule, stage):
+    # A limit counts batches, so sparse ones or a rank's share would make it cover other examples.
+    limit = getattr(trainer, f"limit_{stage}_batches")
+    if not (isinstance(limit, float) and limit == 1):
+        return usual
+    model, own, ranks = trainer.lightning_module, usual, 1
+    is_ours = _on_all_ranks(trainer, _only_we_read_batches(trainer, datamodule, stage))
+    if is_ours and usual.sparse and getattr(model, "_takes_sparse_batches", False):
         own = usual.sparse()
         own.deliver = usual.deliver
-    if _can_share(trainer, stage) and (share := own.share(trainer.global_rank, trainer.world_size)):
+    declared: bool | None = getattr(model, "shares_evaluation", None)
+    may_share = (is_ours if declared is None else declared) and _can_share(trainer, stage)
+    if may_share and (share := own.share(trainer.global_rank, trainer.world_size)):
         own, ranks = share, trainer.world_size
-    return usual if own is usual else TrainerLoader(trainer, usual, own, ranks)
+    return usual if own is usual else TrainerLoader(trainer, stage, usual, own, ranks)
 
 
 def shares_evaluation(model: LightningModule, stage: Stage) -> bool:
@@ -101,44 +124,53 @@ def shares_evaluation(model: LightningModule, stage: Stage) -> bool:
     return _evaluates_as_shipped(model, stage) if declared is None else declared
 
 
+def _stage_of(trainer: Trainer) -> Stage | None:
+    if trainer.validating or trainer.sanity_checking:
+        return "val"
+    return "test" if trainer.testing else "predict" if trainer.predicting else None
+
+
 def _can_share(trainer: Trainer, stage: Stage) -> bool:
     # Other strategies, such as FSDP, need the same number of steps on each rank.
     if trainer.world_size == 1 or not isinstance(trainer.strategy, DDPStrategy):
         return False
-    # A limit counts each rank's batches, so shares would not add up to those of one process.
-    limit = getattr(trainer, f"limit_{stage}_batches")
-    if not (isinstance(limit, float) and limit == 1):
-        return False
-    if stage == "predict" and (_writes_each_batch(trainer) or not can_replace_predictions(trainer)):
-        return False
-    return shares_evaluation(trainer.lightning_module, stage)
+    if stage != "predict":
+        return True
+    can_join = not _writes_each_batch(trainer) and can_replace_predictions(trainer)
+    return _on_all_ranks(trainer, can_join)
+
+
+def _on_all_ranks(trainer: Trainer, holds: bool) -> bool:
+    """Shares fit together only if the ranks choose alike, though one may have more callbacks."""
+    return trainer.strategy.reduce_boolean_decision(holds, all=True)
 
 
 def _only_we_read_batches(trainer: Trainer, datamodule: LightningDataModule, stage: Stage) -> bool:
-    model, callbacks = trainer.lightning_module, trainer.callbacks  # type: ignore[attr-defined]
+    callbacks = trainer.callbacks  # type: ignore[attr-defined]
     return (
-        _evaluates_as_shipped(model, stage)
-        and getattr(model, "_takes_sparse_batches", False)
+        _evaluates_as_shipped(trainer.lightning_module, stage)
         and are_stock(datamodule, _TRANSFER_HOOKS)
         and all(are_stock(callback, _batch_hooks(stage)) for callback in callbacks)
+        # These two callbacks of Lightning's pass the batches on to the user's functions.
+        and not any(isinstance(callback, ThroughputMonitor) for callback in callbacks)
         and not (stage == "predict" and _writes_each_batch(trainer))
     )
 
 
 def _evaluates_as_shipped(model: LightningModule, stage: Stage) -> bool:
-    """Whether the model's step is one of ours, and no hook of the user's sees its batches."""
+    """Whether the model's step is one of ours, and none of its own hooks sees the batches."""
     steps = [f"{_HOOK_NAMES[stage]}_step", *["validation_step"] * (stage == "test")]
     is_ours = all(_package_of(getattr(model, step)) == "freshbatch" for step in steps)
     return is_ours and are_stock(model, [*_batch_hooks(stage), *_TRANSFER_HOOKS])
 
 
+def _batch_hooks(stage: Stage) -> list[str]:
+    return [f"on_{_HOOK_NAMES[stage]}_batch_{moment}" for moment in ("start", "end")]
+
+
 def _writes_each_batch(trainer: Trainer) -> bool:
     callbacks = trainer.callbacks  # type: ignore[attr-defined]
     return any(isinstance(c, BasePredictionWriter) and c.interval.on_batch for c in callbacks)
-
-
-def _batch_hooks(stage: Stage) -> list[str]:
-    return [f"on_{_HOOK_NAMES[stage]}_batch_{moment}" for moment in ("start", "end")]
 
 
 def are_stock(owner: object, names: Sequence[str]) -> bool:
@@ -147,4 +179,9 @@ def are_stock(owner: object, names: Sequence[str]) -> bool:
 
 
 def _package_of(method: object) -> str:
-    return str(getattr(method, "__module__", "")).partition(".")[0]
+    """Where `method` was written. Its `__module__` would not do, as `functools.wraps` copies it."""
+    return _package(getattr(method, "__globals__", {}))
+
+
+def _package(module_globals: dict[str, Any]) -> str:
+    return str(module_globals.get("__name__")).partition(".")[0]

@@ -49,6 +49,10 @@ class EvaluationHooks(Callback):
             predictions = kept_predictions(trainer)
             predictions[:] = loader.in_order(predictions)
 
+    def teardown(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        for loader in (trainer.test_dataloaders, trainer.predict_dataloaders):
+            _tell(loader, TrainerLoader.end_pass)
+
 
 def _tell(loader: Any, event: Callable[[TrainerLoader], None]) -> None:
     if isinstance(loader, TrainerLoader):

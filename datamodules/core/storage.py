@@ -17,7 +17,7 @@ from . import transfer
 from .copying import OwnState
 from .tables import map_tables
 
-log = logging.getLogger("freshbatch")
+log = logging.getLogger("freshbatch.storage")
 
 Storage = Literal["auto", "device", "host"]
 _Table = TypeVar("_Table", bound=Tensor | ops.Ragged)

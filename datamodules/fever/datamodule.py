@@ -220,7 +220,8 @@ class FeverDataModule(ClaimCorpusDataModule[FeverBatch | VerdictBatch]):
     def _without_gold(self, lists: Tensor, width: int, claims: Tensor) -> Tensor:
         """Remove the gold of `claims` [n] from their `lists`, which gives int32 [n, width]."""
         gold, kept = self._placement.moved(self._slots.gold), []
-        step = max(1, self._placement.chunk_size // lists.shape[1])  # the temporaries are int64
+        # The temporaries are int64, so take a chunk at a time.
+        step = max(1, min(self._placement.chunk_size // lists.shape[1], len(lists)))
         for part, own in zip(lists.split(step), claims.split(step), strict=True):
             is_gold = gold.contains(own[:, None], part)
             kept.append(close_gaps(part.masked_fill(is_gold, NO_EVIDENCE), width).int())

@@ -1,10 +1,12 @@
 """The one writer of predictions: CSV, Parquet or JSON Lines, with the user's ids as they are."""
 
+import codecs
 import csv
 import errno
 import json
 import os
 import re
+import shutil
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -68,7 +70,8 @@ class PredictionFile:
         """Like `write_table`, for a table that comes in pieces. This yields what writes a piece.
 
         Args:
-            ids: All the text that the pieces may hold. A CSV's first bytes depend on it.
+            ids: All the text that the pieces may hold. A CSV in a pipe cannot take back its first
+                bytes, so they depend on this.
         """
         with self._writing() as path:
             if self._path.suffix.lower() != ".csv":
@@ -76,11 +79,19 @@ class PredictionFile:
                     yield parquet.write_table
                 return
             # Excel takes a file with no byte-order mark for Windows-1252.
-            encoding = "utf-8" if all(map(_is_ascii, ids)) else "utf-8-sig"
-            with path.open("w", encoding=encoding, newline="") as file:
+            has_mark, needs_mark = not all(map(_is_ascii, ids)), False
+            with path.open("w", encoding="utf-8-sig" if has_mark else "utf-8", newline="") as file:
                 rows = csv.writer(file)
                 rows.writerow(schema.names)
-                yield lambda table: rows.writerows(_csv_rows(table))
+
+                def write(table: pa.Table) -> None:
+                    nonlocal needs_mark
+                    needs_mark = needs_mark or not all(map(_is_ascii, table.columns))
+                    rows.writerows(_csv_rows(table))
+
+                yield write
+            if has_mark and not needs_mark and not self._is_stream():
+                _remove_mark(path)
 
     def write_records(self, records: Iterable[Mapping[str, Any]]) -> None:
         """Write JSON Lines."""
@@ -142,6 +153,14 @@ def _try_writing(target: Path) -> None:
 
 def _is_ascii(column: pa.Array) -> bool:
     return not _is_text(column.type) or pc.all(pc.string_is_ascii(column), min_count=0).as_py()
+
+
+def _remove_mark(path: Path) -> None:
+    """Move the file's content up over its byte-order mark, in place."""
+    with path.open("rb") as source, path.open("r+b") as target:
+        source.seek(len(codecs.BOM_UTF8))
+        shutil.copyfileobj(source, target)
+        target.truncate()
 
 
 def _is_text(kind: pa.DataType) -> bool:

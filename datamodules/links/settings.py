@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from .. import options
+from .. import ops, options
 from ..core.evaluation import EvalLayout
 from ..core.samplers import NegativeSampler, check_negatives
 from ..errors import DataError
@@ -42,7 +42,10 @@ class LinkOptions(options.Options):
         options.flag("skip_full_nodes", self.skip_full_nodes)
         options.flag("full_ranking", self.full_ranking)
         options.one_of("eval_layout", self.eval_layout, EvalLayout)
-        checked_sizes(self.num_nodes)
+        if (nodes := sum(checked_sizes(self.num_nodes).values())) > ops.MAX_IDS:
+            raise DataError(
+                f"A graph can have {ops.MAX_IDS:,} nodes, not {nodes:,}. Lower num_nodes."
+            )
 
     def check_batch(self, edges: int, limits: Limits) -> None:
         """Refuse training batches of this many edges, if their negatives make them too large."""

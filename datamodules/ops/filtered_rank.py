@@ -19,6 +19,7 @@ from .tiles import (
 )
 
 
+@host.uncompiled
 def filtered_rank(
     queries: Tensor,
     items: Tensor,

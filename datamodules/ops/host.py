@@ -1,10 +1,18 @@
 """Decides whether a Numba kernel can read some tensors, and hands them to it as arrays."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
 
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+def uncompiled(function: _Function) -> _Function:
+    """Keep `torch.compile` out of `function`. It cannot trace kernels, and would unroll tiles."""
+    return cast(_Function, torch.compiler.disable(function))
 
 
 def is_readable(tensor: Tensor) -> bool:

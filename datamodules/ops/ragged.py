@@ -13,7 +13,7 @@ from torch import Tensor
 
 from .. import limits, options
 from ..errors import DataError
-from . import torch_backend
+from . import host, torch_backend
 from .backends import BackendName, get_backend
 from .devices import to_numpy
 from .key import Key
@@ -107,6 +107,7 @@ class Ragged(RowSets):
         ids, offsets = self.as_given
         return replace(moved, as_given=(ids.to(device), offsets.to(device)))
 
+    @host.uncompiled
     def pad(self, rows: Tensor, width: int | None = None) -> tuple[Tensor, Tensor]:
         """The ids of `rows` [...] as int64 [..., width], and a bool mask that is true at real ones.
 
@@ -122,6 +123,7 @@ class Ragged(RowSets):
         padded, mask = backend.padding.pad_ids(ids, offsets, rows.view(-1), shape[-1])
         return padded.view(shape), mask.view(shape)
 
+    @host.uncompiled
     def contains(self, rows: Tensor, ids: Tensor) -> Tensor:
         """bool: whether each of `rows` holds its id. The two broadcast, as [B, 1] with [P]."""
         rows, ids = self._checked_rows(rows), self._as_indices("ids", ids)
@@ -138,6 +140,7 @@ class Ragged(RowSets):
         backend = get_backend(self.backend, self.device)
         return backend.contains(self, *_as_matrices(rows, ids, shape)).view(shape)
 
+    @host.uncompiled
     def draw_absent(self, rows: Tensor, count: int, key: Key | int) -> Tensor:
         """int64 [B, ..., count]: for each of `rows` [B, ...], random ids that it does not hold.
 
@@ -157,6 +160,7 @@ class Ragged(RowSets):
         drawn = backend.draw(self, repeated.view(-1), counters.view(-1), Draws(key.value, 1))
         return drawn.view(counters.shape)
 
+    @host.uncompiled
     def draw_members(self, rows: Tensor, count: int, key: Key | int) -> Tensor:
         """int64 [B, ..., count]: random entries of each of `rows` [B, ...], or -1 if it is empty.
 

@@ -202,7 +202,9 @@ def is_in_range(ids: Tensor, id_range: Tensor) -> Tensor:
 
 def ranges_or_all(id_range: Tensor | None, shape: tuple[int, int]) -> Tensor:
     """int64 [B, 2] for the CPU kernels, which take a range for every query."""
-    return torch.tensor([0, shape[1]]).repeat(shape[0], 1) if id_range is None else id_range.long()
+    if id_range is None:
+        return torch.tensor([0, shape[1]]).repeat(shape[0], 1)
+    return id_range.long().clamp(0, shape[1])  # so that the kernels' differences cannot overflow
 
 
 def columns_in_range(tile: Tile, id_range: Tensor) -> Tensor:

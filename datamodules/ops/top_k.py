@@ -22,6 +22,7 @@ from .tiles import Cells, DotProducts, Scores, Tile, check_filters, columns_in_r
 _BYTES_PER_ENTRY = 4 + 8
 
 
+@host.uncompiled
 def top_k(
     queries: Tensor,
     items: Tensor,
@@ -59,7 +60,7 @@ def top_k(
     """
     scores, k = DotProducts(queries, items, bias), options.whole_number("k", k, 1)
     check_filters(scores, exclude, id_range)
-    if len(queries) * (k - len(items)) * _BYTES_PER_ENTRY > MAX_BATCH_BYTES:
+    if max(1, len(queries)) * (k - len(items)) * _BYTES_PER_ENTRY > MAX_BATCH_BYTES:
         raise DataError(f"k={k:,} asks for gigabytes of padding: there are {len(items):,} items.")
     return TopK.of(scores, k, exclude, id_range).padded_result(k)
 
@@ -102,6 +103,7 @@ class TopK:
             self._arrays = host.arrays(ranges, self._scores, self._ids, self.nans)
 
     @classmethod
+    @host.uncompiled
     def of(
         cls, scores: Scores, k: int, exclude: RowSets | None, id_range: Tensor | None = None
     ) -> Self:
@@ -120,6 +122,7 @@ class TopK:
 
         select_in_tile(tile.scores.numpy(), tile.rows.start, tile.first, self._nan, *self._arrays)
 
+    @host.uncompiled
     def result(self) -> tuple[Tensor, Tensor]:
         """The scores and ids, best first, with -inf and -1 at the end. Call this only once."""
         if self._arrays is None:

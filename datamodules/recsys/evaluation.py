@@ -74,10 +74,11 @@ class Evaluation:
         is_ranking = len(fields) == 2
         sparse_type = SparseRankingBatch if is_ranking else SparsePredictBatch
         make = partial(self._batch, sparse_type, self._rows, *chosen)
-        sparse = partial(FixedLoader.of_slices, len(users), batch_size or SPARSE_EVAL_ROWS, make)
+        size = batch_size or max(1, EVAL_CELLS // self._num_items)
+        sparse_size = batch_size or max(size, SPARSE_EVAL_ROWS)
+        sparse = partial(FixedLoader.of_slices, len(users), sparse_size, make)
 
         def dense() -> FixedLoader[Any]:
-            size = batch_size or max(1, EVAL_CELLS // self._num_items)
             self._check_batch_size(min(size, len(users)), self._num_items, len(fields))
             dense_type = RankingBatch if is_ranking else PredictBatch
             make = partial(self._batch, dense_type, self._mask, *chosen)

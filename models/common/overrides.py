@@ -10,7 +10,7 @@ import functools
 import inspect
 import threading
 from collections.abc import Callable, Collection, Mapping
-from typing import Any
+from typing import Any, TypeGuard, TypeVar
 
 import torch
 from torch import Tensor
@@ -19,6 +19,7 @@ Method = Callable[..., Any]
 # Takes the model, its bound override, and the arguments of the method that it replaces. It returns
 # None if the override turns out to compute something other than scores.
 Derivation = Callable[..., Tensor | None]
+_Layer = TypeVar("_Layer", bound=torch.nn.Module)
 
 # An overridden `forward` gets this many examples at once, as it gathers embeddings for each.
 _EXAMPLES_ON_CPU = 1 << 15
@@ -40,9 +41,15 @@ def is_ours(function: Method) -> bool:
 
 
 def is_unchanged(model: Any, *names: str) -> bool:
-    """Whether these methods are still ours, and neither a subclass's, nor derived from one."""
+    """Whether these methods are still ours, and neither a subclass's, nor wrapped by one."""
     functions = (getattr(getattr(model, name), "__func__", None) for name in names)
-    return all(f is not None and is_ours(f) and not hasattr(f, "follows") for f in functions)
+    return all(f is not None and is_ours(f) and not hasattr(f, "__wrapped__") for f in functions)
+
+
+def is_plain(layer: torch.nn.Module, kind: type[_Layer]) -> TypeGuard[_Layer]:
+    """Whether `layer` does only what a `kind` does. Pruning, for one, works through a hook."""
+    hooks = (getattr(layer, name, True) for name in ("_forward_hooks", "_forward_pre_hooks"))
+    return type(layer) is kind and "forward" not in vars(layer) and not any(hooks)
 
 
 def wrapping(function: Method) -> Callable[[Method], Method]:

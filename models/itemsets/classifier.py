@@ -11,6 +11,7 @@ from freshbatch import options
 from freshbatch.core.predictions import Prediction
 from freshbatch.errors import DataError
 
+from ..common import overrides
 from ..common.base import BaseModel
 from ..common.mean import Mean
 
@@ -50,7 +51,7 @@ class ItemClassifier(BaseModel):
             nn.ReLU(),
             nn.Linear(hidden, self.num_classes),
         )
-        self.accuracies = nn.ModuleDict({f"{split}/accuracy": Mean() for split in ("val", "test")})
+        self._accuracy_means = nn.ModuleDict({split: Mean() for split in ("val", "test")})
 
     def forward(self, features: Tensor) -> Tensor:
         """Give logits [B, num_classes] for `features` [B, ...]."""
@@ -88,9 +89,12 @@ class ItemClassifier(BaseModel):
     def _evaluate(self, split: str, batch: Any) -> None:
         features, labels = _columns(batch)
         is_right = self(features).argmax(1) == labels
-        accuracy: Any = self.accuracies[f"{split}/accuracy"]
-        accuracy.update(is_right, torch.ones_like(is_right))
-        self.log(f"{split}/accuracy", accuracy, True, batch_size=len(labels))
+        accuracy: Any = is_right.float().mean()
+        # A subclass's step may serve several loaders, which one metric would mix up.
+        if overrides.is_unchanged(self, "validation_step", "test_step"):
+            accuracy = self._accuracy_means[split]
+            accuracy.update(is_right, torch.ones_like(is_right))
+        self.log(f"{split}/accuracy", accuracy, True, batch_size=len(labels), sync_dist=True)
 
 
 def _columns(batch: Any) -> tuple[Tensor, Tensor]:

@@ -137,7 +137,9 @@ class LinkPredictor(BaseModel, ABC):
         """Predict the best `top_k` tails of each head and relation, leaving out the known ones."""
         with self._reusing_vectors(batch_idx):
             if isinstance(batch, SparseLinkPredictBatch):
-                products = DotProducts(*self._factors(batch.head, batch.relation, for_head=False))
+                products = DotProducts(
+                    *self._ranking_operands(batch.head, batch.relation, for_head=False)
+                )
                 check_filters(products, batch.tail_filter, batch.tail_range)
                 best = TopK.of(products, self.top_k, batch.tail_filter, batch.tail_range)
                 self._refuse_nan(best.nans)
@@ -251,8 +253,10 @@ class LinkPredictor(BaseModel, ABC):
     def _filtered_ranks(self, batch: SparseLinkEvalBatch) -> Tensor:
         """The ranks [2 * B] of the tails, and then of the heads."""
         head, relation, tail, head_filter, tail_filter, inverse = batch[:6]
-        tails = self._factors(head, relation, for_head=False)
-        heads = self._factors(tail, relation if inverse is None else inverse, inverse is None)
+        tails = self._ranking_operands(head, relation, for_head=False)
+        heads = self._ranking_operands(
+            tail, relation if inverse is None else inverse, inverse is None
+        )
         return torch.cat(
             [
                 filtered_rank(*tails, tail, tail_filter, id_range=batch.tail_range),
@@ -266,7 +270,9 @@ class LinkPredictor(BaseModel, ABC):
         has_our_metrics = type(self.val_ranks) is type(self.test_ranks) is LinkRankMetrics
         return has_our_metrics and overrides.is_unchanged(self, "score_tails", "score_heads")
 
-    def _factors(self, kept: Tensor, relation: Tensor, for_head: bool) -> tuple[Tensor, Tensor]:
+    def _ranking_operands(
+        self, kept: Tensor, relation: Tensor, for_head: bool
+    ) -> tuple[Tensor, Tensor]:
         """The queries and the entities' vectors, whose dot products rank a sparse batch."""
         if not self._takes_sparse_batches:
             raise DataError(

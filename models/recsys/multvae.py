@@ -91,14 +91,15 @@ class MultVAE(HistoryRecommender):
         self._log_loss(loss, len(items))
         return loss
 
-    def _products(self, user: Tensor) -> DotProducts | None:
+    def _as_dot_products(self, user: Tensor) -> DotProducts | None:
         """The first layer sums a bag of each user's items, and the last is a dot product."""
         if self.training or not overrides.is_unchanged(self, "forward", "_encode"):
             return None
-        if type(self.encoder) is not nn.Sequential or type(self.decoder) is not nn.Sequential:
+        is_plain = overrides.is_plain
+        if not (is_plain(self.encoder, nn.Sequential) and is_plain(self.decoder, nn.Sequential)):
             return None
         first, last = self.encoder[0], self.decoder[-1]
-        if type(first) is not nn.Linear or type(last) is not nn.Linear:
+        if not (is_plain(first, nn.Linear) and is_plain(last, nn.Linear)):
             return None
         self._require_history()
         table, sums = first.weight.T.contiguous(), []

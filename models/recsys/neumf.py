@@ -91,7 +91,7 @@ class NeuMF(Recommender):
     def score_items(self, user: Tensor, items: Tensor) -> Tensor:
         return self.forward(user[:, None], items)
 
-    def _products(self, user: Tensor) -> DotProducts | None:
+    def _as_dot_products(self, user: Tensor) -> DotProducts | None:
         gmf, *others = self.halves.values()
         if others or type(gmf) is not _GMF:
             return None

@@ -46,12 +46,13 @@ class Popularity(HistoryRecommender):
         self._require_history()
         return self.place.float().expand(len(user), -1)
 
-    def _products(self, user: Tensor) -> DotProducts | None:
+    def _as_dot_products(self, user: Tensor) -> DotProducts | None:
         self._require_history()
         if torch.is_autocast_enabled(user.device.type):  # it would round the places
             return None
-        places = self.place.float()[:, None]
-        return DotProducts(places.new_ones(len(user), 1), places)
+        # The places are the bias, because a product in TensorFloat-32 would round them too.
+        places = self.place.float()
+        return DotProducts(places.new_zeros(len(user), 1), places.new_zeros(len(places), 1), places)
 
     def training_step(self, batch: Any, batch_idx: int) -> None:
         self.trainer.should_stop = True  # `setup` has done all the learning

@@ -4,10 +4,12 @@ import torch
 from torch import Tensor
 
 from freshbatch import ops
+from freshbatch.ops import host
 from freshbatch.ops.tiles import Cells, Scores, Tile
 from freshbatch.ops.top_k import TopK, top_candidates
 
 
+@host.uncompiled
 def evaluated_lists(
     scores: Scores, target: ops.Ragged, seen: ops.Ragged, k: int
 ) -> tuple[Tensor, Tensor]:

@@ -13,6 +13,7 @@ from freshbatch import options
 from freshbatch.compat import attached_trainer
 from freshbatch.errors import DataError
 from freshbatch.limits import EVAL_CELLS
+from freshbatch.ops import host
 from freshbatch.ops.tiles import DotProducts, ScoredRows, Scores
 from freshbatch.ops.top_k import TopK, top_unseen
 from freshbatch.recsys.batches import (
@@ -117,7 +118,9 @@ class Recommender(BaseModel):
     def validation_step(self, batch: EvalBatch, batch_idx: int) -> None:
         if isinstance(batch, SparseRankingBatch):
             depth = max(*self.ranking_metrics.k, *self.coverage.k)
-            judged, lists = evaluated_lists(self._scores(batch), batch.target, batch.seen, depth)
+            judged, lists = evaluated_lists(
+                self._tiled_scores(batch), batch.target, batch.seen, depth
+            )
             self.ranking_metrics.update(judged, batch.target)
             self.coverage.update(ids=lists)
         elif batch[1].dtype == torch.bool:
@@ -149,19 +152,14 @@ class Recommender(BaseModel):
         self, batch: PredictBatch | SparsePredictBatch, batch_idx: int
     ) -> Recommendations:
         if isinstance(batch, SparsePredictBatch):
-            best = TopK.of(self._scores(batch), self.top_k, batch.seen)
+            best = TopK.of(self._tiled_scores(batch), self.top_k, batch.seen)
             self._refuse_nan(best.nans)
             score, item = best.result()
         else:
             scores = self.score_all(batch[0]).float()
             self._refuse_nan(scores.isnan())
             score, item = top_unseen(scores, batch[1], self.top_k)
-        user, on_host = batch[0], item.cpu().numpy()
-        item_id = self._item_ids[on_host].astype(object)
-        item_id[on_host < 0] = None
-        return Recommendations(
-            user, item, score.float(), self._user_ids[user.cpu().numpy()], item_id
-        )
+        return self._with_source_ids(batch[0], item, score.float())
 
     def log(self, name: str, *args: Any, **kwargs: Any) -> None:
         """Lightning's method. A subclass that logs `train/loss` replaces the automatic figure."""
@@ -169,26 +167,35 @@ class Recommender(BaseModel):
             self._logs_own_loss = True
         super().log(name, *args, **kwargs)
 
+    @host.uncompiled
+    def _with_source_ids(self, user: Tensor, item: Tensor, score: Tensor) -> Recommendations:
+        on_host = item.cpu().numpy()
+        item_id = self._item_ids[on_host].astype(object)
+        item_id[on_host < 0] = None
+        return Recommendations(user, item, score, self._user_ids[user.cpu().numpy()], item_id)
+
     @property
     def _takes_sparse_batches(self) -> bool:
         """A metric that a subclass has put in place of ours may read dense scores only."""
         return (type(self.ranking_metrics), type(self.coverage)) == (RankingMetrics, Coverage)
 
-    def _scores(self, batch: SparseRankingBatch | SparsePredictBatch) -> Scores:
+    def _tiled_scores(self, batch: SparseRankingBatch | SparsePredictBatch) -> Scores:
         """The scores of `score_all`, in tiles."""
         if batch.seen.num_ids != self.num_items:
             raise DataError(
                 f"{type(self).__name__} was built for {self.num_items:,} items, but the data has "
                 f"{batch.seen.num_ids:,}."
             )
-        if overrides.is_unchanged(self, "score_all") and (products := self._products(batch.user)):
+        if overrides.is_unchanged(self, "score_all") and (
+            products := self._as_dot_products(batch.user)
+        ):
             return products
         trainer = attached_trainer(self)
         rows = trainer and getattr(self._trainer_datamodule(), "eval_batch_size", None)
         rows = rows or max(1, EVAL_CELLS // self.num_items)
         return ScoredRows(self.score_all, batch.user, self.num_items, rows)
 
-    def _products(self, user: Tensor) -> DotProducts | None:
+    def _as_dot_products(self, user: Tensor) -> DotProducts | None:
         """Our own `score_all` as dot products, or None if it is something else."""
         return DotProducts(*self._user_and_item_vectors(user))
 

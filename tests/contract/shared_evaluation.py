@@ -3,6 +3,7 @@
 from functools import partial
 
 import torch
+from lightning.pytorch.callbacks import LambdaCallback
 
 import freshbatch as fb
 from freshbatch import models
@@ -52,6 +53,7 @@ WHOLE = {
     "plain mean": partial(_recommender, PlainMean, eval_batch_size=7),
     "too few": partial(_recommender, users=9),
     "limited": partial(_recommender, eval_batch_size=7),
+    "watched": partial(_recommender, eval_batch_size=7),
 }
 
 
@@ -60,6 +62,9 @@ def evaluate(name, **flags):
     model, datamodule = (SHARED | WHOLE)[name]()
     limits = {"limit_val_batches": 3, "limit_predict_batches": 3} if name == "limited" else {}
     trainer = quiet_trainer(**flags | limits)
+    if name == "watched" and trainer.is_global_zero:
+        hooks = "on_validation_batch_end", "on_predict_batch_end"
+        trainer.callbacks.append(LambdaCallback(**dict.fromkeys(hooks, lambda *_: None)))
     (metrics,) = trainer.validate(model, datamodule=datamodule, verbose=False)
     (validated,) = trainer.num_val_batches
     predictions = [tensors(batch) for batch in trainer.predict(model, datamodule=datamodule)]

@@ -50,6 +50,11 @@ def test_absurd_counts_are_refused(make, option, count):
         make(**{option: count}).setup()
 
 
+def test_an_absurd_number_of_nodes_is_refused():
+    with pytest.raises(DataError, match="num_nodes"):
+        link(num_nodes=10**30).setup()
+
+
 def test_evaluation_negatives_that_a_wide_catalogue_could_offer_are_refused():
     source = np.stack([np.arange(100_000) // 10, np.arange(100_000) * 10], axis=1)
     with pytest.raises(DataError, match=r"eval_negatives=900000 .* raise max_batch_bytes"):
@@ -60,7 +65,7 @@ def test_large_counts_that_need_no_memory_still_work():
     assert len(next(iter(bpr(num_negatives=10**9).train_dataloader())).neg) == 4096
     small = link(eval_negatives=10**30)
     assert len(small.triples("val_negatives")) + len(small.triples("test_negatives")) > 9000
-    assert len(next(iter(fever(pool_size=10**9).train_dataloader())).label) == 2
+    assert len(next(iter(fever(pool_size=10**9, chunk_size=10**30).train_dataloader())).label) == 2
 
 
 @pytest.mark.parametrize(

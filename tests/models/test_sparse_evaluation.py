@@ -147,8 +147,8 @@ def test_everybody_but_the_trainer_gets_dense_batches():
 
     hooks = "on_validation_start", "on_validation_epoch_end", "on_train_epoch_end"
     trainer = quiet_trainer(max_epochs=2, callbacks=[LambdaCallback(**dict.fromkeys(hooks, look))])
-    scored, scores = [], model._scores
-    model._scores = lambda batch: scored.append(len(batch.user)) or scores(batch)
+    scored, scores = [], model._tiled_scores
+    model._tiled_scores = lambda batch: scored.append(len(batch.user)) or scores(batch)
     trainer.fit(model, datamodule=datamodule)
     look(trainer)
     assert seen == [fb.RankingBatch] * 14

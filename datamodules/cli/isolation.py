@@ -72,7 +72,7 @@ def _restorers() -> Iterator[Callable[[], Any]]:
     yield partial(_restore_environment, dict(os.environ))
     yield partial(os.chdir, os.getcwd())  # noqa: PTH109
     yield partial(setattr, sys, "argv", list(sys.argv))
-    for logger in map(logging.getLogger, (*_LIGHTNING_LOGGERS, "freshbatch", storage.log.name)):
+    for logger in map(logging.getLogger, (*_LIGHTNING_LOGGERS, "root", "freshbatch", storage.log.name)):
         yield partial(logger.setLevel, logger.level)
     yield partial(logging.disable, logging.root.manager.disable)
     if threading.current_thread() is threading.main_thread():

@@ -7,7 +7,7 @@ from typing import Literal
 
 from .. import options
 from ..errors import DataError
-from .guesses import id_columns, looks_wide
+from .guesses import holds_numbers, id_columns, looks_wide
 from .headers import fold_name, words_of
 from .table import Table
 
@@ -126,7 +126,8 @@ class TableSpec:
         missing = [role.name for role in self.required if role.name not in found]
         if missing and table.header is not None and self.needs_names:
             hint = " Give the index a name if it holds ids." if table.unread_index else ""
-            hint += " If it is a matrix, set format='matrix'." if looks_wide(table) else ""
+            if looks_wide(table) or (table.width > 2 and holds_numbers(table.header[1:])):
+                hint += " If it is a matrix, set format='matrix'."
             raise DataError(
                 f"{table.origin} has no {missing[0]} column among {list(table.header)[:40]}. Set "
                 f"{missing[0]}_column to one of them, or header=False if that row is data.{hint}"

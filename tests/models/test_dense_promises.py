@@ -59,7 +59,7 @@ def test_hooks_just_after_a_validation_get_dense_batches():
     looking = LambdaCallback(on_validation_end=look, on_sanity_check_end=look)
     trainer = quiet_trainer(max_epochs=1, num_sanity_val_steps=1, callbacks=[looking])
     trainer.fit(model, datamodule=datamodule)
-    assert seen == [fb.RankingBatch] * 2
+    assert seen == [fb.RankingBatch] * 3  # the sanity check calls both hooks
 
 
 def test_a_throughput_monitor_gets_dense_batches():

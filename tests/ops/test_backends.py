@@ -174,9 +174,9 @@ def test_tables_in_huge_pages_can_be_copied_and_give_the_same_bits():
 def test_a_part_whose_thread_is_busy_is_done_by_the_caller(threads):
     threads(2)
     release, done = threading.Event(), []
-    blocker = _pool(1).submit(release.wait, 30)
+    blockers = [_pool(2).submit(release.wait, 30) for _ in range(2)]
     run_in_parts(done.append, 1 << 20)
-    assert not blocker.done()
+    assert not any(blocker.done() for blocker in blockers)
     release.set()
     assert done == [slice(0, 1 << 19), slice(1 << 19, 1 << 20)]
 

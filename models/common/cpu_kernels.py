@@ -7,6 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+# Up to this many weights, more threads would save little time and then spin until the next step.
+SERIAL_WEIGHTS = 1 << 20
+
 
 def compiled() -> Any:
     """Import the kernels on first use. Numba is slow to import, and a GPU does not need it."""
@@ -14,5 +17,7 @@ def compiled() -> Any:
 
 
 def zeros(rows: int, width: int) -> Tensor:
-    """Allocate through NumPy. torch would wake its threads, which spin while the kernels run."""
+    """A small table comes from NumPy. torch would wake its threads, which then spin for nothing."""
+    if rows * width > SERIAL_WEIGHTS:
+        return torch.zeros(rows, width, dtype=torch.float32, device="cpu")
     return torch.from_numpy(np.zeros((rows, width), np.float32))

@@ -12,10 +12,13 @@ import numpy as np
 from numba import uint32 as u32
 from numba import uint64 as u64
 
-from freshbatch.ops.jit import Array, kernel
+from freshbatch.ops.jit import Array, inlined, kernel, prefetch
 
 # Sums vectorise only if they may be regrouped. The grouping is fixed once a kernel is compiled.
 _regrouping: Callable[[Callable[..., Any]], Callable[..., Any]] = numba.njit(fastmath={"reassoc"})
+_AHEAD = 4  # triples whose work covers the time of a cache miss
+_CACHED_WEIGHTS = 1 << 20  # tables this small are in the cache already
+_LINE = 16  # the float32 in a cache line
 
 
 @kernel
@@ -71,6 +74,26 @@ def _triple(users: Array, items: Array, user: int, pos: int, neg: int) -> Any:
     return margin, norm
 
 
+@inlined
+def _request_row(table: Array, row: int) -> None:
+    for column in range(0, table.shape[1], _LINE):
+        prefetch(table, row * table.shape[1] + column)
+
+
+@inlined
+def _request_triple(
+    users: Array, items: Array, user: Array, pos: Array, neg: Array, at: int
+) -> None:
+    """Start loading the rows of a later triple than `at`. A bad index does no harm here."""
+    later = at + _AHEAD
+    if later >= len(user) or users.size + items.size <= _CACHED_WEIGHTS:
+        return
+    _request_row(users, user[later])
+    _request_row(items, pos[later])
+    for slot in range(neg.shape[1]):
+        _request_row(items, neg[later, slot])
+
+
 @kernel
 def triple_terms(
     users: Array, items: Array, user: Array, pos: Array, neg: Array, margins: Array
@@ -78,6 +101,7 @@ def triple_terms(
     """Fill `margins` [B, K], and return the sum of all triples' squared norms."""
     total = 0.0
     for at in range(len(user)):
+        _request_triple(users, items, user, pos, neg, at)
         for slot in range(neg.shape[1]):
             u, p, n = u64(user[at]), u64(pos[at]), u64(neg[at, slot])
             if u >= u64(len(users)) or max(p, n) >= u64(len(items)):
@@ -107,6 +131,9 @@ def triple_gradients(
     """
     count, slots = neg.shape
     for at in range(count):
+        _request_triple(users, items, user, pos, neg, at)
+        if not is_sparse:
+            _request_triple(to_users, to_items, user, pos, neg, at)
         for slot in range(slots):
             u, p, n = u64(user[at]), u64(pos[at]), u64(neg[at, slot])
             to_u, to_p, to_n = u, p, n

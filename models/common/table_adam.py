@@ -15,9 +15,6 @@ from .embedding import sum_by_row
 
 Group = dict[str, Any]
 
-# Up to this many weights, more threads would save little time and then spin until the next step.
-_SERIAL_WEIGHTS = 1 << 20
-
 
 class TableAdam(torch.optim.AdamW):
     """Where a gradient is sparse, only its rows move, decay and update their moments.
@@ -49,7 +46,7 @@ class TableAdam(torch.optim.AdamW):
             _step_in_kernel(group, step, rows, sums, tables)
         elif gradient.is_sparse:
             _step_rows(group, step, gradient._indices()[0], gradient._values(), tables)
-        elif has_kernel and weight.numel() <= _SERIAL_WEIGHTS:
+        elif has_kernel and weight.numel() <= cpu_kernels.SERIAL_WEIGHTS:
             flat = [table.view(1, -1) for table in tables]
             _step_in_kernel(group, step, torch.arange(1), gradient.reshape(1, -1), flat)
         else:

@@ -60,6 +60,20 @@ def test_the_bpr_terms_follow_the_formula(seed, width, negatives, sparse, in_ker
     torch.testing.assert_close(ours, with_gradients(formula, *tables), atol=1e-5, rtol=1e-5)
 
 
+@pytest.mark.parametrize("sparse", [False, True])
+def test_tables_too_large_for_the_cache_get_the_same_gradients(sparse):
+    torch.manual_seed(0)
+    small, triples = torch.randn(2, 6, 70), (*torch.randint(6, (2, 20)), torch.randint(6, (20, 2)))
+
+    def terms(*tables):
+        torch.manual_seed(0)
+        return with_gradients(lambda *both: torch.stack(bpr_terms(*both, triples, sparse)), *tables)
+
+    large = terms(*functional.pad(small, (0, 0, 0, 20_000)))
+    assert all(torch.equal(a[:6], b) for a, b in zip(large, terms(*small), strict=True))
+    assert not any(gradient[6:].any() for gradient in large)
+
+
 @pytest.mark.parametrize("bad", [-1, 500])
 @pytest.mark.parametrize("column", range(3))
 def test_an_index_outside_the_model_is_an_error(column, bad):

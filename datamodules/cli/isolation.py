@@ -19,6 +19,7 @@ from ..core import storage
 INTERRUPTED = 130  # the exit status that shells give for Ctrl-C
 
 _LIGHTNING_LOGGERS = ("lightning.pytorch", "lightning.fabric")
+_LOGGERS = (*_LIGHTNING_LOGGERS, "freshbatch")
 _HARMLESS_WARNINGS = (
     ".*LeafSpec.*",  # Lightning itself uses a deprecated name of torch
     "Be aware that when using `ckpt_path`",  # the config decides which callbacks there are
@@ -72,7 +73,7 @@ def _restorers() -> Iterator[Callable[[], Any]]:
     yield partial(_restore_environment, dict(os.environ))
     yield partial(os.chdir, os.getcwd())  # noqa: PTH109
     yield partial(setattr, sys, "argv", list(sys.argv))
-    for logger in map(logging.getLogger, (*_LIGHTNING_LOGGERS, "root", "freshbatch", storage.log.name)):
+    for logger in (logging.root, storage.log, *map(logging.getLogger, _LOGGERS)):
         yield partial(logger.setLevel, logger.level)
     yield partial(logging.disable, logging.root.manager.disable)
     if threading.current_thread() is threading.main_thread():

@@ -3,7 +3,6 @@
 import codecs
 import io
 import math
-import re
 
 import charset_normalizer
 import numpy as np
@@ -94,8 +93,8 @@ def _decoded(data: bytes, is_wide: bool, name: str) -> bytes:
     if any("utf_8" in match.could_be_from_charset for match in matches):
         return data
     text = str(matches.best() or "")
-    # Any bytes decode as UTF-16, but a table or JSON has some ASCII in it.
-    if not matches or (is_wide and text.strip() and not re.search(r"[\t -~]", text)):
+    # Any bytes decode as UTF-16, but a table or JSON has more ASCII than a stray NUL accounts for.
+    if not matches or (is_wide and len(text.encode("ascii", "ignore")) < min(3, len(text))):
         line = data.count(b"\n", 0, data.find(0)) + 1
         cause = f", line {line}: a NUL byte, so" if is_wide else " is"
         raise DataError(f"{name}{cause} not a text file in a known encoding. Save it as UTF-8.")

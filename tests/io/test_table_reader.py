@@ -153,6 +153,8 @@ def test_pairs_that_are_read(write, content, options, expected):
         (f"{MATRIX_MARKET} real general\n2 3 1\n1 4 0.5\n", "broken Matrix Market"),
         (f"{MATRIX_MARKET} real general\n2 3 {10**12}\n1 3 1\n", "and holds fewer"),
         (b"a,b\n1,\0\n", "not a text file"),
+        (b"user,item\nann\0,tea\nbob,jam\n", "line 2: a NUL byte"),
+        (b"user,item\nanne\0,tea\nbob,ham\n\n", "line 2: a NUL byte"),
     ],
 )
 def test_pairs_that_are_asked_about(write, content, message):

@@ -14,7 +14,7 @@ from .threads import run_torch_in_parts
 
 # Queries by items. On a CPU a tile stays in the cache, and smaller ones lose their gain to the
 # calls from Python. An accelerator has launches to save, and its tile takes 128 MB.
-_CPU_TILE = 512, 1152
+_CPU_TILE = 512, 960
 _ACCELERATOR_TILE = 2048, 16384
 # A tile with few queries takes more items instead. Matrix libraries work on 8 to 64 columns at
 # once, and round any that are left over differently. This is a multiple of all their widths.

@@ -89,11 +89,12 @@ class ItemClassifier(BaseModel):
     def _evaluate(self, split: str, batch: Any) -> None:
         features, labels = _columns(batch)
         is_right = self(features).argmax(1) == labels
-        accuracy: Any = is_right.float().mean()
         # A subclass's step may serve several loaders, which one metric would mix up.
         if overrides.is_unchanged(self, "validation_step", "test_step"):
-            accuracy = self._accuracy_means[split]
+            accuracy: Any = self._accuracy_means[split]
             accuracy.update(is_right, torch.ones_like(is_right))
+        else:
+            accuracy = is_right.float().mean()
         self.log(f"{split}/accuracy", accuracy, True, batch_size=len(labels), sync_dist=True)
 
 

@@ -16,11 +16,26 @@ min_delta: 0.0 # the least change that counts as an improvement
 
 # A checkpoint to resume from, or with fit=false to test. Its run's config is restored too.
 ckpt_path: null
+init_from: null # a checkpoint whose weights and config start a new run, as on next week's data
 fit: true
+refit: false # true then trains again on all the data, and predicts with that model
 test: true # false skips the test set; with fit=false too, the run only predicts
 predictions: null # a file to write the tested model's predictions to
+export: null # a folder to write the ids and their vectors to
+
+# What to answer in `predictions`. Each is an id, a list of ids or a file; see docs/serving.md.
+query:
+  users: null # recommenders; null is all the users of the source
+  items: null # the only items to recommend
+  exclude: null
+  similar_to: null # items whose nearest items to list, in place of users
+  heads: null # links
+  relations: null
+  texts: null # retrievers
+  k: null # null is the model's top_k, or 10
 
 baseline: null # a model that needs no training, tested beside yours
+strong_baselines: auto # EASE and ALS beside a recommender: true, false, or auto if they are quick
 
 plots: auto # true, false, or auto, which draws them if the plot extra is installed
 tensorboard: false # true logs for TensorBoard beside the CSV log

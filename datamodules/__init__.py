@@ -39,6 +39,8 @@ from .recsys.batches import (
     SparsePredictBatch,
     SparseRankingBatch,
     UserBatch,
+    WeightedBPRBatch,
+    WeightedObservationBatch,
 )
 from .recsys.bpr import BPRDataModule
 from .recsys.observation import ObservationDataModule
@@ -87,6 +89,8 @@ __all__ = [
     "UserBatch",
     "UserBatchDataModule",
     "VerdictBatch",
+    "WeightedBPRBatch",
+    "WeightedObservationBatch",
     "filtered_rank",
     "pad_arrays",
     "top_k",

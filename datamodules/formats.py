@@ -2,7 +2,8 @@
 
 from .errors import DataError
 
-CHECKPOINT_FORMAT = 1
+CHECKPOINT_FORMAT = 2
+DATAMODULE_FORMAT = 1
 LOADER_FORMAT = 1
 
 

@@ -9,7 +9,9 @@ from .graphs.dense_networks import DenseGCN, DenseGIN, GraphTransformer
 from .links.autoencoder import GCNAutoEncoder
 from .links.factorization import ComplEx, DistMult
 from .links.metrics import LinkPairMetrics, LinkRankMetrics
+from .recsys.als import ALS
 from .recsys.coverage import Coverage
+from .recsys.ease import EASE
 from .recsys.lightgcn import LightGCN
 from .recsys.matrix_factorization import MatrixFactorization
 from .recsys.multvae import MultVAE
@@ -18,7 +20,9 @@ from .recsys.popularity import Popularity
 from .recsys.recommender import Recommender
 
 __all__ = [
+    "ALS",
     "CLSM",
+    "EASE",
     "BiEncoder",
     "ComplEx",
     "Coverage",

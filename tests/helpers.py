@@ -32,7 +32,9 @@ def run_cli(folder, *overrides):
     """Run the real command in this process, and return its metrics.json."""
     from freshbatch.cli import main  # here, so that the GPU tests run where Hydra is missing
 
-    with mock.patch.object(sys, "argv", ["freshbatch", *overrides, f"hydra.run.dir='{folder}'"]):
+    quick = [] if "strong_baselines" in "".join(overrides) else ["strong_baselines=false"]
+    arguments = ["freshbatch", *overrides, *quick, f"hydra.run.dir='{folder}'"]
+    with mock.patch.object(sys, "argv", arguments):
         main()
     return json.loads((folder / "metrics.json").read_text())
 

@@ -28,6 +28,7 @@ def _whole_process(turns: Turns, *arguments: str) -> None:
 
 
 def ours(turns: Turns, split: Path, more: tuple[str, ...] = ()) -> None:
+    more = ("strong_baselines=false", *more)  # RecBole trains one model too
     overrides = f"datamodule.source='{split}'", "trainer.accelerator=cpu", "hydra.run.dir=."
     command = str(_BENCHMARKS.parent / "train.py"), "datamodule=bpr"
     _whole_process(turns, *command, *overrides, *more)

@@ -28,6 +28,7 @@ datamodule:
   features: trigrams # or hashed, or hf with a tokenizer
   tokenizer: null
   max_vocab: 30000
+  ids: null # a checkpoint whose vocabulary to keep; init_from sets it
   max_length: 128
 
   num_candidates: 10

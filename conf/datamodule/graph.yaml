@@ -38,6 +38,7 @@ datamodule:
   fold: null # 0 to num_folds - 1 for k-fold; sweep it with -m 'datamodule.fold=range(10)'
   num_folds: 10
   split_seed: 0 # separate from seed, so that a sweep over seeds keeps its test set
+  ids: null # a checkpoint whose numbering of the classes to keep; init_from sets it
 
   eval_batch_size: null
   cache: true # docs/cache-and-limits.md describes the cache and the size limits below

@@ -33,6 +33,7 @@ datamodule:
   val_size: 0.1
   test_size: 0.1
   split_seed: 0 # separate from seed, so that a sweep over seeds keeps its test set
+  ids: null # a checkpoint whose numbering to keep; init_from sets it
   eval_negatives: null # negatives for each held-out edge; null is 1, or 0 for knowledge graphs
   full_ranking: true # false computes only AUC and AP, for large graphs; then set monitor=val/auc
   eval_layout: auto # or dense, sparse; auto is sparse for the models that are known to take it

@@ -18,7 +18,7 @@ datamodule:
   device: null # null uses the Trainer's device
   storage: auto # where the data is kept: auto, device, or host if it is too large for the device
 
-  # One of random, time, leave_last_out, global_time, column or none.
+  # One of random, time, leave_last_out, global_time, users, column or none.
   # A source that is already split keeps its split.
   split: random
   val_size: 0.1
@@ -26,7 +26,9 @@ datamodule:
   val_time: null # with global_time, these two are cut-off dates that replace the sizes
   test_time: null
   val_from_train: false # true takes a validation set from train, for a source that has none
+  input_size: 0.8 # with split=users, the share of a held-out user's pairs that they are scored from
   split_seed: 0 # separate from seed, so that a sweep over seeds keeps its test set
+  ids: null # a checkpoint whose numbering to keep; init_from sets it
 
   repeats: max # or sum, last
   keep_zeros: false
@@ -44,6 +46,7 @@ datamodule:
   day_first: null
 
   eval_negatives: null # a number or a file of negatives to rank among; null ranks all items
+  eval_sampling: uniform # or popularity: how a number of eval_negatives is drawn
   mask_seen: true
   eval_layout: auto # or dense, sparse; auto is sparse for the models that are known to take it
   eval_batch_size: null

@@ -18,25 +18,26 @@ from .unusable_gpu import usable_accelerator
 _TRAINER_REFUSALS = (MisconfigurationException, ImportError, RuntimeError, TypeError, ValueError)
 
 
-def build_datamodule(node: DictConfig) -> LightningDataModule:
-    datamodule: LightningDataModule = _constructor(node)()
-    datamodule.prepare_data()
-    datamodule.setup("fit")
-    return datamodule
-
-
 def build_model(
-    node: DictConfig, datamodule: LightningDataModule, saved: Mapping[str, Any]
+    node: DictConfig,
+    datamodule: LightningDataModule | None,
+    saved: Mapping[str, Any],
+    keeps_sizes: bool = False,
 ) -> LightningModule:
     """Build the model, with a checkpoint's `saved` options in place of the config's.
 
-    Sizes that the config leaves out, such as num_users, come from the DataModule.
+    Sizes that the config leaves out, such as num_users, come from the DataModule. With
+    `keeps_sizes`, they come from the checkpoint if it has them.
     """
-    constructor = _constructor(node)
+    constructor = constructor_of(node)
     signature = inspect.signature(constructor)
     given = {str(name): saved[str(name)] for name in node if name in saved}
     for name in signature.parameters:
-        if name not in node and name.startswith(("num_", "vocab_")) and hasattr(datamodule, name):
+        if name in node or not name.startswith(("num_", "vocab_")):
+            continue
+        if keeps_sizes and name in saved:
+            given[name] = saved[name]
+        elif hasattr(datamodule, name):
             size = getattr(datamodule, name)
             if not callable(size):  # a method, such as num_examples, is not a size
                 given[name] = size
@@ -54,7 +55,7 @@ def build_model(
 def build_trainer(
     config: DictConfig, folder: Path, callbacks: list[Callback], **arguments: Any
 ) -> Trainer:
-    constructor = _constructor(config.trainer)
+    constructor = constructor_of(config.trainer)
     own = _as_list(constructor.keywords.get("callbacks"))
     loggers = constructor.keywords.get("logger")
     if config.get("tensorboard") and "logger" not in arguments:
@@ -73,7 +74,7 @@ def build_trainer(
     return trainer
 
 
-def _constructor(node: DictConfig) -> Any:
+def constructor_of(node: DictConfig) -> Any:
     """Return the node's class with its options bound, for us to call.
 
     If Hydra called it, Hydra would wrap a DataError in an exception of its own.

@@ -1,37 +1,59 @@
 """Reads what a run takes over from the checkpoint that it starts from."""
 
-import pickle
 from collections.abc import Collection
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import torch
+from lightning.pytorch import LightningModule
 from torch import nn
 
+from ..core.numbering import Numbering
+from ..core.unnamed_data import UnnamedData
 from ..errors import DataError
+from ..io.checkpoints import read_checkpoint
 from ..io.parts import existing_path
 from .saved_config import RUN_KEY, SavedConfig
-
-_UNREADABLE = (OSError, EOFError, KeyError, IndexError, RuntimeError, pickle.UnpicklingError)
 
 
 class SavedRun:
     """A checkpoint file. Its `config` is None unless it was saved by the command line."""
 
-    def __init__(self, path: str | Path) -> None:
+    def __init__(self, path: str | Path, option: str = "ckpt_path") -> None:
+        self._checkpoint = checkpoint = read_checkpoint(path, option)
         self.path = existing_path(path).absolute()
-        if self.path.is_dir():
-            found = sorted([*self.path.glob("*.ckpt"), *self.path.glob("checkpoints/*.ckpt")])
-            choices = f" Choose from: {', '.join(map(str, found))}." if found else ""
-            raise DataError(f"{path} is a folder, and ckpt_path must name a file.{choices}")
-        try:
-            checkpoint = torch.load(self.path, map_location="cpu", weights_only=True, mmap=True)
-        except _UNREADABLE as error:
-            raise DataError(f"{path} is not a checkpoint, or is damaged.") from error
-        if not isinstance(checkpoint, dict) or "state_dict" not in checkpoint:
-            raise DataError(f"{path} is not a Lightning checkpoint.")
-        self._checkpoint = checkpoint
         self.config = SavedConfig.read(checkpoint[RUN_KEY]) if RUN_KEY in checkpoint else None
+        self.fingerprint: str | None = checkpoint.get("freshbatch_fingerprint")
+        self._unnamed_training_data: Any = None
+
+    @cached_property
+    def numbering(self) -> Numbering | None:
+        return Numbering.in_checkpoint(self._checkpoint)
+
+    @property
+    def epochs(self) -> int:
+        """How many epochs the weights were trained for, of which the last may be unfinished."""
+        return int(self._checkpoint.get("epoch", 0)) + 1
+
+    @property
+    def weights(self) -> dict[str, Any]:
+        return dict(self._checkpoint["state_dict"])
+
+    def unnamed_training_data(self, kind: type) -> Any:
+        """Read the run's source again, as a DataModule like `kind`, if its ids were not stored."""
+        if (unnamed := UnnamedData.of(self._checkpoint)) is None:
+            return None
+        if self._unnamed_training_data is None:
+            options = (
+                self.config.with_found_paths()["datamodule"] if self.config else unnamed.options
+            )
+            self._unnamed_training_data = unnamed.rebuilt(kind, source := options.get("source"))
+            if self._unnamed_training_data is None:
+                raise DataError(
+                    f"{self.path} has format 1, which holds no ids, and its source ({source}) no "
+                    "longer has the data that it was trained on. Put that data back."
+                )
+        return self._unnamed_training_data
 
     def check_model(self, target: str) -> None:
         wanted = target.rpartition(".")[2]
@@ -54,8 +76,14 @@ class SavedRun:
         for name in (name for name in built if saved.get(name) != built[name]):
             raise DataError(
                 f"{self.path} does not fit: its {name} is {saved.get(name, 'missing')}, and this "
-                f"model's is {built[name]}. Use the data and the model options of its run."
+                f"model's is {built[name]}. Use the data and the model options of its run. On new "
+                "data, pass init_from= to train, or fit=false and predictions= to predict."
             )
+
+    def restore(self, model: LightningModule) -> None:
+        """Load the weights, and what the model's own hook takes, as `load_from_checkpoint` does."""
+        model.on_load_checkpoint(self._checkpoint)
+        self.load_weights_into(model)
 
     def load_weights_into(self, model: nn.Module) -> None:
         model.load_state_dict(self._checkpoint["state_dict"])

@@ -72,10 +72,13 @@ class Command:
     def _saved_choices(self) -> list[str]:
         """Return the checkpoint's datamodule= and model=, so that Hydra knows their options."""
         typed = {key_of(text): text for text in self.overrides}
-        paths = values_of(typed["ckpt_path"]) if "ckpt_path" in typed else []
+        key = "ckpt_path" if "ckpt_path" in typed else "init_from"
+        paths = values_of(typed[key]) if key in typed else []
         if len(paths) != 1 or not isinstance(paths[0], str) or "${" in paths[0]:
             return []
-        if (saved := SavedRun(paths[0]).config) is None or not saved.applies_to(self.overrides):
+        if (saved := SavedRun(paths[0], key).config) is None or not saved.applies_to(
+            self.overrides
+        ):
             return []
         if "model" in typed:
             self._refuse_other_preset(paths[0], saved.choices, values_of(typed["model"]))

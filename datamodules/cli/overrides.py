@@ -12,7 +12,10 @@ from omegaconf import OmegaConf
 from ..errors import DataError
 
 _OVERRIDE = re.compile(r"([+~]*[\w.@/-]+)=(.*)", re.DOTALL)
-_SOURCE_KEY = re.compile(r"\+*(datamodule\.(source(\.\w+)?|eval_negatives)|ckpt_path|predictions)")
+_SOURCE_KEY = re.compile(
+    r"\+*(datamodule\.(source(\.\w+)?|eval_negatives|ids)|query\.(?!k$)\w+"
+    r"|ckpt_path|init_from|predictions|export)"
+)
 _FOLDER_KEY = re.compile(r"\+*hydra\.(run|sweep)\.dir")
 # A key has two letters or more, unlike a Windows drive. Unlike a URL scheme, no "//" follows it.
 _ENTRY = re.compile(r"\s*([a-z_]{2,}):(?!//)\s*(.+?)\s*", re.DOTALL)
@@ -71,7 +74,7 @@ def _rejoin_mapping(arguments: list[str]) -> list[str]:
         if (match := _OVERRIDE.fullmatch(argument))
         and _SOURCE_KEY.fullmatch(match[1])
         and _ENTRY.fullmatch(match[2])
-        and not _exists(match[2])
+        and not exists(match[2])
     }
     if len(pieces) < 2:
         return arguments
@@ -82,7 +85,7 @@ def _rejoin_mapping(arguments: list[str]) -> list[str]:
 
 
 def _repair_source(value: str, sweeping: bool) -> str:
-    if _exists(value):
+    if exists(value):
         return _quote(value)
     if _parses(f"key={value}") and not (sweeping and re.fullmatch(r"[^{\['\"(]*,.*", value)):
         return value
@@ -106,7 +109,7 @@ def _repair_folder(value: str) -> str:
     return _quote(os.path.expanduser(path))  # noqa: PTH111 - Path would drop a leading ./
 
 
-def _exists(path: str) -> bool:
+def exists(path: str) -> bool:
     return os.path.exists(os.path.expanduser(path))  # noqa: PTH110, PTH111 - these never raise
 
 

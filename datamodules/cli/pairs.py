@@ -26,6 +26,8 @@ _MODELS = {
     "NeuMF": (("neumf", "gmf", "mlp"), ("observation",)),
     "MultVAE": (("multvae",), ("user_batch",)),
     "Popularity": (("popularity",), _RECOMMENDERS),
+    "EASE": (("ease",), _RECOMMENDERS),
+    "ALS": (("als",), _RECOMMENDERS),
     "SharedTower": (("shared_tower",), ("fever",)),
     "CLSM": (("clsm",), ("fever",)),
     "BiEncoder": (("bi_encoder",), ("fever",)),

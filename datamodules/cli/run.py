@@ -6,14 +6,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from hydra.core.hydra_config import HydraConfig
-from hydra.types import RunMode
 from lightning.pytorch import (
     Callback,
     LightningDataModule,
     LightningModule,
     Trainer,
-    seed_everything,
 )
 from lightning.pytorch.strategies import DDPStrategy
 from lightning_utilities import is_overridden
@@ -21,18 +18,18 @@ from omegaconf import DictConfig
 
 from ..core.evaluation import are_stock
 from ..errors import DataError
-from . import ranks, settings
-from .build import build_datamodule, build_model, build_trainer
+from . import ranks, serving, settings
+from .baselines import baselines
+from .build import build_trainer
 from .callbacks import TRAIN_LOSS, HistoryRecorder, OptimizerOverrides, ResumableEarlyStopping
 from .checkpoints import SavedRun
 from .isolation import quieten_lightning, quieten_storage
 from .keeper import CheckpointKeeper
-from .overrides import key_of, unresolved
-from .pairs import check_pair, no_such_model
+from .plan import Plan
 from .predictions import PredictionStreamer
 from .progress import RunProgressBar
+from .queries import Query
 from .report import Metrics, describe_run, report
-from .saved_config import SavedConfig
 from .unusable_gpu import cpu_notice
 
 log = logging.getLogger("freshbatch")
@@ -55,45 +52,49 @@ def run(config: DictConfig) -> RunResult:
     quieten_lightning()
     if not ranks.is_first():
         log.setLevel(logging.ERROR)
-    job = _Run(config)
+    plan, datamodule = Plan.of(config), None
+    query, nothing = Query.of(plan.config), RunResult(plan.config.monitor, plan.config.mode)
+    if not plan.in_sweep and (notice := cpu_notice(plan.config.trainer.get("accelerator"))):
+        log.warning(notice)
+    if serving.may_have_other_data(plan) and (datamodule := _if_same_data(plan)) is None:
+        if serving.answers_by_id(plan, query):
+            if ranks.is_first():
+                serving.serve_by_id(plan, query)
+            return nothing
+        log.warning("The checkpoint was trained on other data, and is applied to this as it is.")
+        plan = plan.on_other_data()
+    job = _Run(plan, query, datamodule or plan.datamodule())
     if job.trains:
         job.fit()
-    if ranks.is_first() or job.shares_evaluation:
-        return job.finish()
-    return RunResult(job.config.monitor, job.config.mode)
+    return job.finish() if ranks.is_first() or job.shares_evaluation else nothing
+
+
+def _if_same_data(plan: Plan) -> LightningDataModule | None:
+    """The config's DataModule, if it holds the data of the checkpoint."""
+    try:
+        datamodule: Any = plan.datamodule()
+    except DataError:  # the source is read again, which reports any fault that still matters
+        return None
+    return datamodule if plan.saved and datamodule._fingerprint == plan.saved.fingerprint else None
 
 
 class _Run:
-    def __init__(self, composed: DictConfig) -> None:
+    def __init__(
+        self, plan: Plan, query: Query, datamodule: LightningDataModule, is_refit: bool = False
+    ) -> None:
         """Build the run's parts, and check everything that can be checked before training."""
-        hydra = HydraConfig.get()
-        self._folder = Path(hydra.runtime.output_dir)
-        self._in_sweep = hydra.mode == RunMode.MULTIRUN
-        typed = {key_of(text) for text in unresolved(hydra.overrides.task)}
-        path = composed.ckpt_path
-        self._saved = saved = SavedRun(path) if isinstance(path, str) else None
-        config, choices = _with_saved_config(composed, saved)
-        if "model" not in config:
-            raise DataError(no_such_model(choices))
-        settings.check(config, typed)
-        if saved:
-            saved.check_model(config.model._target_)
-        check_pair(config)
-        self.config, self._stored_config = config, SavedConfig.of(config, choices)
-        if not self._in_sweep and (notice := cpu_notice(config.trainer.get("accelerator"))):
-            log.warning(notice)
-
-        seed_everything(config.seed, verbose=False)  # for a user's DataModule that needs it
-        self._datamodule = datamodule = build_datamodule(config.datamodule)
-        seed_everything(config.seed, verbose=False)
-        self._model = build_model(
-            config.model, datamodule, saved.model_options(typed) if saved else {}
-        )
+        self._plan, self._query, self._datamodule = plan, query, datamodule
+        self._is_refit = is_refit
+        self.config = config = plan.config
+        self._stored_config = plan.stored_config
+        self._folder, self._in_sweep = plan.folder, plan.in_sweep
+        self._saved = saved = None if plan.has_other_data else plan.saved
+        self._model = plan.model(datamodule)
         has_weights = bool(list(self._model.parameters()))
         self.trains = config.fit and has_weights
         if saved:
             saved.check_fits(self._model)
-        elif has_weights and not config.fit:
+        elif has_weights and not (config.fit or plan.has_other_data):
             raise DataError("fit=false needs trained weights. Pass ckpt_path=.")
         if config.predictions is not None:
             if not hasattr(datamodule, "write_predictions"):
@@ -101,6 +102,9 @@ class _Run:
                 raise DataError(f"{name} writes no predictions. Leave that out.")
             # Our DataModules refuse a bad path here, rather than after training.
             getattr(datamodule, "_predictions_path", str)(config.predictions)
+        query.check(self._model)
+        if config.get("refit"):
+            _check_refit(plan)
         self._has_val = config.trainer.get("limit_val_batches") != 0 and _has_batches(
             datamodule, "val"
         )
@@ -110,10 +114,12 @@ class _Run:
         self._recorder = HistoryRecorder(self._stored_config, config.monitor)
         self._keeper = CheckpointKeeper(self._folder / "checkpoints", config.monitor, config.mode)
         # A checkpoint's own settings may name devices that this machine lacks.
-        asks_for_ranks = not self._in_sweep and bool(typed & ranks.TRAINER_KEYS)
+        asks_for_ranks = not self._in_sweep and bool(plan.typed & ranks.TRAINER_KEYS)
         can_share = ranks.can_share_evaluation(self._model, datamodule)
-        uses_ranks = self.trains or (asks_for_ranks and can_share)
-        self._trainer = self._build_trainer(**({} if uses_ranks else _ONE_PROCESS))
+        uses_ranks = not is_refit and (self.trains or (asks_for_ranks and can_share))
+        # A refit's logger would write over the first run's files.
+        arguments = ({} if uses_ranks else _ONE_PROCESS) | ({"logger": False} if is_refit else {})
+        self._trainer = self._build_trainer(**arguments)
         self.shares_evaluation = can_share and isinstance(self._trainer.strategy, DDPStrategy)
         if self._in_sweep:
             ranks.refuse_in_sweep(self._trainer)
@@ -125,7 +131,7 @@ class _Run:
     def fit(self) -> None:
         trainer, keeper = self._trainer, self._keeper
         saves_checkpoints = keeper in trainer.checkpoint_callbacks
-        if not self._has_val:
+        if not self._has_val and not self._is_refit:
             log.info("There is no validation set: nothing stops early, and the last epoch is kept.")
         if saves_checkpoints and ranks.is_first():
             keeper.start(self._saved)
@@ -150,7 +156,8 @@ class _Run:
                     return
                 self._trainer = self._build_trainer(logger=False, **_ONE_PROCESS)
         ends = [points[-1][0] for points in self._recorder.history.values()]
-        log.info("Epochs trained: %g", round(max(ends, default=trainer.current_epoch), 2))
+        if not hasattr(self._model, "solve"):
+            log.info("Epochs trained: %g", round(max(ends, default=trainer.current_epoch), 2))
 
     def finish(self) -> RunResult:
         config, history = self.config, self._recorder.history  # loading weights replaces it
@@ -168,10 +175,12 @@ class _Run:
             raise DataError("The loss or the weights are NaN. Lower model.lr, and check the data.")
         if len(finite) < len(losses):
             log.warning("The training loss became NaN in a later epoch. Try a lower model.lr.")
-        if config.predictions is not None:
-            self._predict()
+        if not config.get("refit"):
+            self._write_answers()
         if self.shares_evaluation:
             ranks.end_process_group()
+        if ranks.is_first() and config.get("refit"):
+            self._refit()
         if ranks.is_first() and settings.wants_plots(config) and (config.fit or config.test):
             from .plots import plot_run
 
@@ -189,12 +198,38 @@ class _Run:
         if not (config.test and _has_batches(datamodule, "test")):
             return metrics
         metrics.update(*self._run_stage(trainer.test, verbose=False))
-        if config.baseline:
+        for name, baseline in baselines(self._plan, datamodule, trainer):
             trainer.loggers = []  # its figures would pass for the model's
-            baseline = build_model(config.baseline.model, datamodule, {})
             for scores in trainer.test(baseline, datamodule=datamodule, verbose=False):
-                metrics |= {f"{config.baseline.name}/{key}": value for key, value in scores.items()}
+                metrics |= {f"{name}/{key}": value for key, value in scores.items()}
         return metrics
+
+    def _refit(self) -> None:
+        """Train a new model on all the data, for as long as the tested weights were trained."""
+        epochs = SavedRun(self._weights).epochs if self._weights else self._trainer.current_epoch
+        plan = self._plan.refitting(max(1, epochs))
+        log.info("Training again on all the data. Epochs: %d", max(1, epochs))
+        job = _Run(plan, self._query, plan.datamodule(), is_refit=True)
+        if job.trains:
+            job.fit()
+        if not _is_finite(job._model):
+            raise DataError("The refitted weights are NaN. Lower model.lr, and check the data.")
+        if job._weights:
+            log.info("Refitted checkpoint: %s", job._weights)
+        job._write_answers()
+
+    def _write_answers(self) -> None:
+        query, datamodule = self._query, self._datamodule
+        if query.predictions is not None and not query.given:
+            self._predict()
+        if ranks.is_first() and (query.given or query.export is not None):
+            model: Any = self._model
+            if self._weights:
+                SavedRun(self._weights).restore(model)
+            model.to(self._trainer.strategy.root_device)._served_ids(datamodule)
+            if query.given:
+                query.answer(model, datamodule, datamodule._source_files)  # type: ignore[attr-defined]
+            query.write_vectors(model, datamodule)
 
     def _predict(self) -> None:
         path, trainer, datamodule = self.config.predictions, self._trainer, self._datamodule
@@ -233,16 +268,13 @@ class _Run:
         return build_trainer(config, self._folder, callbacks, **arguments)
 
 
-def _with_saved_config(
-    config: DictConfig, saved: SavedRun | None
-) -> tuple[DictConfig, dict[str, str]]:
-    """The config to run, and the names of its groups' files."""
-    hydra = HydraConfig.get()
-    choices, overrides = dict(hydra.runtime.choices), unresolved(hydra.overrides.task)
-    if saved is None or saved.config is None or not saved.config.applies_to(overrides):
-        return config, choices
-    typed = {group: name for group, name in choices.items() if group in map(key_of, overrides)}
-    return saved.config.restore(config, overrides, set(choices)), saved.config.choices | typed
+def _check_refit(plan: Plan) -> None:
+    datamodule = plan.refitting(1).datamodule()
+    if _has_batches(datamodule, "val") or _has_batches(datamodule, "test"):
+        raise DataError(
+            f"refit=true needs all the data in training, but this {type(datamodule).__name__} "
+            "keeps its source's split. Give it the data unsplit, or leave refit out."
+        )
 
 
 def _has_batches(datamodule: Any, split: str) -> bool:

@@ -16,14 +16,14 @@ RUN_KEY = "freshbatch_run"
 _FORMAT = 1
 
 # These keys say what one command does, so a later command does not inherit them.
-_ACTIONS = ("ckpt_path", "fit", "test", "predictions", "plots")
+_ACTIONS = ("ckpt_path", "fit", "test", "refit", "predictions", "query", "export", "plots")
 # A command that only evaluates does not inherit these, as it may well run on another machine.
 _TRAINING_ONLY = (
     *(f"trainer.{name}" for name in ("accelerator", "devices", "strategy", "num_nodes")),
     "datamodule.device",
     "tensorboard",
 )
-_PATHS = ("source", "eval_negatives")
+_PATHS = ("source", "eval_negatives", "ids")
 # Hydra calls whatever a _target_ names, which would undo the safety of a weights_only load.
 _TRUSTED = re.compile(
     r"(freshbatch(\.models(\.(item_classifier|retriever))?)?"
@@ -88,7 +88,7 @@ class SavedConfig:
             if values_of(typed[group]) != [self.choices.get(group)]
             and _find(composed, f"{group}._target_") != _find(self.values, f"{group}._target_")
         ]
-        values = _overlay(composed, _rewrite(self._with_found_paths(), _escaped))
+        values = _overlay(composed, _rewrite(self.with_found_paths(), escaped))
         for key in kept:
             _copy(key, composed, values)
         for target in _targets(values) - _targets(composed):
@@ -101,7 +101,7 @@ class SavedConfig:
         OmegaConf.set_struct(restored, True)
         return restored
 
-    def _with_found_paths(self) -> dict[str, Any]:
+    def with_found_paths(self) -> dict[str, Any]:
         def find(path: Any) -> Any:
             if not isinstance(path, str) or Path(path).exists():
                 return path
@@ -167,6 +167,6 @@ def _is_interpolation(value: Any) -> bool:
     return isinstance(value, str) and "${" in value
 
 
-def _escaped(value: Any) -> Any:
+def escaped(value: Any) -> Any:
     """Escape saved text, so that it cannot read the environment through ${oc.env:...}."""
     return re.sub(r"(\\*)\$\{", r"\1\1\\${", value) if isinstance(value, str) else value

@@ -59,13 +59,17 @@ def check(config: DictConfig, typed: Collection[str]) -> None:
         raise DataError("seed must be below 2**32.")
     for name in ("fit", "test", "tensorboard"):
         options.flag(name, config[name])
-    for name in ("ckpt_path", "predictions"):
-        if not isinstance(config[name], str | None):
+    options.flag("refit", config.get("refit", False))
+    for name in ("ckpt_path", "init_from", "predictions", "export"):
+        if not isinstance(config.get(name), str | None):
             raise DataError(f"{name} must be a path or null, not {config[name]!r}.")
-    if not (config.fit or config.test or config.predictions):
+    if "init_from" in typed and config.init_from is not None and not config.fit:
+        raise DataError("init_from starts a new training. With fit=false, pass ckpt_path= instead.")
+    if not any(map(config.get, ("fit", "test", "refit", "predictions", "export"))):
         raise DataError("With fit=false and test=false there is nothing to do. Pass predictions=.")
-    if config.plots != "auto" and not isinstance(config.plots, bool):
-        raise DataError(f"plots must be one of auto, true, false, not {config.plots!r}.")
+    for name in ("plots", "strong_baselines"):
+        if config.get(name, "auto") != "auto" and not isinstance(config[name], bool):
+            raise DataError(f"{name} must be one of auto, true, false, not {config[name]!r}.")
     if config.plots is True and not find_spec("matplotlib"):
         raise DataError(needs_extra("plots=true", "plot"))
     if config.tensorboard and not (find_spec("tensorboard") or find_spec("tensorboardX")):

@@ -16,7 +16,7 @@ from torch import Tensor
 from .. import ops, options
 from ..compat.progress import is_cut_short
 from ..errors import DataError
-from ..formats import CHECKPOINT_FORMAT, check_format
+from ..formats import DATAMODULE_FORMAT, check_format
 from ..io.source_files import SourceFiles
 from ..io.writer import PredictionFile
 from ..ops.devices import Form
@@ -243,11 +243,11 @@ class BaseDataModule(LightningDataModule, ABC, Generic[Batch]):
 
     def state_dict(self) -> dict[str, Any]:
         # The position is left out. The Trainer's counters give it, even after an exception.
-        state = {"format": CHECKPOINT_FORMAT, "fingerprint": self._fingerprint}
+        state = {"format": DATAMODULE_FORMAT, "fingerprint": self._fingerprint}
         return state | self._mining.state_dict(self.seed) | self._sampler_choice.state_dict()
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        check_format(state_dict["format"])
+        check_format(state_dict["format"], DATAMODULE_FORMAT)
         self._expect_fingerprint(state_dict["fingerprint"])
         self._resampled_epoch = None
         if self.trainer is None or self.trainer.state.fn == "fit":
@@ -389,8 +389,8 @@ class BaseDataModule(LightningDataModule, ABC, Generic[Batch]):
         if expected is not None and expected != self._fingerprint:
             raise DataError(
                 f"The checkpoint was trained on other data, or another split, than this "
-                f"{type(self).__name__} holds. Use the source and split options of that run, or "
-                "take only its weights with the model's load_from_checkpoint."
+                f"{type(self).__name__} holds. Use the source and split options of that run. For "
+                "new data, see init_from, ids= and recommend in docs/serving.md."
             )
 
 

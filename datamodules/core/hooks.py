@@ -19,6 +19,7 @@ from ..compat.progress import (
 from ..errors import DataError
 from ..formats import CHECKPOINT_FORMAT, check_format
 from .evaluation_hooks import EvaluationHooks
+from .numbering import CHECKPOINT_KEY, numbering_of
 from .snapshot import SideEffects
 
 log = logging.getLogger("freshbatch")
@@ -99,6 +100,9 @@ class Hooks(EvaluationHooks):
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         if self._datamodule is not trainer.datamodule:  # type: ignore[attr-defined]
             self._datamodule = None  # the Trainer has gone on to other data
+        # Our models check the ids in their own `setup` too, but a subclass may not call that.
+        elif meet := getattr(pl_module, "_meet", None):
+            meet(self._datamodule, stage == "fit")
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._is_training, self._snapshot, self._validations = True, None, []
@@ -179,6 +183,8 @@ class Hooks(EvaluationHooks):
         # Lightning stores a DataModule's state under its class name, where a DataModule of
         # another class would not look.
         checkpoint["freshbatch_fingerprint"] = self._datamodule._fingerprint
+        if (numbering := numbering_of(self._datamodule)) is not None:
+            checkpoint[CHECKPOINT_KEY] = numbering.stored  # for `ids=`, whatever the model is
         if not math.isfinite(trainer.num_training_batches):  # a stream has no position to save
             return
         if self._side_effects:
@@ -204,7 +210,7 @@ class Hooks(EvaluationHooks):
             raise DataError(
                 "The checkpoint's run had the same ids and training examples, but other values, "
                 "features or held-out data. Resume with the source and split options of that run, "
-                "or take only its weights with the model's load_from_checkpoint."
+                "or start a new run from its weights with init_from."
             )
         if "place" not in saved or not can_resume_exactly(trainer, checkpoint):
             self._to_restore = {}  # Lightning's own counters decide where the run goes on

@@ -1,8 +1,11 @@
 """Maps the ids of a source, such as user names, to the indices 0 to n - 1 and back."""
 
 import json
-from collections.abc import Sequence
+import re
+import uuid
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -10,6 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from .. import options
 from ..errors import DataError
 from ..ops import MAX_IDS
 
@@ -17,6 +21,7 @@ from ..ops import MAX_IDS
 # one only if it is below the second number times the rows of its array.
 _ALWAYS_ACCEPTED_INDEX = 1 << 26
 _INDICES_PER_ROW = 16
+_INDEX = re.compile(r"0|[1-9][0-9]{0,9}")
 
 
 @dataclass(frozen=True)
@@ -70,6 +75,67 @@ class Ids:
         kept = self.labels[mask]
         return type(self)(len(kept), kept), np.cumsum(mask, dtype=np.int32) - np.int32(1)
 
+    def indices_of(self, ids: Iterable[Any]) -> NDArray[np.int64]:
+        """The index of each of `ids`, or -1 if it is unknown. The number 7 matches the text "7"."""
+        texts = map(as_text, ids)
+        if self.labels is not None:
+            index_of = self._index_of
+            return np.array([index_of.get(text, -1) for text in texts], np.int64)
+        numbers = [int(text) if _INDEX.fullmatch(text) else -1 for text in texts]
+        return np.array([n if n < self.count else -1 for n in numbers], np.int64)
+
+    def standing_for(self, other: "Ids") -> "Ids":
+        """`other`, or these ids if `other` has only indices, which must then be these ids'."""
+        if other.labels is not None or self.labels is None:
+            return other
+        if len(other) != len(self):
+            raise DataError(
+                f"An array or a matrix holds indices, and these {len(other):,} cannot stand for "
+                f"the model's {len(self):,} ids. Pass a table of ids, or a matrix of the model's "
+                "shape."
+            )
+        return self
+
+    def places_of(self, other: "Ids") -> NDArray[np.int64]:
+        """[len(other)]: the index here of each id of `other`, or -1 if it is unknown."""
+        other = self.standing_for(other)
+        if other.labels is None or other is self:
+            return np.where((places := np.arange(len(other))) < len(self), places, -1)
+        return self.indices_of(other.labels.tolist())
+
+    def followed_by(self, other: "Ids") -> tuple["Ids", NDArray[np.int32]]:
+        """These ids and then those that only `other` has, and the new index of each of `other`."""
+        places = self.places_of(other)
+        is_new = places < 0
+        places[is_new] = np.arange(len(self), count := len(self) + np.count_nonzero(is_new))
+        if count == len(self):
+            return self, places.astype(np.int32)
+        labels = None
+        if other.labels is not None:
+            old, new = self.to_numpy(), other.labels[is_new]
+            labels = np.concatenate(
+                [old, new], dtype=old.dtype if old.dtype == new.dtype else object
+            )
+            if old.dtype != new.dtype:  # one column of results must be able to hold them all
+                fits = all(type(id_) is int and abs(id_) < 2**63 for id_ in labels)
+                labels = labels.astype(np.int64) if fits else np.array([*map(str, labels)], object)
+        return Ids(int(count), labels), places.astype(np.int32)
+
+    def common_start(self, other: "Ids") -> int:
+        """How many indices, from 0 on, have the same id here and in `other`."""
+        count = min(len(self), len(other))
+        if self.labels is other.labels:
+            return count
+        own, theirs = self.to_numpy()[:count], other.to_numpy()[:count]
+        if np.array_equal(own, theirs):
+            return count
+        pairs = enumerate(zip(own.tolist(), theirs.tolist(), strict=True))
+        return next((at for at, (a, b) in pairs if str(a) != str(b)), count)
+
+    @cached_property
+    def _index_of(self) -> dict[str, int]:
+        return {str(id_): index for index, id_ in enumerate(self.to_numpy().tolist())}
+
     def to_numpy(self) -> NDArray[Any]:
         """Return the ids as a read-only array [count]."""
         ids = np.arange(self.count) if self.labels is None else self.labels.view()
@@ -83,6 +149,30 @@ class Ids:
         """
         labels = self.count if self.labels is None else list(map(str, self.labels.tolist()))
         return json.dumps(labels).encode()
+
+
+def listed(name: str, given: Any) -> list[Any]:
+    """The argument `name` as a list. It may be one id, or any collection or column of them."""
+    plain = given.to_pylist() if hasattr(given, "to_pylist") else options.native(given)
+    plain = plain.tolist() if hasattr(plain, "tolist") else plain
+    if isinstance(plain, str | int | float | uuid.UUID):
+        return [plain]
+    is_table = isinstance(plain, Mapping) or hasattr(plain, "columns")
+    ids = list(plain) if isinstance(plain, Iterable) and not is_table else [plain]
+    if not set(map(type, ids)) <= {str, int}:
+        ids = [id_.item() if getattr(id_, "shape", None) == () else id_ for id_ in ids]
+        for id_ in ids:
+            if isinstance(id_, bool) or not isinstance(id_, str | int | float | uuid.UUID):
+                raise DataError(
+                    f"{name} takes ids, which are text or numbers, and not a {type(id_).__name__}."
+                )
+    return ids
+
+
+def as_text(id_: Any) -> str:
+    """The spelling by which ids are compared."""
+    # pandas turns a column of integers into floats if it ever had a missing value.
+    return str(int(id_) if type(id_) is float and id_.is_integer() else id_)
 
 
 def as_indices(column: NDArray[Any], role: str, name: str) -> NDArray[np.int32]:

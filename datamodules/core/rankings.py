@@ -83,9 +83,14 @@ class RankedLists:
                 f"A {name} needs indices of this data, [B] and then [B, k], and scores [B, k]. "
                 f"This one has {found}."
             )
-        row, position = np.nonzero(answer >= 0)
-        ranked = answer[row, position], position + 1, score[row, position].astype(np.float32)
+        row, *ranked = ranked_entries(answer, score)
         return [*(index[row] for index in query), *ranked]
+
+
+def ranked_entries(answer: NDArray[Any], score: NDArray[Any]) -> list[NDArray[Any]]:
+    """The row, the id, the rank from 1 and the score of each `answer` [B, k] that is not -1."""
+    row, position = np.nonzero(answer >= 0)
+    return [row, answer[row, position], position + 1, score[row, position].astype(np.float32)]
 
 
 def id_column(ids: NDArray[Any]) -> pa.Array:
@@ -94,4 +99,6 @@ def id_column(ids: NDArray[Any]) -> pa.Array:
     If numbers and text are mixed, like the relation 3 and its inverse "3^-1", all become text.
     """
     is_mixed = ids.dtype == object and len(set(map(type, ids))) > 1
-    return pa.array([str(one) for one in ids] if is_mixed else ids)
+    return pa.array(
+        [str(one) for one in ids] if is_mixed else ids, None if len(ids) else pa.string()
+    )

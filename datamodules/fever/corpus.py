@@ -12,6 +12,7 @@ from torch import Tensor
 from .. import ops, options
 from ..core.base import BaseDataModule, EvalSplit
 from ..core.loader import Batch, FixedLoader
+from ..core.numbering import Numbering
 from ..core.predictions import predicted_split
 from ..core.settings import BaseKeywords, SourceOptions
 from ..core.splits import SplitOptions
@@ -19,17 +20,14 @@ from ..core.tables import Identity
 from ..errors import DataError
 from ..io.cache import Cache
 from ..io.cache_entry import string_buffers
-from ..limits import EVAL_CELLS
 from ..ops.packed_text import PaddedText
 from .batches import CorpusBatch, FeverEvalBatch, FeverPrediction
 from .features import Features
+from .numbering import numbering_of_features, task_of
 from .predictions import prediction_records
 from .read import PreparedSource
 from .settings import CorpusOptions
 from .tables import NO_EVIDENCE, NO_VERDICT
-
-# This replaces EVAL_CELLS for a tokenizer's ids, because a transformer spends far more on each.
-_MOST_TOKENS = 1 << 16
 
 
 class ClaimCorpusDataModule(BaseDataModule[Batch]):
@@ -138,9 +136,8 @@ class ClaimCorpusDataModule(BaseDataModule[Batch]):
         self._features = self._make_features()
         self._host_texts = self._features.packed(self._corpus_options.max_length)
         self._extents = self._host_texts.extents.numpy()
-        self._widest = words, ids = self._extents.max(0).clip(min=1).tolist()
-        cells = EVAL_CELLS if self._features.pad_token is None else _MOST_TOKENS
-        self._texts_per_batch = max(1, cells // (words * ids))
+        self._widest = self._extents.max(0).clip(min=1).tolist()
+        self._texts_per_batch = self._features.texts_per_batch(self._widest)
         lengths = np.diff(self._features.offsets)
         cut = self._features.texts_cut + np.count_nonzero(lengths > self._corpus_options.max_length)
         self._note_count(f"Texts cut to max_length={self._corpus_options.max_length}", cut)
@@ -157,14 +154,22 @@ class ClaimCorpusDataModule(BaseDataModule[Batch]):
         self._source_options.limits.check_table(3 * 4 * length * claims, lists, "Lower it")
 
     def _make_features(self) -> Features:
-        features = self._corpus_options.features
+        features, size = self._corpus_options.features, self._corpus_options.max_vocab
+        kept = self._corpus_options.kept.numbering(task_of(self._corpus_options))
         if isinstance(features, Mapping):
             return self._source.matrices(features)
         if features == "hf":
             return self._source.tokens(
                 self._corpus_options.tokenizer, self._corpus_options.max_length
             )
-        return self._source.trigrams(self._corpus_options.max_vocab, hashed=features == "hashed")
+        if features == "hashed":
+            return self._source.trigrams(len(kept.ids["feature"]) if kept else size, True, None)
+        return self._source.trigrams(size, False, kept.ids["feature"] if kept else None)
+
+    @cached_property
+    def _numbering(self) -> Numbering:
+        self._ensure_loaded()
+        return numbering_of_features(self._features, self._corpus_options)
 
     def _candidate_lists(self) -> NDArray[np.int32]:
         """Make the lists. A split that needs lists and has none gets lexical ones."""

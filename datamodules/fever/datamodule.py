@@ -12,6 +12,7 @@ from torch.nn import functional
 from .. import ops
 from ..core.epochs import Chunk, Epoch
 from ..core.mining import Mining, ScoreFunction
+from ..core.numbering import KeptIds
 from ..core.samplers import NegativeSampler, SamplerChoice, sample_checked
 from ..core.settings import SourceOptions
 from ..core.splits import SplitMethod, SplitOptions
@@ -88,6 +89,7 @@ class FeverDataModule(ClaimCorpusDataModule[FeverBatch | VerdictBatch]):
         features: FeatureName | Mapping[str, Any] = "trigrams",
         tokenizer: Any = None,
         max_vocab: int = 30_000,
+        ids: Any = None,
         max_length: int = 128,
         num_candidates: int = 10,
         max_positives: int = 4,
@@ -128,6 +130,7 @@ class FeverDataModule(ClaimCorpusDataModule[FeverBatch | VerdictBatch]):
             candidate_depth,
             eval_candidates,
             strict,
+            KeptIds(ids),
         )
         splitting = SplitOptions(split, val_size, test_size, split_seed)
         self._filling = filling = SlotOptions(

@@ -16,8 +16,10 @@ import scipy.sparse
 import torch
 from numpy.typing import NDArray
 
+from ..core.ids import Ids
 from ..errors import DataError
 from ..io.cache import key_of
+from ..limits import EVAL_CELLS
 from ..ops.offsets import offsets_of
 from ..ops.packed_text import PackedText, text_extents
 from .pretrained import from_pretrained
@@ -27,6 +29,8 @@ from .words import Words, blocks_of, spell_trigram, trigrams_of
 
 UNKNOWN = "<unknown>"
 _TEXTS_PER_CALL = 1 << 13
+# This replaces EVAL_CELLS for a tokenizer's ids, because a transformer spends far more on each.
+_MOST_TOKENS = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -55,6 +59,11 @@ class Features:
     pad_token: int | None = None
     texts_cut: int = 0
 
+    def texts_per_batch(self, widest: Sequence[int]) -> int:
+        """How many texts to encode at once, if they are padded to the `widest` words and ids."""
+        cells = EVAL_CELLS if self.pad_token is None else _MOST_TOKENS
+        return max(1, cells // (widest[0] * widest[1]))
+
     def packed(self, max_length: int) -> PackedText:
         extents = text_extents(self.offsets, self.words, self.word_offsets, max_length)
         arrays = self.offsets, self.words, self.word_offsets, self.ids, extents
@@ -66,11 +75,14 @@ class Features:
 _NO_WEIGHTS = np.zeros(0, np.float32)
 
 
-def trigram_features(words: Words, fitted_texts: int, size: int, hashed: bool) -> Features:
+def trigram_features(
+    words: Words, fitted_texts: int, size: int, hashed: bool, kept: Ids | None = None
+) -> Features:
     """Give each trigram an id below `size`.
 
     If `hashed` is true, the id is a hash. Otherwise the commonest trigrams of the first
-    `fitted_texts` texts get the ids from 1 on, and all other trigrams get 0.
+    `fitted_texts` texts get the ids from 1 on, and all other trigrams get 0. A `kept` vocabulary
+    stays whole, whatever `size` is, and the commonest new trigrams follow it.
     """
     word_offsets, numbers, codes = trigrams_of(words.lexicon)
     vocabulary = None
@@ -81,10 +93,15 @@ def trigram_features(words: Words, fitted_texts: int, size: int, hashed: bool) -
         fitted = words.words[: words.offsets[fitted_texts]]
         uses = np.repeat(np.bincount(fitted, minlength=len(words.lexicon)), np.diff(word_offsets))
         counts = np.bincount(numbers, uses, len(codes))
-        kept = np.lexsort((codes, -counts))[: min(size - 1, np.count_nonzero(counts))]
-        id_of = np.zeros(len(codes), np.int32)
-        id_of[kept] = np.arange(1, len(kept) + 1)
-        vocabulary = [UNKNOWN, *map(spell_trigram, codes[kept].tolist())]
+        vocabulary, id_of = [UNKNOWN], np.zeros(len(codes), np.int32)
+        if kept is not None:
+            vocabulary = kept.to_numpy().tolist()
+            id_of[:] = kept.indices_of(map(spell_trigram, codes.tolist())).clip(min=0)
+            counts[id_of > 0] = 0
+        room = max(0, min(size - len(vocabulary), int(np.count_nonzero(counts))))
+        added = np.lexsort((codes, -counts))[:room]
+        id_of[added] = np.arange(len(vocabulary), len(vocabulary) + room)
+        vocabulary = [*vocabulary, *map(spell_trigram, codes[added].tolist())]
         size = len(vocabulary)
     arrays = words.offsets, words.words, word_offsets, id_of[numbers], _NO_WEIGHTS
     return Features(*arrays, size, key_of("trigrams", size, vocabulary), vocabulary)

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from ..core.ids import Ids
 from ..core.splits import SplitOptions
 from ..errors import DataError
 from ..io.archives import File
@@ -18,11 +19,11 @@ from .features import Features
 from .lexical import LexicalMethod, lexical_top
 from .readers.candidates import read_candidates
 from .readers.claims import read_claims
-from .readers.layout import find_layout
+from .readers.layout import Layout, find_layout
 from .readers.own_documents import with_own_documents
 from .readers.pages import read_corpus
 from .slots import close_gaps
-from .tables import NO_EVIDENCE, Claims, EvidenceUnit, Rankings
+from .tables import NO_EVIDENCE, Claims, Corpus, EvidenceUnit, Rankings
 from .words import Words, split_words
 
 
@@ -34,18 +35,8 @@ class PreparedSource:
     ) -> None:
         layout = find_layout(source)
         self.origin, self.is_beir = layout.origin, layout.queries is not None
-        if self.is_beir and unit == "sentence":
-            raise DataError(
-                f"{layout.origin} is in BEIR's format, which has neither sentences nor verdicts. "
-                "Use task='retrieve' with evidence='title' or 'text'."
-            )
         self._cache, self._candidate_files = cache, layout.candidates
-        self.corpus = cache.fetch(
-            "corpus",
-            (unit, self.is_beir),
-            lambda pages: read_corpus([*pages.parts.values()], unit, self.is_beir),
-            _as_inputs(layout.pages),
-        )
+        self.corpus = _fetch_corpus(layout, unit, cache)
 
         def read(inputs: Inputs) -> Claims:
             claims = {split: inputs.parts[split] for split in layout.claims}
@@ -58,14 +49,14 @@ class PreparedSource:
         self.claims = cache.fetch("claims", split_options, read, Inputs(files, layout.origin))
         self._words: Words | None = None
 
-    def trigrams(self, size: int, hashed: bool) -> Features:
+    def trigrams(self, size: int, hashed: bool, kept: Ids | None) -> Features:
         """Return trigram features. A vocabulary is fitted on the corpus and the training claims."""
         # Held-out claims are left out, so that they have unknown trigrams, as new claims will.
         fitted = len(self.corpus) + self.claims.split_sizes["train"]
         return self._cache.fetch(
             "trigrams",
-            (size, hashed),
-            lambda _: features.trigram_features(self._split_words(), fitted, size, hashed),
+            (size, hashed, kept and hashlib.sha256(kept.to_bytes()).hexdigest()),
+            lambda _: features.trigram_features(self._split_words(), fitted, size, hashed, kept),
             Inputs(),
         )
 
@@ -120,6 +111,29 @@ class PreparedSource:
         if self._words is None:
             self._words = split_words([self.corpus.texts, self.claims.texts])
         return self._words
+
+
+def read_only_corpus(source: Any, unit: EvidenceUnit) -> Corpus:
+    """The corpus of a source, which may be a mapping that has pages and no claims."""
+    has_only_pages = isinstance(source, Mapping) and set(source) == {"pages"}
+    return _fetch_corpus(
+        find_layout({**source, "train": []} if has_only_pages else source), unit, Cache(True)
+    )
+
+
+def _fetch_corpus(layout: Layout, unit: EvidenceUnit, cache: Cache) -> Corpus:
+    is_beir = layout.queries is not None
+    if is_beir and unit == "sentence":
+        raise DataError(
+            f"{layout.origin} is in BEIR's format, which has neither sentences nor verdicts. "
+            "Use task='retrieve' with evidence='title' or 'text'."
+        )
+    return cache.fetch(
+        "corpus",
+        (unit, is_beir),
+        lambda pages: read_corpus([*pages.parts.values()], unit, is_beir),
+        _as_inputs(layout.pages),
+    )
 
 
 def _as_inputs(files: list[File]) -> Inputs:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from .. import options
+from ..core.numbering import KeptIds
 from ..core.samplers import NegativeSampler, check_negatives
 from ..errors import DataError
 from .lexical import LexicalMethod
@@ -31,6 +32,7 @@ class CorpusOptions(options.Options):
     candidate_depth: int
     eval_candidates: int | None
     strict: bool
+    kept: KeptIds
 
     def check(self) -> None:
         options.one_of("task", self.task, Task)
@@ -50,6 +52,10 @@ class CorpusOptions(options.Options):
         options.one_of("lexical", self.lexical, LexicalMethod)
         options.whole_number("candidate_depth", self.candidate_depth, 1)
         options.flag("strict", self.strict)
+
+    @property
+    def feature_kind(self) -> str:
+        return "matrices" if isinstance(self.features, Mapping) else self.features
 
     @property
     def verifies(self) -> bool:

@@ -43,10 +43,16 @@ class Corpus:
 
     def ids(self, units: NDArray[Any]) -> list[Any]:
         """Return the page id of each of `units`, or (page id, line) if they are sentences."""
+        pages: list[Any] = self.page_ids.take(self.pages_of(units)).to_pylist()
         if self.unit != "sentence":
-            return list(self.page_ids.take(units).to_pylist())
-        pages = self.page_ids.take(np.searchsorted(self.first_unit, units, "right") - 1)
-        return list(zip(pages.to_pylist(), self.lines[units].tolist(), strict=True))
+            return pages
+        return list(zip(pages, self.lines[units].tolist(), strict=True))
+
+    def pages_of(self, units: NDArray[Any]) -> NDArray[Any]:
+        """Return the number of the page that each of `units` is on."""
+        if self.unit != "sentence":
+            return units
+        return np.searchsorted(self.first_unit, units, "right") - 1
 
     def units(self, page: int, line: int | None) -> range:
         """Find the units for one line of a page, or for the whole page if `line` is None.

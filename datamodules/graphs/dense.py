@@ -14,6 +14,7 @@ from .. import ops
 from ..core.base import BaseDataModule, EvalSplit
 from ..core.epochs import Chunk, Epoch
 from ..core.loader import FixedLoader, RankShard
+from ..core.numbering import KeptIds, Numbering
 from ..core.predictions import Prediction, predicted_split, predictions_table
 from ..core.settings import SourceOptions
 from ..core.storage import HOST, Storage
@@ -26,6 +27,7 @@ from ..ops.offsets import Counts
 from . import footprint, overview
 from .batches import DenseGraphBatch
 from .buckets import Buckets
+from .classes import TASK, numbering_of_classes, source_keeping
 from .column_padder import GraphRun
 from .negatives import NonEdges
 from .oversize import apply_limits
@@ -101,6 +103,7 @@ class DenseGraphDataModule(BaseDataModule[DenseGraphBatch]):
         fold: int | None = None,
         num_folds: int = 10,
         split_seed: int = 0,
+        ids: Any = None,
         eval_batch_size: int | None = None,
         cache: bool = True,
         max_line_bytes: int = MAX_LINE_BYTES,
@@ -139,12 +142,14 @@ class DenseGraphDataModule(BaseDataModule[DenseGraphBatch]):
         self._source_options = SourceOptions(
             source, cache, Limits(max_line_bytes, max_unpacked_bytes, max_batch_bytes)
         )
+        self._kept = KeptIds(ids)
         self._save_options(
             DenseGraphDataModule,
             self._settings,
             self._splitting,
             self._graph_options,
             self._source_options,
+            self._kept,
         )
 
     @property
@@ -219,9 +224,13 @@ class DenseGraphDataModule(BaseDataModule[DenseGraphBatch]):
                 cache,
                 notes,
             )
+        if (kept_ids := self._kept.numbering(TASK)) is not None:
+            source = source_keeping(source, kept_ids)
         self._origin, self._labels, graphs = source.origin, source.labels, source.graphs
         overview.check_names(graphs.schema, settings, notes)
-        self._targets = Targets.of(graphs, notes)
+        self._targets = Targets.of(
+            graphs, notes, max(map(len, self._labels), default=0) if kept_ids else 0
+        )
         splits = split_graphs(
             len(graphs), self._targets.strata, source.split, self._splitting, notes
         )
@@ -256,6 +265,10 @@ class DenseGraphDataModule(BaseDataModule[DenseGraphBatch]):
         self._non_edges = NonEdges.of_all_types(graphs, count) if count else []
         if complete := sum(table.num_complete for table in self._non_edges):
             notes.append(f"Graphs with no pair of nodes left for a negative edge: {complete:,}.")
+
+    @cached_property
+    def _numbering(self) -> Numbering:
+        return numbering_of_classes(self.class_labels, bool(self._labels))
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in super().__getstate__().items() if name != "_padder"}

@@ -25,7 +25,7 @@ class Targets:
     strata: NDArray[Any] | None = None
 
     @classmethod
-    def of(cls, graphs: PackedGraphs, notes: list[str]) -> Self:
+    def of(cls, graphs: PackedGraphs, notes: list[str], least_classes: int = 0) -> Self:
         """Describe the graph's own `y`, or else the `y` of the first type that has one."""
         keys = [Key(None, ("y",)), *(key for key in graphs.columns if key.path == ("y",))]
         column = next((graphs.columns[key] for key in keys if key in graphs.columns), None)
@@ -40,7 +40,7 @@ class Targets:
                 f"Targets that are {'NaN' if is_float else 'below 0'}, which the models take as "
                 f"unlabelled: {unlabelled:,} of {len(y):,}."
             )
-        num_classes = 0 if is_float else max(2, int(y.max()) + 1)
+        num_classes = 0 if is_float else max(2, int(y.max()) + 1, least_classes)
         return cls(level, num_classes, width, y if level == "graph" and width == 1 else None)
 
     def __str__(self) -> str:

@@ -2,18 +2,20 @@
 
 import os
 from collections.abc import Iterable, Iterator
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
+import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from .. import ops
+from .. import ops, options
 from ..core.base import BaseDataModule, EvalSplit
 from ..core.epochs import Chunk
 from ..core.evaluation import EvalLayout
 from ..core.loader import FixedLoader
+from ..core.numbering import KeptIds, Numbering
 from ..core.rankings import BatchWriter
 from ..core.samplers import NegativeSampler, SamplerChoice
 from ..core.settings import SourceOptions
@@ -28,6 +30,7 @@ from ..limits import MAX_BATCH_BYTES, MAX_LINE_BYTES, Limits
 from .batches import BATCH_TYPES, Corrupt, LinkBatch, tail_columns
 from .epochs import TrainingEdges
 from .evaluation import LinkEvaluation
+from .numbering import TASK, graph_keeping, numbering_of_graph
 from .predictions import LinkPrediction, tail_lists
 from .read import find_edges, read_edges
 from .readers.blocks import checked_sizes
@@ -89,6 +92,7 @@ class LinkDataModule(BaseDataModule[Any]):
         val_size: float = 0.1,
         test_size: float = 0.1,
         split_seed: int = 0,
+        ids: Any = None,
         eval_negatives: int | None = None,
         full_ranking: bool = True,
         eval_layout: EvalLayout = "auto",
@@ -134,9 +138,14 @@ class LinkDataModule(BaseDataModule[Any]):
         self._source_options = SourceOptions(
             source, cache, Limits(max_line_bytes, max_unpacked_bytes, max_batch_bytes)
         )
-        self._sampler_choice = SamplerChoice(negatives)
+        self._sampler_choice, self._kept = SamplerChoice(negatives), KeptIds(ids)
         self._save_options(
-            LinkDataModule, self._link_options, self._columns, self._splitting, self._source_options
+            LinkDataModule,
+            self._link_options,
+            self._columns,
+            self._splitting,
+            self._source_options,
+            self._kept,
         )
 
     @property
@@ -150,7 +159,7 @@ class LinkDataModule(BaseDataModule[Any]):
 
     @property
     def num_relations(self) -> int:
-        """The number of relations, including the reciprocal ones, which are numbered last."""
+        """The number of relations, including the reciprocal ones."""
         return len(self._schema.relation_ids)
 
     @property
@@ -234,7 +243,7 @@ class LinkDataModule(BaseDataModule[Any]):
         return self._graph.schema
 
     def load(self) -> None:
-        cache = Cache(self._source_options.cache)
+        cache, kept = Cache(self._source_options.cache), self._kept.numbering(TASK)
         with self._source_options.limits.enforced():
             self._origin, parts, comes_split = find_edges(self._source_options.source, self.notes)
             self._graph, self._host_features, self._roles = cache.fetch(
@@ -248,6 +257,9 @@ class LinkDataModule(BaseDataModule[Any]):
                 partial(self._read, comes_split),
                 Inputs(parts, self._origin, self.notes),
             )
+        if kept is not None:  # after splitting, so that the split is the same without `ids`
+            self._keep_ids(kept)
+            cache = Cache(False)  # the keys of later steps would not cover the new numbering
         graph, width = self._graph, self._link_options.num_negatives
         if not self._link_options.full_ranking and any(
             len(graph.parts[name]) and not len(graph.parts[f"{name}_negatives"])
@@ -277,6 +289,17 @@ class LinkDataModule(BaseDataModule[Any]):
         self._link_options.check_batch(
             min(self.batch_size, len(training)), self._source_options.limits
         )
+
+    def _keep_ids(self, kept: Numbering) -> None:
+        self._graph, entities = graph_keeping(self._graph, kept)
+        if (given := self._host_features) is not None:  # nodes that the source lacks get zeros
+            self._host_features = np.zeros((self.num_entities, given.shape[1]), given.dtype)
+            self._host_features[entities] = given
+
+    @cached_property
+    def _numbering(self) -> Numbering:
+        self._ensure_loaded()
+        return numbering_of_graph(self._graph, options.storable(options.keywords(self._columns)))
 
     def _read(
         self, comes_split: bool, inputs: Inputs

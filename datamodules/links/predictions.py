@@ -28,26 +28,30 @@ class LinkPrediction(NamedTuple):
 
 
 def tail_lists(schema: Schema) -> RankedLists:
-    """The table has one row for each ranked tail, in the source's ids.
-
-    An id is unique only within its node type. So if the graph has several types, the columns
-    head_type and tail_type are added.
-    """
-    entities, relations = (
-        id_column(i.to_numpy()) for i in (schema.entity_ids, schema.relation_ids)
-    )
-    types = pa.array([*schema.node_types])
-    stops = [nodes.stop for nodes in schema.node_types.values()]
-
-    def entity_columns(name: str, entity: NDArray[Any]) -> dict[str, pa.Array]:
-        type_column = {f"{name}_type": types.take(np.searchsorted(stops, entity, "right"))}
-        return (type_column if len(stops) > 1 else {}) | {f"{name}_id": entities.take(entity)}
+    """The table has one row for each ranked tail, in the source's ids."""
+    entities, relations = EntityColumns(schema), id_column(schema.relation_ids.to_numpy())
 
     def table(head: Any, relation: Any, tail: Any, rank: Any, score: Any) -> pa.Table:
         middle = {"relation_id": relations.take(relation), "rank": rank}
         return pa.table(
-            entity_columns("head", head) | middle | entity_columns("tail", tail) | {"score": score}
+            entities.of("head", head) | middle | entities.of("tail", tail) | {"score": score}
         )
 
-    sizes = len(entities), len(relations), len(entities)
-    return RankedLists(LinkPrediction, sizes, [entities, relations, types], table)
+    sizes = len(entities.ids), len(relations), len(entities.ids)
+    return RankedLists(LinkPrediction, sizes, [entities.ids, relations, entities.types], table)
+
+
+class EntityColumns:
+    """Names entities in a table. An id is unique only within its node type."""
+
+    def __init__(self, schema: Schema) -> None:
+        self.ids, self.types = (
+            id_column(schema.entity_ids.to_numpy()),
+            pa.array([*schema.node_types]),
+        )
+        self._stops = [nodes.stop for nodes in schema.node_types.values()]
+
+    def of(self, name: str, entity: NDArray[Any]) -> dict[str, pa.Array]:
+        """The column `<name>_id`, and before it `<name>_type` if the graph has several types."""
+        types = {f"{name}_type": self.types.take(np.searchsorted(self._stops, entity, "right"))}
+        return (types if len(self._stops) > 1 else {}) | {f"{name}_id": self.ids.take(entity)}

@@ -5,7 +5,7 @@ asks for the entity at the other end, the answer. Its `side` is the end that is 
 relation, ?) is a query for the tail.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal, Self
 
@@ -17,6 +17,7 @@ from torch import Tensor
 from ..core.ids import Ids
 from ..io.parts import SPLIT_NAMES
 from ..ops import Movable
+from ..ops.offsets import offsets_of
 
 Triples = NDArray[np.int64]  # [n, 3]: head, relation, tail
 Keys = NDArray[np.int64]  # [n]: see `Schema.keys`
@@ -231,6 +232,18 @@ class LinkGraph:
         """
         train = replace(edges, pairs=edges.pairs[: len(self.parts["train"])])
         return replace(self, parts=self.parts | {"train": train})
+
+
+def joined_types(by_type: Mapping[str, Ids]) -> tuple[Ids, dict[str, range]]:
+    """Number the entities of all node types, one type after another, and give each type's range."""
+    parts, bounds = (
+        list(by_type.values()),
+        offsets_of([len(ids) for ids in by_type.values()]).tolist(),
+    )
+    node_types = dict(zip(by_type, map(range, bounds, bounds[1:]), strict=True))
+    if len(parts) == 1:
+        return parts[0], node_types
+    return Ids(bounds[-1], np.concatenate([ids.to_numpy() for ids in parts])), node_types
 
 
 def blocks(count: int) -> Iterator[slice]:

@@ -1,7 +1,7 @@
 """Cuts the scores of all queries for all items into tiles, so that they are never held at once."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import torch
 from torch import Tensor
@@ -56,6 +56,11 @@ class DotProducts:
         width = rows * width // self._rows // _ITEM_STEP * _ITEM_STEP
         self._width = max(1, min(max(width, self._rows), len(items)))
         self._starts = range(0, len(queries), self._rows)
+
+    @property
+    def operands(self) -> tuple[Tensor, Tensor, Tensor | None]:
+        """The queries, the items and the bias."""
+        return self._queries, self._items, self._bias
 
     def scan(self, read: Callable[[Tile], None]) -> None:
         """Call `read` on every tile. On a CPU, several threads call it, each for its own rows."""
@@ -157,7 +162,14 @@ class ScoredRows:
         return scores.detach().to(dtype, memory_format=torch.contiguous_format, copy=True)
 
 
-Scores = DotProducts | ScoredRows
+class Scores(Protocol):
+    """Scores [B, N] that can be read a tile at a time, as those of the two classes above."""
+
+    shape: tuple[int, int]
+    device: torch.device
+    dtype: torch.dtype
+
+    def scan(self, read: Callable[[Tile], None]) -> None: ...
 
 
 class Cells:

@@ -29,6 +29,24 @@ class ObservationBatch(NamedTuple):
     label: Tensor
 
 
+class WeightedBPRBatch(NamedTuple):
+    """A `BPRBatch` with the float32 `weight` [B] of each (user, pos) pair, from `weight_column`."""
+
+    user: Tensor
+    pos: Tensor
+    neg: Tensor
+    weight: Tensor
+
+
+class WeightedObservationBatch(NamedTuple):
+    """An `ObservationBatch` with each pair's float32 `weight` [B]. A drawn negative's is 1."""
+
+    user: Tensor
+    item: Tensor
+    label: Tensor
+    weight: Tensor
+
+
 class UserBatch(NamedTuple):
     """Users, each with all of their training items.
 

@@ -11,13 +11,15 @@ from .. import ops, options
 from ..core.epochs import Chunk, Epoch
 from ..core.evaluation import EvalLayout
 from ..core.mining import ScoreFunction
+from ..core.numbering import KeptIds
 from ..core.samplers import NegativeSampler, SamplerChoice
 from ..core.settings import SourceOptions
 from ..core.storage import Storage
 from ..io.roles import TextFormat
 from ..limits import MAX_BATCH_BYTES, MAX_LINE_BYTES, Limits
 from ..ops import BackendName
-from .batches import BPRBatch
+from .batches import BPRBatch, WeightedBPRBatch
+from .candidates import EvalSampling
 from .loading import UserItemOptions
 from .negatives import NegativeOptions, NegativesMethod, OrderOptions
 from .pair_epochs import PairEpochs, overriding
@@ -76,6 +78,7 @@ class BPRDataModule(UserItemDataModule[BPRBatch]):
         popularity_exponent: float = 0.75,
         item_weights: Any = None,
         num_candidates: int = 8,
+        dislike_share: float = 0.0,
         distinct: bool = False,
         skip_full_users: bool = False,
         resample_every: int = 1,
@@ -87,7 +90,9 @@ class BPRDataModule(UserItemDataModule[BPRBatch]):
         val_time: Any = None,
         test_time: Any = None,
         val_from_train: bool = False,
+        input_size: float = 0.8,
         split_seed: int = 0,
+        ids: Any = None,
         repeats: RepeatRule = "max",
         keep_zeros: bool = False,
         min_value: float | None = None,
@@ -95,6 +100,7 @@ class BPRDataModule(UserItemDataModule[BPRBatch]):
         user_column: str | int | None = None,
         item_column: str | int | None = None,
         value_column: str | int | None = None,
+        weight_column: str | int | None = None,
         time_column: str | int | None = None,
         split_column: str | int | None = None,
         format: TextFormat = "auto",
@@ -102,6 +108,7 @@ class BPRDataModule(UserItemDataModule[BPRBatch]):
         decimal: str | None = None,
         day_first: bool | None = None,
         eval_negatives: Any = None,
+        eval_sampling: EvalSampling = "uniform",
         mask_seen: bool = True,
         eval_layout: EvalLayout = "auto",
         eval_batch_size: int | None = None,
@@ -127,14 +134,24 @@ class BPRDataModule(UserItemDataModule[BPRBatch]):
                 header,
                 decimal,
                 day_first,
+                weight_column,
             ),
             PrepareOptions(repeats, keep_zeros, min_value, k_core),
             LogSplitOptions(
-                split, val_size, test_size, split_seed, val_time, test_time, val_from_train
+                split,
+                val_size,
+                test_size,
+                split_seed,
+                val_time,
+                test_time,
+                val_from_train,
+                input_size,
             ),
             eval_negatives,
             mask_seen,
             eval_layout,
+            eval_sampling,
+            KeptIds(ids),
         )
         super().__init__(
             data,
@@ -158,6 +175,7 @@ class BPRDataModule(UserItemDataModule[BPRBatch]):
             distinct,
             skip_full_users,
             resample_every,
+            dislike_share,
         )
         ordering = OrderOptions(reuse_order, order)
         self._pair_epochs = PairEpochs(
@@ -230,9 +248,13 @@ class BPRDataModule(UserItemDataModule[BPRBatch]):
     def example_width(self) -> int:
         return self._pair_epochs.example_width
 
-    def make_batches(self, chunk: Chunk) -> Iterator[BPRBatch]:
+    def make_batches(self, chunk: Chunk) -> Iterator[Any]:
         override = overriding(self.sample_negatives, BPRDataModule.sample_negatives)
-        return ops.named(BPRBatch, self._pair_epochs.columns(chunk, self.reuse_order, override))
+        batch_type = WeightedBPRBatch if self._pair_epochs.has_weights else BPRBatch
+        return ops.named(batch_type, self._pair_epochs.columns(chunk, self.reuse_order, override))
+
+    def _training_pairs(self) -> ops.Ragged:
+        return self._pair_epochs.training_pairs
 
     def _mine(self, epoch: Epoch, score: ScoreFunction) -> Tensor:
         return self._pair_epochs.mine(epoch, score)

@@ -4,26 +4,34 @@ The result for each held-out split is int32 [held-out pairs, N].
 """
 
 from collections.abc import Mapping
+from typing import Literal
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
 from .. import limits, ops
 from ..errors import DataError
 from ..io.parts import HELD_OUT
 from .tables import GivenNegatives, Interactions, Log
 
+EvalSampling = Literal["uniform", "popularity"]
 Negatives = dict[str, NDArray[np.int32]]
 _BLOCK = 1 << 18
 
 
 def draw_negatives(
-    log: Log, splits: Mapping[str, Interactions], count: int, seed: int
+    log: Log, splits: Mapping[str, Interactions], count: int, seed: int, sampling: EvalSampling
 ) -> Negatives:
     """Draw `count` distinct items for each held-out pair, which its user has in no split."""
-    known = ops.Ragged.from_sorted(np.stack([log.user, log.item], axis=1), splits["train"].shape)
-    unseen = known.num_ids - known.lengths.numpy()
+    whole = log.pairs()
+    known = ops.Ragged.from_sorted(whole.pairs, whole.shape)
+    unseen, which = known.num_ids - known.lengths.numpy(), "items"
+    if sampling == "popularity":
+        counts = np.bincount(splits["train"].liked().items, minlength=known.num_ids)
+        known, which = known.weighted(counts.astype(np.float64)), "items that are in training"
+        unseen = np.count_nonzero(counts) - whole.select(counts[whole.items] > 0).degrees()
     backend = ops.get_backend("auto", known.device)
     negatives: Negatives = {}
     for name in HELD_OUT:
@@ -31,7 +39,7 @@ def draw_negatives(
         if len(users) and unseen[users].min() < count:
             user = users[unseen[users].argmin()]
             raise DataError(
-                f"User {log.user_ids[user]!r} lacks only {unseen[user]:,} items, too few for "
+                f"User {log.user_ids[user]!r} lacks only {unseen[user]:,} {which}, too few for "
                 f"eval_negatives={count}. Lower it, or leave it out to rank all items."
             )
         draws = ops.Draws(ops.derive_key(seed, f"{name} negatives"), count, distinct=True)
@@ -42,10 +50,35 @@ def draw_negatives(
         )
         drawn = torch.empty(len(users), count, dtype=torch.int32)
         rows = torch.from_numpy(users.astype(np.int64))
-        for part, ids in ops.distinct.blocks(backend, known, rows, draws, _BLOCK):
-            drawn[part] = ids
+        if sampling == "popularity":
+            for pairs in torch.arange(len(rows)).split(max(1, _BLOCK // count)):
+                drawn[pairs] = _weighted_distinct(
+                    known, rows[pairs], count, ops.Key(draws.key, pairs)
+                )
+        else:
+            for part, ids in ops.distinct.blocks(backend, known, rows, draws, _BLOCK):
+                drawn[part] = ids
         negatives[name] = drawn.numpy()
     return negatives
+
+
+def _weighted_distinct(known: ops.Ragged, rows: Tensor, count: int, key: ops.Key) -> Tensor:
+    """int32 [rows, count]: the first distinct ids of a stream of weighted draws.
+
+    That is sampling without replacement. A row that is still short goes on with a longer stream.
+    """
+    found = torch.full((len(rows), count), -1, dtype=torch.int32)
+    short, length = torch.arange(len(rows)), count
+    while len(short):
+        key, length = key.child("more"), max(count, min(2 * length, 4 * _BLOCK // len(short)))
+        ids = torch.cat([found[short], known.draw_absent(rows[short], length, key[short]).int()], 1)
+        ordered, places = ids.sort(stable=True)
+        is_new = torch.zeros_like(ids, dtype=torch.bool)
+        is_new.scatter_(1, places, ordered.diff(prepend=ordered.new_full((len(ids), 1), -1)) > 0)
+        first = (~is_new).argsort(stable=True)[:, :count]
+        found[short] = ids.masked_fill_(~is_new, -1).gather(1, first)
+        short = short[found[short, -1] < 0]
+    return found
 
 
 def match_negatives(log: Log, splits: Mapping[str, Interactions], notes: list[str]) -> Negatives:

@@ -1,6 +1,6 @@
 """Builds the batches on which recommenders are validated, tested and asked to recommend."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -12,7 +12,7 @@ from torch import Tensor
 from .. import ops
 from ..core.evaluation import EvalLayout, in_layout
 from ..core.loader import FixedLoader
-from ..io.parts import SPLIT_NAMES
+from ..io.parts import HELD_OUT, SPLIT_NAMES
 from ..limits import EVAL_CELLS, SPARSE_EVAL_ROWS, Limits
 from .batches import (
     CandidateBatch,
@@ -21,7 +21,7 @@ from .batches import (
     SparsePredictBatch,
     SparseRankingBatch,
 )
-from .tables import Interactions
+from .tables import Interactions, SplitLog
 
 # The candidates in a batch of the default size. This is less than EVAL_CELLS, because a model
 # gathers a whole embedding for each candidate.
@@ -32,39 +32,57 @@ class Evaluation:
     """Holds the splits on the device, and makes loaders that never wait for the device."""
 
     def __init__(
-        self,
-        splits: Mapping[str, Interactions],
-        negatives: Mapping[str, NDArray[np.int32]],
-        device: torch.device,
-        limits: Limits,
-        layout: EvalLayout,
+        self, data: SplitLog, device: torch.device, limits: Limits, layout: EvalLayout
     ) -> None:
-        self.tables = {
-            name: ops.Ragged.from_sorted(split.pairs, split.shape, name == "train").to(device)
-            for name, split in splits.items()
-        }
-        self._degrees = {name: split.degrees() for name, split in splits.items()}
-        self._negatives = {name: torch.from_numpy(n).to(device) for name, n in negatives.items()}
-        self._device, self._limits, self._layout = device, limits, layout
-        self._num_users, self._num_items = splits["train"].shape
+        self._data, self._device, self._limits, self._layout = data, device, limits, layout
+        self._num_users, self._num_items = data.shape
+        self.tables: dict[str, ops.Ragged] = {}
+        self._degrees: dict[str, NDArray[np.int64]] = {}
+        self._negatives: dict[str, Tensor] = {}
+        self._targets: dict[str, str] = {}  # the name of the table that holds a split's positives
+        for name, split in data.splits.items():
+            self._add(name, split)
+        self._inputs = ["input"] if len(data.inputs) else []
+        if self._inputs:
+            self._add("input", data.inputs)
+        for name in HELD_OUT:
+            is_liked = data.splits[name].is_liked()
+            self._targets[name] = name
+            if not is_liked.all():
+                self._targets[name] = f"liked {name}"
+                self._add(f"liked {name}", data.splits[name].liked())
+            if (negatives := data.negatives.get(name)) is not None:
+                kept = negatives if is_liked.all() else negatives[is_liked]
+                self._negatives[name] = torch.from_numpy(kept).to(device)
 
     def held_out_loader(
         self, split: str, batch_size: int | None, mask_seen: bool
     ) -> FixedLoader[Any]:
         """Rank a split's items among its sampled negatives if it has any, or among all items."""
+        targets = self._targets[split]
         if (negatives := self._negatives.get(split)) is not None:
             batch_size = batch_size or max(1, _CANDIDATE_CELLS // negatives.shape[1])
             self._check_batch_size(min(batch_size, len(negatives)), 1 + negatives.shape[1], 8 + 4)
-            make = partial(_candidate_batch, self.tables[split].pairs, negatives)
+            make = partial(_candidate_batch, self.tables[targets].pairs, negatives)
             return FixedLoader.of_slices(len(negatives), batch_size, make)
-        earlier = SPLIT_NAMES[: SPLIT_NAMES.index(split)] if mask_seen else ()
-        users = np.flatnonzero(self._degrees[split])
-        return self._users_loader(users, [[split], earlier], batch_size)
+        earlier = [*SPLIT_NAMES[: SPLIT_NAMES.index(split)], *self._inputs] if mask_seen else []
+        users = np.flatnonzero(self._degrees[targets])
+        return self._users_loader(users, [[targets], earlier], batch_size)
 
     def prediction_loader(self, batch_size: int | None, mask_seen: bool) -> FixedLoader[Any]:
-        """Serve every user. With `mask_seen`, `seen` has their items in all splits."""
-        users = np.arange(self._num_users)
-        return self._users_loader(users, [SPLIT_NAMES if mask_seen else ()], batch_size)
+        """Serve every user. With `mask_seen`, `seen` has all their items, whatever the value."""
+        data, seen = self._data, [*SPLIT_NAMES, *self._inputs]
+        if mask_seen and data.left_out is not None:
+            if "left out" not in self.tables:
+                self._add("left out", data.left_out_pairs(data.user_ids, data.item_ids))
+            seen.append("left out")
+        return self._users_loader(
+            np.arange(self._num_users), [seen if mask_seen else []], batch_size
+        )
+
+    def _add(self, name: str, pairs: Interactions) -> None:
+        table = ops.Ragged.from_sorted(pairs.pairs, pairs.shape, name == "train")
+        self.tables[name], self._degrees[name] = table.to(self._device), pairs.degrees()
 
     def _users_loader(
         self, users: NDArray[np.int64], fields: Sequence[Sequence[str]], batch_size: int | None

@@ -1,22 +1,26 @@
 """The steps from a source to its three splits, and the options that steer them."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from .. import options
 from ..core.evaluation import EvalLayout
+from ..core.numbering import KeptIds
 from ..core.settings import SourceOptions
 from ..errors import DataError
 from ..io.cache import Cache, Inputs
-from .candidates import draw_negatives, match_negatives
+from .candidates import EvalSampling, draw_negatives, match_negatives
 from .prepare import PrepareOptions, prepare
 from .read import find_interactions, read_interactions
 from .readers.columns import ReadOptions
-from .splits import LogSplitOptions, check_source, split_log
-from .tables import SplitLog
+from .splits import LogSplitOptions, assign_parts, check_source, divide, place_left_out
+from .tables import Log, SplitLog
+
+TASK = "user-item pairs"
 
 
 @dataclass(frozen=True)
@@ -30,13 +34,20 @@ class UserItemOptions(options.Options):
     eval_negatives: Any
     mask_seen: bool
     eval_layout: EvalLayout
+    eval_sampling: EvalSampling
+    kept: KeptIds
 
     def check(self) -> None:
         self.parsed_splitting()
         split = self.splitting.split
         if self.columns.split_column is not None and split not in ("random", "column"):
             raise DataError(f"split_column and split={split!r} disagree. Leave one out.")
-        self.eval_count_and_paths()
+        count, _ = self.eval_count_and_paths()
+        if (
+            options.one_of("eval_sampling", self.eval_sampling, EvalSampling) != "uniform"
+            and not count
+        ):
+            raise DataError("eval_sampling says how to draw eval_negatives. Set that to a number.")
         options.flag("mask_seen", self.mask_seen)
         options.one_of("eval_layout", self.eval_layout, EvalLayout)
 
@@ -69,18 +80,39 @@ def load_split_log(settings: UserItemOptions, notes: list[str]) -> SplitLog:
     splitting = settings.parsed_splitting()
     eval_count, eval_paths = settings.eval_count_and_paths()
 
+    kept = settings.kept.numbering(TASK)
+
     def build(inputs: Inputs) -> SplitLog:
         log, roles = read_interactions(inputs.parts, columns, unneeded, inputs.notes)
         pa.default_memory_pool().release_unused()  # the text is done with, and NumPy needs the room
         log = check_source(log, splitting, inputs.notes)
-        log = prepare(log, settings.cleaning, inputs.notes)
-        splits = split_log(log, splitting, inputs.notes)
+        log, left_out = prepare(log, settings.cleaning, inputs.notes)
+        if columns.weighs_by_value:
+            log = with_values_as_weights(log)
+        parts = assign_parts(log, splitting, inputs.notes)
+        left_out = left_out and place_left_out(left_out, log, parts, splitting)
+        splits, held_out_inputs = divide(log, parts)
         negatives = match_negatives(log, splits, inputs.notes) if log.negatives else {}
         if eval_count:
-            negatives = draw_negatives(log, splits, eval_count, splitting.split_seed)
-        return SplitLog(log.origin, log.user_ids, log.item_ids, splits, negatives, roles)
+            negatives = draw_negatives(
+                log, splits, eval_count, splitting.split_seed, settings.eval_sampling
+            )
+        ids = log.user_ids, log.item_ids
+        return SplitLog(log.origin, *ids, splits, negatives, roles, held_out_inputs, left_out)
 
     with settings.given.limits.enforced():
         inputs = Inputs(find_interactions(settings.given.source, eval_paths, notes), notes=notes)
-        key = columns, unneeded, settings.cleaning, splitting, eval_count
-        return Cache(settings.given.cache).fetch("interactions", key, build, inputs)
+        key = columns, unneeded, settings.cleaning, splitting, eval_count, settings.eval_sampling
+        data = Cache(settings.given.cache).fetch("interactions", key, build, inputs)
+    # Renumbering comes last, so that the split is the same with and without `ids`.
+    return data if kept is None else data.keeping(kept.ids["user"], kept.ids["item"])
+
+
+def with_values_as_weights(log: Log) -> Log:
+    """A dislike's value cannot say how much it counts, so its weight is 1."""
+    if log.value is None:
+        raise DataError(
+            f"weight_column='value' needs values, but {log.origin} has none. Set value_column, or "
+            "count each pair's rows with repeats='sum'."
+        )
+    return replace(log, weight=np.where(log.value > 0, log.value, np.float32(1)))

@@ -31,6 +31,7 @@ class NegativeOptions(options.Options):
     distinct: bool
     skip_full_users: bool
     resample_every: int
+    dislike_share: float
 
     def check(self) -> None:
         options.whole_number("num_negatives", self.num_negatives, 0)
@@ -56,6 +57,13 @@ class NegativeOptions(options.Options):
             raise DataError(
                 "A NegativeSampler makes its own choices, so item_weights and distinct=True would "
                 "have no effect. Leave them out."
+            )
+        if options.number("dislike_share", self.dislike_share, 0) > 1:
+            raise DataError(f"dislike_share must be from 0 to 1, not {self.dislike_share}.")
+        if self.dislike_share and self.distinct:
+            raise DataError(
+                "distinct=True cannot go with dislike_share: a user may have too few dislikes. "
+                "Leave one out."
             )
         if self._is_mined and self.resample_every == 0:
             raise DataError("negatives='hard' needs resample_every from 1: epoch 0 is not mined.")

@@ -11,13 +11,15 @@ from .. import ops, options
 from ..core.epochs import Chunk, Epoch
 from ..core.evaluation import EvalLayout
 from ..core.mining import ScoreFunction
+from ..core.numbering import KeptIds
 from ..core.samplers import NegativeSampler, SamplerChoice
 from ..core.settings import SourceOptions
 from ..core.storage import Storage
 from ..io.roles import TextFormat
 from ..limits import MAX_BATCH_BYTES, MAX_LINE_BYTES, Limits
 from ..ops import BackendName
-from .batches import ObservationBatch
+from .batches import ObservationBatch, WeightedObservationBatch
+from .candidates import EvalSampling
 from .loading import UserItemOptions
 from .negatives import NegativeOptions, NegativesMethod, OrderOptions
 from .pair_epochs import PairEpochs, overriding
@@ -44,7 +46,7 @@ class ObservationDataModule(UserItemDataModule[ObservationBatch]):
         source: A file, folder, table, array, sparse matrix or data set's name, or a mapping of
             train, val and test; see docs/sources.md. None gives synthetic data.
         num_negatives: Unobserved items per pair and epoch; 0 is allowed.
-        binarize: Label observed pairs 1 rather than with their value.
+        binarize: Label an observed pair 1 if its value is above 0, and else 0.
 
     Example:
         >>> import numpy as np
@@ -72,6 +74,7 @@ class ObservationDataModule(UserItemDataModule[ObservationBatch]):
         popularity_exponent: float = 0.75,
         item_weights: Any = None,
         num_candidates: int = 8,
+        dislike_share: float = 0.0,
         distinct: bool = False,
         skip_full_users: bool = False,
         resample_every: int = 1,
@@ -83,7 +86,9 @@ class ObservationDataModule(UserItemDataModule[ObservationBatch]):
         val_time: Any = None,
         test_time: Any = None,
         val_from_train: bool = False,
+        input_size: float = 0.8,
         split_seed: int = 0,
+        ids: Any = None,
         repeats: RepeatRule = "max",
         keep_zeros: bool = False,
         min_value: float | None = None,
@@ -91,6 +96,7 @@ class ObservationDataModule(UserItemDataModule[ObservationBatch]):
         user_column: str | int | None = None,
         item_column: str | int | None = None,
         value_column: str | int | None = None,
+        weight_column: str | int | None = None,
         time_column: str | int | None = None,
         split_column: str | int | None = None,
         format: TextFormat = "auto",
@@ -98,6 +104,7 @@ class ObservationDataModule(UserItemDataModule[ObservationBatch]):
         decimal: str | None = None,
         day_first: bool | None = None,
         eval_negatives: Any = None,
+        eval_sampling: EvalSampling = "uniform",
         mask_seen: bool = True,
         eval_layout: EvalLayout = "auto",
         eval_batch_size: int | None = None,
@@ -123,14 +130,24 @@ class ObservationDataModule(UserItemDataModule[ObservationBatch]):
                 header,
                 decimal,
                 day_first,
+                weight_column,
             ),
             PrepareOptions(repeats, keep_zeros, min_value, k_core),
             LogSplitOptions(
-                split, val_size, test_size, split_seed, val_time, test_time, val_from_train
+                split,
+                val_size,
+                test_size,
+                split_seed,
+                val_time,
+                test_time,
+                val_from_train,
+                input_size,
             ),
             eval_negatives,
             mask_seen,
             eval_layout,
+            eval_sampling,
+            KeptIds(ids),
         )
         super().__init__(
             data,
@@ -154,10 +171,11 @@ class ObservationDataModule(UserItemDataModule[ObservationBatch]):
             distinct,
             skip_full_users,
             resample_every,
+            dislike_share,
         )
         ordering = OrderOptions(reuse_order, order)
         self._pair_epochs = PairEpochs(
-            type(self).__name__, "labelled", drawing, ordering, self._placement, not form.binarize
+            type(self).__name__, "labelled", drawing, ordering, self._placement, form.binarize
         )
         self._sampler_choice = SamplerChoice(negatives)
         self._save_options(ObservationDataModule, data, drawing, ordering, form)
@@ -194,11 +212,10 @@ class ObservationDataModule(UserItemDataModule[ObservationBatch]):
         self._ensure_loaded()
         return self._pair_epochs.num_examples
 
-    def make_batches(self, chunk: Chunk) -> Iterator[ObservationBatch]:
+    def make_batches(self, chunk: Chunk) -> Iterator[Any]:
         override = overriding(self.sample_negatives, ObservationDataModule.sample_negatives)
-        return ops.named(
-            ObservationBatch, self._pair_epochs.columns(chunk, self.reuse_order, override)
-        )
+        batch_type = WeightedObservationBatch if self._pair_epochs.has_weights else ObservationBatch
+        return ops.named(batch_type, self._pair_epochs.columns(chunk, self.reuse_order, override))
 
     def _mine(self, epoch: Epoch, score: ScoreFunction) -> Tensor:
         return self._pair_epochs.mine(epoch, score)

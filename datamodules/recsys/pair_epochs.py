@@ -23,6 +23,7 @@ from ..core.samplers import (
 from ..core.storage import Placement
 from ..errors import DataError
 from ..limits import Limits
+from .dislikes import Dislikes
 from .held_negatives import MOST_HELD, HeldNegatives
 from .negatives import NegativeOptions, OrderOptions
 from .tables import SplitLog
@@ -40,7 +41,7 @@ class PairEpochs(OwnState):
 
     Args:
         owner: The DataModule's class name, for messages.
-        use_values: Whether observed pairs are labelled with their values, and not with 1.
+        binarize: Whether observed pairs are labelled 1 or 0, and not with their values.
     """
 
     def __init__(
@@ -50,11 +51,11 @@ class PairEpochs(OwnState):
         negatives: NegativeOptions,
         order: OrderOptions,
         placement: Placement,
-        use_values: bool = False,
+        binarize: bool = True,
     ) -> None:
         self.options, self.mining = negatives, negatives.mining()
         self._owner, self._layout, self._given_order = owner, layout, order.order
-        self._placement, self._use_values = placement, use_values
+        self._placement, self._binarize = placement, binarize
         self._held: HeldNegatives | None = None
 
     @property
@@ -67,7 +68,13 @@ class PairEpochs(OwnState):
 
     def load(self, data: SplitLog, notes: list[str]) -> None:
         """Work out the items' weights, and which users have enough items left to draw from."""
-        train = self._pairs = data.splits["train"]
+        train = data.splits["train"]
+        # Observations show a dislike with its label. A triple could only take it for a positive.
+        train = self._pairs = train if self._layout == "labelled" else train.liked()
+        if len(train) == 0:
+            raise DataError(f"{data.origin} has no training pair whose value is above 0.")
+        self._positives, share = train, self.options.dislike_share
+        self._dislikes = Dislikes.of(data, share) if share else None
         self._weights = self.options.weights(train, data.item_ids)
         degrees = train.degrees()
         if self._weights is None:
@@ -90,21 +97,33 @@ class PairEpochs(OwnState):
         way_out = "Lower num_negatives or batch_size"
         # The third column of an observation is a float32 label.
         third = 4 if self._layout == "labelled" else 8 * self.example_width
-        limits.check_batch(size * (2 * 8 + third), batch, way_out)
+        limits.check_batch(size * (2 * 8 + third + 4 * self.has_weights), batch, way_out)
         if self.mining.signature:
             winners = len(self._pairs) * count * self._winner_type.itemsize
             candidates = _CANDIDATE_BYTES * self.options.draws_per_pair
             table = f"Mining {count:,} negatives for each of {len(self._pairs):,} pairs"
             limits.check_table(winners + candidates, table, "Lower num_negatives or num_candidates")
 
+    @property
+    def has_weights(self) -> bool:
+        return self._pairs.weights is not None
+
     def move_tables(self, train: ops.Ragged) -> None:
         """`train` is the whole training split, which is on the tables' device already."""
         pairs, moved, self._held = self._pairs, self._placement.moved, None
+        if len(self._positives) < len(train.pairs):
+            train = moved(ops.Ragged.from_sorted(self._positives.pairs, pairs.shape))
+        self.training_pairs = train
         if len(pairs) < len(train.pairs):
             train = ops.Ragged.from_sorted(pairs.pairs, pairs.shape)
         self._known = moved(train if self._weights is None else train.weighted(self._weights))
-        values = pairs.values if self._use_values else None
-        self._values = None if values is None else moved(torch.from_numpy(values))
+        values = pairs.labels(self._binarize) if self._layout == "labelled" else None
+        self._values, self._pair_weights = (
+            None if column is None else moved(torch.from_numpy(column))
+            for column in (values, pairs.weights)
+        )
+        if (own := self._dislikes) is not None:
+            self._dislikes = replace(own, items=moved(own.items), die=moved(own.die))
         self._order = None if self._host_order is None else moved(self._host_order)
 
     def order(self, epoch: Epoch, reuse_order: bool) -> Tensor:
@@ -114,14 +133,14 @@ class PairEpochs(OwnState):
     def columns(
         self, chunk: Chunk, reuse_order: bool, override: SampleNegatives | None
     ) -> Iterator[tuple[Tensor, ...]]:
-        """Each batch's three columns. `override` is a subclass's own `sample_negatives`."""
+        """Each batch's columns, with any weights. `override` is a subclass's `sample_negatives`."""
         epoch, recipe = chunk.epoch, self._recipe(chunk.epoch, reuse_order)
         is_random = self.mining.result is None and isinstance(self.options.negatives, str)
-        is_random = is_random and override is None
+        is_random = is_random and override is None and self._dislikes is None
         held = None if is_random and self._layout == "grouped" else self._hold(epoch)
         if is_random and held is None:  # one kernel then shuffles, gathers and draws
             columns = ops.distinct.sample(chunk.backend, self._known, recipe, chunk.positions)
-            return chunk.split(*columns)
+            return chunk.split(*columns, *self._weight_column(recipe, chunk.positions))
 
         def negatives(user: Tensor, pos: Tensor, index: Tensor) -> Tensor:
             if override is None:
@@ -132,7 +151,10 @@ class PairEpochs(OwnState):
             return items.clone()
 
         slots = self._slots(recipe, chunk.positions)
-        return chunk.split(*ops.assemble(self._known, recipe, slots, negatives))
+        return chunk.split(
+            *ops.assemble(self._known, recipe, slots, negatives),
+            *self._weight_column(recipe, chunk.positions),
+        )
 
     def sample_negatives(self, user: Tensor, pos: Tensor, index: Tensor, epoch: Epoch) -> Tensor:
         """The negatives that the options ask for, for arguments that a user supplies."""
@@ -189,7 +211,19 @@ class PairEpochs(OwnState):
     def _random_sampler(self, candidates: int = 1) -> RandomSampler:
         return RandomSampler(self.options.num_negatives * candidates, self.options.distinct)
 
+    def _weight_column(self, recipe: ops.Recipe, positions: range) -> list[Tensor]:
+        if self._pair_weights is None:
+            return []
+        slots = self._slots(recipe, positions)
+        per_pair = ops.slots_per_pair(self._layout, self.options.num_negatives)
+        weight = self._pair_weights[slots // per_pair]
+        return [weight.where(slots % per_pair == 0, 1) if self._layout == "labelled" else weight]
+
     def _sample(self, user: Tensor, pos: Tensor, key: ops.Key) -> Tensor:
+        drawn = self._draw(user, pos, key)
+        return drawn if self._dislikes is None else self._dislikes.mixed_into(drawn, user, key)
+
+    def _draw(self, user: Tensor, pos: Tensor, key: ops.Key) -> Tensor:
         if isinstance(self.options.negatives, NegativeSampler):
             return sample_checked(self.options.negatives, self._known, user, pos, key)
         sampler: NegativeSampler = self._random_sampler()

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -38,50 +38,52 @@ class PrepareOptions(options.Options):
         return [options.whole_number("k_core", k, 0) for k in both]
 
 
-def prepare(log: Log, settings: PrepareOptions, notes: list[str]) -> Log:
-    """Return the log's distinct pairs, sorted by user and item.
+def prepare(log: Log, settings: PrepareOptions, notes: list[str]) -> tuple[Log, Log | None]:
+    """Return the log's distinct pairs, sorted by user and item, and those that were left out.
 
-    Whatever is merged or left out is reported in `notes`.
+    Whatever is merged or left out is reported in `notes`. A left-out dislike has the value 0.
     """
-    log = _merge_repeats(log, settings.repeats, notes)
-    merged = len(log)
-    if log.value is not None and not settings.keep_zeros:
-        reason = "Pairs of value 0, taken as unobserved: {:,}. Set keep_zeros=True to keep them."
-        log = _keep(log, log.value != 0, reason, notes)
+    merged = merge_repeats(log, settings.repeats, notes)
+    is_kept = np.ones(len(merged), bool)
+
+    def keep(passes: NDArray[np.bool_], reason: str) -> None:
+        if dropped := np.count_nonzero(is_kept & ~passes):
+            notes.append(reason.format(dropped))
+            is_kept[~passes] = False
+
+    value = merged.value
+    if value is not None and not settings.keep_zeros:
+        keep(value != 0, "Pairs of value 0, left out: {:,}. Set keep_zeros=True to keep them.")
     if settings.min_value is not None:
-        if log.value is None:
+        if value is None:
             raise DataError(f"min_value needs values, but {log.origin} has none. Set value_column.")
         reason = f"Pairs below min_value={settings.min_value:g}, left out: {{:,}}."
-        log = _keep(log, log.value >= np.float32(settings.min_value), reason, notes)
-    if log.value is not None and (non_positive := np.count_nonzero(log.value <= 0)):
+        keep(value >= np.float32(settings.min_value), reason)
+    if value is not None and (dislikes := np.count_nonzero(is_kept & (value <= 0))):
         notes.append(
-            f"Pairs of value 0 or below, which ranking, BPR and binarize take as positives: "
-            f"{non_positive:,}. min_value would leave them out."
+            f"Pairs of value 0 or below, which are never positives or targets: {dislikes:,}."
         )
+    passes_threshold = is_kept.copy()
     if max(settings.min_degrees) > 1:
-        reason = f"Pairs outside k_core={settings.k_core}, left out: {{:,}}."
-        log = _keep(log, _in_k_core(log, *settings.min_degrees), reason, notes)
-    if len(log) == 0:
+        in_core = is_kept.copy()
+        in_core[is_kept] = _in_k_core(
+            merged.user[is_kept], merged.item[is_kept], *settings.min_degrees
+        )
+        keep(in_core, f"Pairs outside k_core={settings.k_core}, left out: {{:,}}.")
+    if not is_kept.any():
         raise DataError(" ".join([f"{log.origin} holds no user-item pairs.", *notes]))
-    if len(log) == merged:
-        return log
-    compact = log.without_unused_ids()
-    users = len(log.user_ids) - len(compact.user_ids)
-    items = len(log.item_ids) - len(compact.item_ids)
+    if is_kept.all():
+        return merged, None
+    compact = merged.select(is_kept).without_unused_ids()
+    users = len(merged.user_ids) - len(compact.user_ids)
+    items = len(merged.item_ids) - len(compact.item_ids)
     if users or items:
         notes.append(f"Left with no pair, and so removed: {users:,} users and {items:,} items.")
-    return compact
+    value = None if value is None else np.where(passes_threshold, value, np.float32(0))
+    return compact, replace(merged, value=value, negatives=()).select(~is_kept)
 
 
-def _keep(log: Log, is_kept: NDArray[np.bool_], reason: str, notes: list[str]) -> Log:
-    """Keep the marked rows. If any are dropped, format `reason` with their count as a note."""
-    if is_kept.all():
-        return log
-    notes.append(reason.format(np.count_nonzero(~is_kept)))
-    return log.select(is_kept)
-
-
-def _merge_repeats(log: Log, rule: RepeatRule, notes: list[str]) -> Log:
+def merge_repeats(log: Log, rule: RepeatRule, notes: list[str]) -> Log:
     """Sort the log, and merge the rows that have the same user and item.
 
     A pair that several splits have stays in the earliest. It gets the time of its first occurrence,
@@ -101,30 +103,38 @@ def _merge_repeats(log: Log, rule: RepeatRule, notes: list[str]) -> Log:
     if log.split is not None:
         is_earliest = log.split == np.minimum.reduceat(log.split, starts)[np.cumsum(is_first) - 1]
         if not is_earliest.all():
-            reason = "Held-out rows left out because an earlier split has the same pair: {:,}."
-            return _merge_repeats(_keep(log, is_earliest, reason, notes), rule, notes)
+            notes.append(
+                "Held-out rows left out because an earlier split has the same pair: "
+                f"{np.count_nonzero(~is_earliest):,}."
+            )
+            return merge_repeats(log.select(is_earliest), rule, notes)
     notes.append(f"Repeated rows merged into their pair: {len(log) - len(starts):,} ({rule}).")
     if rule == "last":
         return log.select(np.append(starts[1:], len(log)) - 1)
-    value: NDArray[Any] | None = None
+    value, weight = log.value, log.weight
     if rule == "sum":
-        addends = np.ones(len(log)) if log.value is None else log.value.astype(np.float64)
-        value = np.add.reduceat(addends, starts).astype(np.float32)
-    elif log.value is not None:
-        value = np.maximum.reduceat(log.value, starts)
+        value = np.ones(len(log), np.float32) if value is None else value
+
+    def merged(column: NDArray[np.float32] | None) -> NDArray[np.float32] | None:
+        if column is not None and rule == "sum":
+            return np.add.reduceat(column.astype(np.float64), starts).astype(np.float32)
+        return None if column is None else np.maximum.reduceat(column, starts)
+
     time = None if log.time is None else np.minimum.reduceat(log.time, starts)
-    return replace(log.select(starts), value=value, time=time)
+    return replace(log.select(starts), value=merged(value), weight=merged(weight), time=time)
 
 
-def _in_k_core(log: Log, per_user: int, per_item: int) -> NDArray[np.bool_]:
+def _in_k_core(
+    user: NDArray[np.int32], item: NDArray[np.int32], per_user: int, per_item: int
+) -> NDArray[np.bool_]:
     """Mark the rows that remain once all users and items with too few pairs are dropped.
 
     Dropping one can leave another with too few, which is then dropped as well.
     """
     from ..ops.peel_kernels import in_core
 
-    if len(log) == 0:
+    if len(user) == 0:
         return np.zeros(0, bool)
     # No node has more pairs than the log, and the kernel takes no number beyond int64.
-    least = (min(count, len(log) + 1) for count in (per_user, per_item))
-    return in_core(log.user, log.item, *least)
+    least = (min(count, len(user) + 1) for count in (per_user, per_item))
+    return in_core(user, item, *least)

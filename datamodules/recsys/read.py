@@ -166,6 +166,7 @@ def _combine(parts: list[Records], negatives: list[NegativeRecords]) -> Log:
         _concatenate_optional([part.split for part in parts if len(part.user)]),
         _concatenate_optional([part.time for part in parts if len(part.user)]),
         given,
+        _concatenate_optional([part.weight for part in parts if len(part.user)]),
     )
 
 

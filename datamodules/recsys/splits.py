@@ -6,13 +6,23 @@ from typing import Any, Literal, Self
 import numpy as np
 
 from .. import options
-from ..core.splits import TRAIN, VAL, Parts, PerUserSplitter, SplitOptions, TimeSplitter
+from ..core.splits import (
+    INPUT,
+    TEST,
+    TRAIN,
+    VAL,
+    Parts,
+    PerUserSplitter,
+    SplitOptions,
+    TimeSplitter,
+    WholeUsersSplitter,
+)
 from ..errors import DataError
 from ..io.parts import SPLIT_NAMES
 from ..io.times import parse_time
 from .tables import Interactions, Log
 
-SplitMethod = Literal["random", "time", "leave_last_out", "global_time", "column", "none"]
+SplitMethod = Literal["random", "time", "leave_last_out", "global_time", "users", "column", "none"]
 
 
 @dataclass(frozen=True)
@@ -25,10 +35,13 @@ class LogSplitOptions(SplitOptions):
     val_time: Any
     test_time: Any
     val_from_train: bool
+    input_size: float
 
     def check(self) -> None:
         super().check()
         options.flag("val_from_train", self.val_from_train)
+        if options.fraction("input_size", self.input_size) == 0:
+            raise DataError("input_size must be above 0, or held-out users would have no history.")
         has_times = self.val_time is not None or self.test_time is not None
         if has_times and self.split != "global_time":
             raise DataError("val_time and test_time apply only with split='global_time'.")
@@ -61,7 +74,8 @@ def check_source(log: Log, settings: LogSplitOptions, notes: list[str]) -> Log:
     if settings.val_from_train and (log.split is None or (log.split == VAL).any()):
         raise DataError("val_from_train is for a source that comes split, with no validation part.")
     splits_train_per_user = settings.val_from_train and settings.split != "global_time"
-    if settings.needs_time and log.split is not None and not splits_train_per_user:
+    splits_anew = settings.split == "users" or (settings.needs_time and not splits_train_per_user)
+    if splits_anew and log.split is not None:
         raise DataError(f"{log.origin} comes split already. Leave out split={settings.split!r}.")
     if settings.needs_time and log.time is None:
         raise DataError(
@@ -88,8 +102,8 @@ def check_source(log: Log, settings: LogSplitOptions, notes: list[str]) -> Log:
     return replace(log, split=None)
 
 
-def split_log(log: Log, settings: LogSplitOptions, notes: list[str]) -> dict[str, Interactions]:
-    """Divide a prepared log into train, val and test."""
+def assign_parts(log: Log, settings: LogSplitOptions, notes: list[str]) -> Parts:
+    """Give each pair of a prepared log its part: TRAIN, VAL, TEST or INPUT."""
     if log.split is not None:
         split = log.split.copy()
         if settings.val_from_train and (is_train := split == TRAIN).any():
@@ -98,16 +112,33 @@ def split_log(log: Log, settings: LogSplitOptions, notes: list[str]) -> dict[str
             )
     elif settings.split == "none":
         split = np.zeros(len(log), np.int8)
+    elif settings.split == "users":
+        is_liked = log.pairs().is_liked()
+        split = WholeUsersSplitter(settings, log.user, is_liked, settings.input_size).assign(notes)
     else:
         split = _split_per_user(log, settings, notes)
-    shape = len(log.user_ids), len(log.item_ids)
-    whole = Interactions(np.stack([log.user, log.item], axis=1), log.value, shape)
-    splits: dict[str, Interactions] = {
-        name: whole.select(split == code) for code, name in enumerate(SPLIT_NAMES)
-    }
-    if len(splits["train"]) == 0:
+    if not (split == TRAIN).any():
         raise DataError(f"{log.origin} holds no user-item pairs to train on.")
-    return splits
+    return split
+
+
+def divide(log: Log, parts: Parts) -> tuple[dict[str, Interactions], Interactions]:
+    """The pairs of train, val and test, and the input of held-out users."""
+    whole = log.pairs()
+    splits = {str(name): whole.select(parts == code) for code, name in enumerate(SPLIT_NAMES)}
+    return splits, whole.select(parts == INPUT)
+
+
+def place_left_out(left_out: Log, log: Log, parts: Parts, settings: LogSplitOptions) -> Log:
+    """Mark as held out those left-out pairs that would tell training about the future."""
+    split = np.zeros(len(left_out), np.int8) if left_out.split is None else left_out.split.copy()
+    is_by_user = settings.needs_time and settings.split != "global_time"
+    if is_by_user and log.time is not None and left_out.time is not None:
+        first_held_out = np.full(len(log.user_ids) + 1, np.iinfo(np.int64).max)  # and removed users
+        np.minimum.at(first_held_out, log.user[parts != TRAIN], log.time[parts != TRAIN])
+        user = log.user_ids.places_of(left_out.user_ids)[left_out.user]
+        split[left_out.time >= first_held_out[user]] = TEST
+    return replace(left_out, split=split, time=None)
 
 
 def _split_per_user(log: Log, settings: LogSplitOptions, notes: list[str]) -> Parts:

@@ -1,6 +1,8 @@
 """The host's tables of user-item data: the log as it was read, and the pairs of each split."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -8,6 +10,8 @@ import scipy.sparse
 from numpy.typing import NDArray
 
 from ..core.ids import Ids
+from ..core.splits import TRAIN
+from ..ops.offsets import offsets_of, places_in_rows
 
 
 @dataclass(frozen=True)
@@ -32,6 +36,7 @@ class Log:
         value: None if the source has no values, in which case each value counts as 1.
         split: The index in SPLIT_NAMES of each row's split, if the source comes split.
         time: Microseconds since 1970, if the source has times and an option needs them.
+        weight: Each row's weight in the loss, if `weight_column` asks for one.
     """
 
     origin: str
@@ -43,6 +48,7 @@ class Log:
     split: NDArray[np.int8] | None = None
     time: NDArray[np.int64] | None = None
     negatives: tuple[GivenNegatives, ...] = ()
+    weight: NDArray[np.float32] | None = None
 
     def __len__(self) -> int:
         return len(self.user)
@@ -58,6 +64,13 @@ class Log:
             name: column[rows] for name, column in columns.items() if isinstance(column, np.ndarray)
         }
         return replace(self, **picked)
+
+    def pairs(self) -> "Interactions":
+        """The rows of a log that is sorted, and has no repeats."""
+        shape = len(self.user_ids), len(self.item_ids)
+        return Interactions(
+            np.stack([self.user, self.item], axis=1), self.value, shape, self.weight
+        )
 
     def without_unused_ids(self) -> Self:
         """Drop the users and items that no row or given negative has, and renumber the rest."""
@@ -89,11 +102,30 @@ class Interactions:
         pairs: int32 [n, 2], sorted and distinct.
         values: float32 [n], or None if every value is 1.
         shape: The number of users and the number of items.
+        weights: float32 [n], if `weight_column` asks for them.
     """
 
     pairs: NDArray[np.int32]
     values: NDArray[np.float32] | None
     shape: tuple[int, int]
+    weights: NDArray[np.float32] | None = None
+
+    @classmethod
+    def joined(cls, parts: Sequence["Interactions"]) -> "Interactions":
+        """The pairs of all `parts`, which are disjoint and have one shape."""
+        if len(filled := [part for part in parts if len(part)] or parts[:1]) == 1:
+            return filled[0]
+
+        def column(name: str) -> NDArray[np.float32] | None:
+            given = [getattr(part, name) for part in filled]
+            ones = [
+                np.ones(len(p), np.float32) if c is None else c
+                for p, c in zip(filled, given, strict=True)
+            ]
+            return None if all(c is None for c in given) else np.concatenate(ones)
+
+        pairs = np.concatenate([part.pairs for part in filled])
+        return cls(pairs, column("values"), filled[0].shape, column("weights")).sorted()[0]
 
     def __len__(self) -> int:
         return len(self.pairs)
@@ -110,9 +142,53 @@ class Interactions:
         """Count the items of each user: int64 [users]."""
         return np.bincount(self.users, minlength=self.shape[0])
 
+    @cached_property
+    def offsets(self) -> NDArray[np.int64]:
+        """int64 [users + 1]: where each user's pairs start."""
+        return offsets_of(self.degrees())
+
+    def rows(self, users: NDArray[np.int64]) -> Self:
+        """The table whose row i has the pairs of `users[i]`, or none if that is -1."""
+        first = self.offsets[users]
+        lengths = np.where(users < 0, 0, self.offsets[users + 1] - first)
+        entry = first.repeat(lengths) + places_in_rows(lengths)
+        row = np.arange(len(users), dtype=np.int32).repeat(lengths)
+        values, weights = (c if c is None else c[entry] for c in (self.values, self.weights))
+        pairs, shape = np.stack([row, self.items[entry]], axis=1), (len(users), self.shape[1])
+        return type(self)(pairs, values, shape, weights)
+
     def select(self, mask: NDArray[np.bool_]) -> Self:
-        values = None if self.values is None else self.values[mask]
-        return replace(self, pairs=self.pairs.compress(mask, axis=0), values=values)
+        values, weights = (c if c is None else c[mask] for c in (self.values, self.weights))
+        return replace(
+            self, pairs=self.pairs.compress(mask, axis=0), values=values, weights=weights
+        )
+
+    def is_liked(self) -> NDArray[np.bool_]:
+        """A value of 0 or below is a dislike, or an impression with no click."""
+        return np.ones(len(self), bool) if self.values is None else self.values > 0
+
+    def liked(self) -> Self:
+        """The pairs that are positives. If all are, this is the table itself."""
+        return self if (is_liked := self.is_liked()).all() else self.select(is_liked)
+
+    def labels(self, binarize: bool) -> NDArray[np.float32] | None:
+        """The values, or with `binarize` 1 for a positive and else 0. None stands for all 1."""
+        if not binarize:
+            return self.values
+        return None if (is_liked := self.is_liked()).all() else is_liked.astype(np.float32)
+
+    def sorted(self) -> tuple[Self, NDArray[np.int64]]:
+        """Restore the order of pairs that have lost it. Also return each one's earlier place."""
+        order = np.argsort(self.users.astype(np.int64) << 32 | self.items)
+        values, weights = (c if c is None else c[order] for c in (self.values, self.weights))
+        return replace(self, pairs=self.pairs[order], values=values, weights=weights), order
+
+    def renumbered(
+        self, users: NDArray[Any], items: NDArray[Any], shape: tuple[int, int]
+    ) -> tuple[Self, NDArray[np.int64]]:
+        """`sorted`, once `users` and `items` have given each index its new one. -1 drops a pair."""
+        pairs = np.stack([users[self.users], items[self.items]], axis=1).astype(np.int32)
+        return replace(self, pairs=pairs, shape=shape).select(pairs.min(1, initial=0) >= 0).sorted()
 
     def to_scipy(self) -> "scipy.sparse.csr_array[np.float32]":
         values = np.ones(len(self), np.float32) if self.values is None else self.values
@@ -128,6 +204,10 @@ class SplitLog:
         splits: The pairs of "train", "val" and "test".
         negatives: int32 [held-out pairs, N] for each split that uses sampled evaluation.
         roles: The lines of the summary that say which column was taken for what.
+        inputs: With `split="users"`, the held-out users' pairs from which they are scored.
+        left_out: The pairs that cleaning has dropped, if there are any. Users have seen them all
+            the same. The log has ids of its own, as some were removed with their pairs. A dislike
+            has the value 0, and is in the split TRAIN if training may know of it.
     """
 
     origin: str
@@ -136,3 +216,45 @@ class SplitLog:
     splits: dict[str, Interactions]
     negatives: dict[str, NDArray[np.int32]]
     roles: list[str]
+    inputs: Interactions
+    left_out: Log | None
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.user_ids), len(self.item_ids)
+
+    def left_out_pairs(
+        self, user_ids: Ids, item_ids: Ids, of_training: bool = False
+    ) -> Interactions:
+        """The left-out pairs that have these ids, in their indices."""
+        shape = len(user_ids), len(item_ids)
+        if (log := self.left_out) is None:
+            return Interactions(np.zeros((0, 2), np.int32), None, shape)
+        log = log.select(log.split == TRAIN) if of_training and log.split is not None else log
+        places = user_ids.places_of(log.user_ids), item_ids.places_of(log.item_ids)
+        return log.pairs().renumbered(*places, shape)[0]
+
+    def training_dislikes(self) -> Interactions:
+        """The pairs of training whose value is not above 0, or is below `min_value`."""
+        left_out = self.left_out_pairs(self.user_ids, self.item_ids, of_training=True)
+        parts = self.splits["train"], left_out
+        return Interactions.joined([part.select(~part.is_liked()) for part in parts])
+
+    def keeping(self, user_ids: Ids, item_ids: Ids) -> Self:
+        """The same splits, in a numbering that starts with these ids."""
+        user_ids, users = user_ids.followed_by(self.user_ids)
+        item_ids, items = item_ids.followed_by(self.item_ids)
+        change = users, items, (len(user_ids), len(item_ids))
+        moved = {name: split.renumbered(*change) for name, split in self.splits.items()}
+        left_out = self.left_out
+        if left_out is not None and self.user_ids.labels is None:  # the indices have not changed
+            left_out = replace(left_out, user_ids=user_ids, item_ids=item_ids)
+        return replace(
+            self,
+            user_ids=user_ids,
+            item_ids=item_ids,
+            splits={name: split for name, (split, _) in moved.items()},
+            negatives={name: items[ids][moved[name][1]] for name, ids in self.negatives.items()},
+            inputs=self.inputs.renumbered(*change)[0],
+            left_out=left_out,
+        )

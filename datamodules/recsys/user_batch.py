@@ -12,6 +12,7 @@ from .. import ops, options
 from ..core.epochs import Chunk
 from ..core.evaluation import EvalLayout
 from ..core.loader import RankShard
+from ..core.numbering import KeptIds
 from ..core.settings import SourceOptions
 from ..core.storage import HOST, Storage
 from ..errors import DataError
@@ -22,6 +23,7 @@ from ..ops.devices import Form, sparse_rows
 from ..ops.packed_rows import Selection
 from ..ops.runs import Run
 from .batches import ObservationBatch, UserBatch
+from .candidates import EvalSampling
 from .loading import UserItemOptions
 from .prepare import PrepareOptions, RepeatRule
 from .readers.columns import ReadOptions
@@ -61,7 +63,7 @@ class UserBatchDataModule(UserItemDataModule[UserBatch]):
             train, val and test; see docs/sources.md. None gives synthetic data.
         batch_size: Users per batch.
         layout: "dense", sparse "coo" or "csr", or "flat". See `UserBatch`.
-        binarize: Give 1 for each item rather than its value.
+        binarize: Give 1 for each item whose value is above 0, rather than the value.
 
     Example:
         >>> ratings = np.array([[0, 0, 5], [0, 2, 1], [2, 1, 3]])
@@ -93,7 +95,9 @@ class UserBatchDataModule(UserItemDataModule[UserBatch]):
         val_time: Any = None,
         test_time: Any = None,
         val_from_train: bool = False,
+        input_size: float = 0.8,
         split_seed: int = 0,
+        ids: Any = None,
         repeats: RepeatRule = "max",
         keep_zeros: bool = False,
         min_value: float | None = None,
@@ -108,6 +112,7 @@ class UserBatchDataModule(UserItemDataModule[UserBatch]):
         decimal: str | None = None,
         day_first: bool | None = None,
         eval_negatives: Any = None,
+        eval_sampling: EvalSampling = "uniform",
         mask_seen: bool = True,
         eval_layout: EvalLayout = "auto",
         eval_batch_size: int | None = None,
@@ -136,11 +141,20 @@ class UserBatchDataModule(UserItemDataModule[UserBatch]):
             ),
             PrepareOptions(repeats, keep_zeros, min_value, k_core),
             LogSplitOptions(
-                split, val_size, test_size, split_seed, val_time, test_time, val_from_train
+                split,
+                val_size,
+                test_size,
+                split_seed,
+                val_time,
+                test_time,
+                val_from_train,
+                input_size,
             ),
             eval_negatives,
             mask_seen,
             eval_layout,
+            eval_sampling,
+            KeptIds(ids),
         )
         super().__init__(
             data,
@@ -156,18 +170,28 @@ class UserBatchDataModule(UserItemDataModule[UserBatch]):
         )
         self._save_options(UserBatchDataModule, data, self._row_options)
 
+    def load(self) -> None:
+        super().load()
+        # A held-out user would be an empty row, from which a model would learn the wrong thing.
+        is_held_out = self._split_log.inputs.degrees() > 0
+        self._host_users = np.flatnonzero(~is_held_out) if is_held_out.any() else None
+
     def move_tables(self, device: torch.device) -> None:
         super().move_tables(device)
         train = self._split_log.splits["train"]
         self._degrees = train.degrees()
-        values = None if self._row_options.binarize else train.values
+        values = train.labels(self._row_options.binarize)
         self._values = None if values is None else torch.from_numpy(values).to(device)
+        self._users = (
+            None if self._host_users is None else torch.from_numpy(self._host_users).to(device)
+        )
 
     def _delivered_forms(self) -> set[Form]:
         return {torch.sparse_csr} if self._row_options.layout == "csr" else set()
 
     def num_examples(self) -> int:
-        return self.num_users
+        self._ensure_loaded()
+        return self.num_users if self._host_users is None else len(self._host_users)
 
     def _shard(self) -> RankShard:
         shard = super()._shard()
@@ -190,16 +214,19 @@ class UserBatchDataModule(UserItemDataModule[UserBatch]):
             items = chunk.backend.padding.dense_rows(table, self._values, self._degrees, chosen)
         else:
             items = self._sparse_rows(table, chosen)
-        for (user,), own_items in zip(chunk.split(chunk.index), items, strict=True):
+        for (user,), own_items in zip(chunk.split(chosen.device_rows), items, strict=True):
             yield UserBatch(user, own_items)
 
     def _select(self, chunk: Chunk) -> Selection:
         """The chunk's users. The host repeats a device's shuffle, rather than wait for it."""
         on_host = chunk.index
         if chunk.device != HOST:
-            order = chunk.epoch.order(self.num_users)
+            order = chunk.epoch.order(self._count_examples())
             on_host = ops.get_backend("auto", HOST).permute(order, chunk.positions, HOST)
-        return Selection(Run(np.array(chunk.sizes), chunk.device), on_host.numpy(), chunk.index)
+        users, index = on_host.numpy(), chunk.index
+        if self._host_users is not None and self._users is not None:
+            users, index = self._host_users[users], self._users[index]
+        return Selection(Run(np.array(chunk.sizes), chunk.device), users, index)
 
     def _sparse_rows(
         self, table: ops.Ragged, chosen: Selection

@@ -2,7 +2,8 @@
 
 import os
 from collections.abc import Iterable
-from typing import Any, Unpack
+from functools import cached_property
+from typing import Any, Literal, Unpack
 
 import numpy as np
 import scipy.sparse
@@ -13,13 +14,15 @@ from torch import Tensor
 from .. import ops, options
 from ..core.base import BaseDataModule, EvalSplit
 from ..core.loader import Batch, FixedLoader
+from ..core.numbering import Numbering
 from ..core.rankings import BatchWriter
 from ..core.settings import BaseKeywords
 from ..core.tables import Identity
 from ..io.parts import SplitName
 from ..io.writer import TABLE_SUFFIXES
 from .evaluation import Evaluation
-from .loading import UserItemOptions, load_split_log
+from .histories import Histories, reading_options
+from .loading import TASK, UserItemOptions, load_split_log
 from .predictions import Recommendations, recommendation_lists
 
 
@@ -31,6 +34,7 @@ class UserItemDataModule(BaseDataModule[Batch]):
     def __init__(self, data: UserItemOptions, **keywords: Unpack[BaseKeywords]) -> None:
         super().__init__(**keywords)
         self._data_options, self.mask_seen = data, data.mask_seen
+        self._source_options = data.given
 
     @property
     def num_users(self) -> int:
@@ -55,14 +59,18 @@ class UserItemDataModule(BaseDataModule[Batch]):
         return self._split_log.item_ids.to_numpy()
 
     def matrix(self, split: str = "train") -> "scipy.sparse.csr_array[np.float32]":
-        """A copy of the "train", "val" or "test" pairs and their values: [num_users, num_items]."""
+        """A copy of the "train", "val" or "test" pairs and their values: [num_users, num_items].
+
+        With `split="users"`, "input" gives the pairs from which held-out users are scored.
+        """
         self._ensure_loaded()
-        return self._split_log.splits[options.one_of("split", split, SplitName)].to_scipy()
+        parts = self._split_log.splits | {"input": self._split_log.inputs}
+        return parts[options.one_of("split", split, Literal[SplitName, "input"])].to_scipy()
 
     def is_training_pair(self, user: Tensor, item: Tensor) -> Tensor:
         """bool: whether each (user, item) is in the training split. The two broadcast."""
         self._ensure_on_device()
-        train = self._placement.moved(self._evaluation.tables["train"])
+        train = self._placement.moved(self._training_pairs())
         rows = user.to(train.device)  # -1, as in padding, is a user without items
         is_pair = train.contains(rows.clamp(min=0), item.to(train.device))
         ops.serial(is_pair)[...] &= ops.serial(rows >= 0)
@@ -91,14 +99,14 @@ class UserItemDataModule(BaseDataModule[Batch]):
         self._split_log = load_split_log(self._data_options, self.notes)
 
     def move_tables(self, device: torch.device) -> None:
-        data, limits = self._split_log, self._data_options.given.limits
-        layout = self._data_options.eval_layout
-        self._evaluation = Evaluation(data.splits, data.negatives, device, limits, layout)
+        limits, layout = self._source_options.limits, self._data_options.eval_layout
+        self._evaluation = Evaluation(self._split_log, device, limits, layout)
 
     def summary_lines(self) -> list[str]:
         train, val, test = self._split_log.splits.values()
         users, items = train.shape
-        pairs = len(train) + len(val) + len(test)
+        inputs = self._split_log.inputs
+        pairs = len(train) + len(val) + len(test) + len(inputs)
         lines = [
             f"Data: {self._split_log.origin}",
             f"{users:,} users, {items:,} items, {pairs:,} pairs "
@@ -106,6 +114,12 @@ class UserItemDataModule(BaseDataModule[Batch]):
             f"{len(train):,} train, {len(val):,} val, {len(test):,} test",
         ]
         lines += self._split_log.roles
+        if len(inputs):
+            val_users, test_users = (np.count_nonzero(part.degrees()) for part in (val, test))
+            lines.append(
+                f"Held-out users: {val_users:,} val, {test_users:,} test, with {len(inputs):,} "
+                "more pairs as their input"
+            )
         if len(train) < pairs:
             cold = []
             for column, count in enumerate(train.shape):
@@ -133,6 +147,34 @@ class UserItemDataModule(BaseDataModule[Batch]):
             if name != "train":
                 yield split.pairs
             yield b"" if split.values is None or (split.values == 1).all() else split.values
+        if (weights := self._split_log.splits["train"].weights) is not None:
+            yield weights
+        if len(self._split_log.inputs):
+            yield self._split_log.inputs.pairs
 
     def held_out_loader(self, split: EvalSplit) -> FixedLoader[Any]:
         return self._evaluation.held_out_loader(split, self.eval_batch_size, self.mask_seen)
+
+    def _training_pairs(self) -> ops.Ragged:
+        return self._evaluation.tables["train"]
+
+    @cached_property
+    def _numbering(self) -> Numbering:
+        self._ensure_loaded()
+        data = self._split_log
+        liked = data.splits["train"].liked()
+        counts = np.bincount(liked.items, minlength=len(data.item_ids)).astype(np.int32)
+        return Numbering(
+            TASK,
+            {"user": data.user_ids, "item": data.item_ids},
+            {"user": liked.degrees() > 0, "item": counts > 0},
+            {
+                "item_counts": torch.from_numpy(counts),
+                "reading": reading_options(self._data_options),
+            },
+        )
+
+    @cached_property
+    def _histories(self) -> Histories:
+        self._ensure_loaded()
+        return Histories.of_splits(self._split_log)

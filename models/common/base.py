@@ -11,17 +11,18 @@ from torchmetrics import Metric
 from freshbatch import ops, options
 from freshbatch.compat import attached_trainer
 from freshbatch.errors import DataError
-from freshbatch.formats import CHECKPOINT_FORMAT, check_format
+from freshbatch.formats import CHECKPOINT_FORMAT
 
 from . import fast_step
 from .epoch_loss import EpochLoss
-from .hyperparameters import RecordsHyperparameters
+from .known_ids import KnowsIds
+from .serving import DerivedValues
 from .table_adam import TableAdam
 
 TRAIN_LOSS = "train/loss"
 
 
-class BaseModel(RecordsHyperparameters):
+class BaseModel(KnowsIds):
     """Trains with Adam at the rate `lr`, which each epoch multiplies by `lr_decay`."""
 
     lr = 0.01
@@ -31,7 +32,7 @@ class BaseModel(RecordsHyperparameters):
 
     def __init__(self) -> None:
         super().__init__()
-        self._epoch_loss = EpochLoss()
+        self._epoch_loss, self._derived = EpochLoss(), DerivedValues()
 
     def configure_optimizers(self) -> OptimizerLRScheduler:
         return self._adam(self.parameters())
@@ -74,7 +75,6 @@ class BaseModel(RecordsHyperparameters):
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_load_checkpoint(checkpoint)
-        check_format(checkpoint.get("freshbatch_format", CHECKPOINT_FORMAT))
         sums = checkpoint.get("freshbatch_epoch_loss", ()) if self.global_rank == 0 else ()
         self._epoch_loss = EpochLoss(*sums)
 

@@ -27,3 +27,15 @@ class Mean(Metric):
     def compute(self) -> Tensor:
         total = dim_zero_cat(self.batch_sums).cpu().double().sort().values.sum()
         return (total / self.count.cpu()).float().to(self.device)
+
+
+def weighted_mean(losses: Tensor, weight: Tensor | None) -> Tensor:
+    """The mean of `losses` [B, ...], in which row b counts `weight[b]` times.
+
+    Only the ratios of the weights matter, so they leave the strength of a regulariser as it is.
+    """
+    if weight is None:
+        return losses.mean()
+    weight = weight.float()
+    total = weight.sum().clamp(min=torch.finfo(weight.dtype).tiny)
+    return (losses.reshape(len(weight), -1).mean(1) * (weight / total)).sum()

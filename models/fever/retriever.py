@@ -11,6 +11,7 @@ from torch.nn import functional
 from torchmetrics import Metric
 
 from freshbatch import options
+from freshbatch.core.numbering import Numbering, numbering_of
 from freshbatch.errors import DataError
 from freshbatch.fever.batches import FeverBatch, FeverEvalBatch, FeverPrediction
 from freshbatch.fever.corpus import ClaimCorpusDataModule
@@ -21,7 +22,9 @@ from freshbatch.ops.top_k import TopK, top_candidates
 
 from ..common import overrides
 from ..common.base import BaseModel
+from ..common.known_ids import ids_attribute
 from .metrics import EvidenceMetrics
+from .serving import SearchesEvidence, joined
 
 log = logging.getLogger("freshbatch")
 
@@ -34,6 +37,14 @@ _PREDICTED_PER_CLAIM = 20
 
 class ClaimModel(BaseModel, ABC):
     """Logs one kind of `metrics` under `val/` and `test/`. The progress bar shows `shown`."""
+
+    # The size of the model's vocabulary, once it has met data that appends trigrams to it.
+    _features_known: int | None = None
+
+    vocabulary = ids_attribute(
+        lambda own: own.ids["feature"].to_numpy().tolist() if own.has_labels else None,
+        "The trigram of each id, if the vocabulary was fitted. Id 0 stands for all others.",
+    )
 
     def __init__(self, metrics: Callable[..., Metric], shown: str) -> None:
         super().__init__()
@@ -55,6 +66,24 @@ class ClaimModel(BaseModel, ABC):
     def on_test_epoch_end(self) -> None:
         self._log_metrics(self.test_metrics, self._shown)
 
+    def _meet(self, datamodule: Any, trains: bool) -> None:
+        super()._meet(datamodule, trains)
+        own, theirs = self._numbering, numbering_of(datamodule)
+        is_hashed = own is not None and own.facts["features"] == "hashed"
+        if own and theirs and is_hashed and len(own.ids["feature"]) != len(theirs.ids["feature"]):
+            super()._meet_other_ids(own, theirs, "the trigrams are hashed to another max_vocab")
+
+    def _meet_other_ids(self, own: Numbering, theirs: Numbering, difference: str) -> None:
+        if not theirs.keeps(own):
+            super()._meet_other_ids(own, theirs, difference)
+        self._features_known = len(own.ids["feature"])
+
+    def _known_features(self, text: PaddedText) -> PaddedText:
+        """Give the id 0 to the trigrams that the model has no weights for."""
+        if self._features_known is None:
+            return text
+        return text._replace(ids=text.ids.where(text.ids < self._features_known, 0))
+
 
 class Ranker(ClaimModel):
     """A model that orders evidence."""
@@ -75,7 +104,7 @@ class Ranker(ClaimModel):
         metrics.update(*self.rank(batch), batch.gold_index, batch.gold_set)
 
 
-class Retriever(Ranker):
+class Retriever(Ranker, SearchesEvidence):
     """Encodes claims and evidence apart. A pair's logit is `scale` times the cosine, plus a bias.
 
     Candidates are ranked by `score`, which follows a subclass's `forward`. The whole corpus is
@@ -105,7 +134,7 @@ class Retriever(Ranker):
 
     def encode(self, text: PaddedText, side: Side) -> Tensor:
         """Give unit vectors [n, dim] for n texts of the side "claim" or "evidence"."""
-        return functional.normalize(self._embed(text, side), dim=-1, eps=1e-6)
+        return functional.normalize(self._embed(self._known_features(text), side), dim=-1, eps=1e-6)
 
     def score(self, claim: PaddedText, evidence: PaddedText) -> Tensor:
         """Give logits [B, K] for B claims with K candidates each, or [B] for B pairs."""
@@ -176,7 +205,7 @@ class Retriever(Ranker):
         is_ours = isinstance(datamodule, ClaimCorpusDataModule)
         own = datamodule._claims.own_document if is_ours else None
         self._own_document = None if own is None else torch.tensor(own, device=self.device)
-        return _joined(blocks)
+        return joined(blocks)
 
     def _forget_corpus(self) -> None:
         self._corpus = None
@@ -188,6 +217,8 @@ class Retriever(Ranker):
 
 class LexicalBaseline(Ranker):
     """The DataModule's built-in retrieval over the whole corpus. It needs no training."""
+
+    _LEARNS_IDS = False
 
     def setup(self, stage: str) -> None:
         datamodule = self._trainer_datamodule()
@@ -212,16 +243,6 @@ def _score_from_forward(
     scores = forward(claim, evidence)
     shape = evidence.ids.shape[: evidence.ids.ndim - claim.ids.ndim + 1]
     return scores if isinstance(scores, Tensor) and scores.shape == shape else None
-
-
-def _joined(blocks: list[Tensor]) -> Tensor:
-    """`torch.cat`, but it frees each block as it goes, because a corpus can fill the memory."""
-    joined = blocks[0].new_empty(sum(map(len, blocks)), blocks[0].shape[1])
-    stop = len(joined)
-    while blocks:
-        block = blocks.pop()
-        joined[stop - len(block) : stop], stop = block, stop - len(block)
-    return joined
 
 
 def flattened(text: PaddedText) -> PaddedText:

@@ -48,7 +48,9 @@ class VerdictClassifier(ClaimModel):
     def forward(self, claim: PaddedText, evidence: PaddedText) -> tuple[Tensor, Tensor]:
         """Give the logits of the verdicts [B, 3], and of each sentence's relevance [B, K]."""
         words, others = (
-            functional.normalize(bag_sums(self.vectors, text), dim=-1, eps=1e-6)
+            functional.normalize(
+                bag_sums(self.vectors, self._known_features(text)), dim=-1, eps=1e-6
+            )
             for text in (claim, flattened(evidence))
         )
         others = others.unflatten(0, evidence.ids.shape[:2])

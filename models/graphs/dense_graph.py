@@ -15,12 +15,18 @@ from freshbatch.errors import DataError
 from freshbatch.graphs.batches import DenseGraphBatch
 
 from ..common.base import BaseModel
+from ..common.known_ids import ids_attribute
 from ..common.mean import Mean
 from .dense_layers import MaskedBatchNorm
 
 
 class DenseGraphModel(BaseModel, ABC):
     """Predicts a class, or a value if `num_classes=0`, for each graph or each node as `y` does."""
+
+    class_labels = ids_attribute(
+        lambda own: [ids.to_numpy().tolist() for ids in own.ids.values()],
+        "For each column of `y`, the label that each class has in the source.",
+    )
 
     def __init__(
         self,

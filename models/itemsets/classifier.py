@@ -64,6 +64,7 @@ class ItemClassifier(BaseModel):
         return logits
 
     def setup(self, stage: str) -> None:
+        super().setup(stage)
         own = self.num_classes
         needed = getattr(self._trainer_datamodule(), "num_classes", own)
         if needed > own:

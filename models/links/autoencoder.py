@@ -12,14 +12,15 @@ from freshbatch.errors import DataError
 from freshbatch.links.datamodule import LinkDataModule
 
 from ..common.embedding import lookup
+from ..common.stored_vectors import StoresVectors
 from .predictor import LinkPredictor
 
 
-class GCNAutoEncoder(LinkPredictor):
+class GCNAutoEncoder(LinkPredictor, StoresVectors):
     """Two graph convolutions over the training edges. It ignores relations and directions.
 
     It takes its graph from the Trainer's `LinkDataModule`, or from `set_graph`. Checkpoints hold no
-    copy of it.
+    copy of it, but the vectors that it gives.
 
     Args:
         num_features: The width of the node features. With 0, each node learns its own input.
@@ -33,6 +34,8 @@ class GCNAutoEncoder(LinkPredictor):
         >>> model.embed().shape
         torch.Size([3, 8])
     """
+
+    _UNLEARNED_AXES = ("relation",)
 
     def __init__(
         self,
@@ -74,10 +77,13 @@ class GCNAutoEncoder(LinkPredictor):
         self._graph = {"source": source, "target": target, "weight": scale[source] * scale[target]}
         if self.num_features and features is not None:
             self._graph["features"] = features
+        self._derived.clear()
 
     def setup(self, stage: str) -> None:
         super().setup(stage)
-        datamodule = self._trainer_datamodule()
+        self._use_data(self._trainer_datamodule())
+
+    def _use_data(self, datamodule: Any) -> None:
         if isinstance(datamodule, LinkDataModule):
             self.set_graph(datamodule.message_graph()[0], datamodule.features)
 
@@ -86,7 +92,12 @@ class GCNAutoEncoder(LinkPredictor):
         self._graph = dict(state_dict.pop(f"{prefix}_extra_state", self._graph))
         super()._load_from_state_dict(state_dict, prefix, *rest)
 
+    def _vectors_from_graph(self) -> Tensor | None:
+        return self.embed() if self._graph else None
+
     def embed(self) -> Tensor:
+        if not self._graph and (stored := self._vectors_from_checkpoint()) is not None:
+            return stored
         if not self._graph:
             raise DataError(
                 f"{type(self).__name__} has no graph. Give the Trainer a LinkDataModule, or call "

@@ -47,6 +47,9 @@ class _Factorization(LinkPredictor):
     def embed(self) -> Tensor:
         return self.entities.weight
 
+    def _relation_vectors(self) -> Tensor:
+        return self.relations.weight
+
     def _check_sizes(self, datamodule: LinkDataModule) -> None:
         super()._check_sizes(datamodule)
         check_size("num_relations", self.num_relations, datamodule.num_relations)

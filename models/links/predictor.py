@@ -27,16 +27,16 @@ from freshbatch.ops.tiles import DotProducts, check_filters
 from freshbatch.ops.top_k import TopK, top_unseen
 
 from ..common import overrides
-from ..common.base import BaseModel
 from ..common.embedding import lookup, row_dots
 from ..common.fast_step import replayable
 from ..common.overrides import Method
 from .metrics import LinkPairMetrics, LinkRankMetrics
+from .serving import ServesLinks
 
 EvalBatch = LinkEvalBatch | SparseLinkEvalBatch
 
 
-class LinkPredictor(BaseModel, ABC):
+class LinkPredictor(ServesLinks, ABC):
     """Scores a triple as the dot product of one end's vector with a query made from the rest.
 
     Evaluation and predictions follow a subclass's `embed`, `forward`, `score_tails` or
@@ -107,6 +107,7 @@ class LinkPredictor(BaseModel, ABC):
         return self._dot_all(tail, relation, for_head=True)
 
     def setup(self, stage: str) -> None:
+        super().setup(stage)
         datamodule = self._trainer_datamodule()
         if not isinstance(datamodule, LinkDataModule):
             return

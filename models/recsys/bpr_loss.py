@@ -1,6 +1,6 @@
 """The BPR loss (Rendle et al. 2009), for models that score by a dot product."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,29 +10,35 @@ from torch.nn import functional
 
 from freshbatch.errors import DataError
 from freshbatch.ops import host
-from freshbatch.recsys.batches import BPRBatch
+from freshbatch.recsys.batches import WeightedBPRBatch
 
 from ..common import cpu_kernels
+from ..common.mean import weighted_mean
 
 Triples = tuple[Tensor, Tensor, Tensor]
 
 
-def as_triples(batch: BPRBatch, model: object) -> Triples:
-    """Check a batch of either layout, and return its user [B], pos [B] and neg [B, K]."""
-    if len(batch) != 3 or batch[2].is_floating_point():
+def as_triples(batch: Sequence[Tensor], model: object) -> tuple[Triples, Tensor | None]:
+    """Check a batch of either layout. Return its user [B], pos [B] and neg [B, K], and weights."""
+    weight = batch.weight if isinstance(batch, WeightedBPRBatch) else None
+    if len(batch) != 3 + (weight is not None) or batch[2].is_floating_point():
         raise DataError(
             f"{type(model).__name__} trains on (user, pos, neg) triples. "
             "Use BPRDataModule (datamodule=bpr)."
         )
-    user, pos, neg = batch
+    user, pos, neg = batch[:3]
     if user.ndim != 1 or pos.shape != user.shape or neg.shape[:1] != user.shape:
         shapes = [list(column.shape) for column in batch]
         raise DataError(f"user, pos and neg must be [B], [B] and [B] or [B, K], not {shapes}.")
-    return user, pos, neg.reshape(len(user), -1)
+    return (user, pos, neg.reshape(len(user), -1)), weight
 
 
 def bpr_terms(
-    users: Tensor, items: Tensor, triples: Triples, sparse: bool = False
+    users: Tensor,
+    items: Tensor,
+    triples: Triples,
+    sparse: bool = False,
+    weight: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
     """Compute the BPR loss and the summed squared norms of a triple's embeddings, both as means.
 
@@ -40,6 +46,7 @@ def bpr_terms(
         users: The table [num_users, D].
         items: The table [num_items, D].
         sparse: Whether the tables get sparse gradients.
+        weight: [B], which makes the loss a weighted mean.
     """
     user, pos, neg = triples
     if host.suits_kernels(users, items):
@@ -52,13 +59,16 @@ def bpr_terms(
         margins = (own * (negatives - positives)).sum(-1)
         norms = (own.square().sum() + positives.square().sum()) * neg.shape[1]
         norms = norms + negatives.square().sum()
-    return functional.softplus(margins).mean(), norms / neg.numel()
+    return weighted_mean(functional.softplus(margins), weight), norms / neg.numel()
 
 
-def bpr_loss_of_vectors(users: Tensor, items: Tensor, triples: Triples) -> Tensor:
+def bpr_loss_of_vectors(
+    users: Tensor, items: Tensor, triples: Triples, weight: Tensor | None
+) -> Tensor:
     """The mean BPR loss, given the vectors of the batch's users [B, D] and of all items."""
     user, pos, neg = triples
-    return bpr_terms(users, items, (torch.arange(len(user), device=user.device), pos, neg))[0]
+    rows = torch.arange(len(user), device=user.device)
+    return bpr_terms(users, items, (rows, pos, neg), weight=weight)[0]
 
 
 class _FusedTerms(torch.autograd.Function):

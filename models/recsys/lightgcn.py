@@ -14,11 +14,12 @@ from freshbatch import options
 from freshbatch.ops.devices import lacks, sparse_rows
 from freshbatch.recsys.batches import BPRBatch
 
+from ..common.stored_vectors import StoresVectors
 from .bpr_loss import as_triples, bpr_loss_of_vectors, bpr_terms
 from .history import HistoryRecommender
 
 
-class LightGCN(HistoryRecommender):
+class LightGCN(HistoryRecommender, StoresVectors):
     """Trains on `BPRDataModule`. Every step passes over the whole graph, so large batches suit it.
 
     Args:
@@ -38,6 +39,7 @@ class LightGCN(HistoryRecommender):
     """
 
     _FORWARD_SCORES_PAIRS = True
+    _JOINED_AXES = ("user", "item")
 
     def __init__(
         self,
@@ -79,12 +81,12 @@ class LightGCN(HistoryRecommender):
         return (nodes[user] * nodes[item + self.num_users]).sum(-1)
 
     def training_step(self, batch: BPRBatch, batch_idx: int) -> Tensor:
-        triples, sizes = as_triples(batch, self), [self.num_users, self.num_items]
+        (triples, weight), sizes = as_triples(batch, self), [self.num_users, self.num_items]
         if self._overrides_vectors(LightGCN):
-            ranking = bpr_loss_of_vectors(*self._user_and_item_vectors(triples[0]), triples)
+            ranking = bpr_loss_of_vectors(*self._user_and_item_vectors(triples[0]), triples, weight)
         else:
             smoothed = self._embeddings().split(sizes)
-            ranking, _ = bpr_terms(smoothed[0], smoothed[1], triples)
+            ranking, _ = bpr_terms(smoothed[0], smoothed[1], triples, weight=weight)
         raw = self.nodes.weight.split(sizes)
         _, norms = bpr_terms(raw[0], raw[1], triples)
         loss = ranking + self.l2 * norms
@@ -114,8 +116,13 @@ class LightGCN(HistoryRecommender):
         self._graph = graph.indptr, graph.indices, weights.astype(np.float32)
         self._adjacency = self._smoothed = None
 
+    def _vectors_from_graph(self) -> Tensor | None:
+        return self._embeddings() if self._has_history else None
+
     def _embeddings(self) -> Tensor:
         """Smooth the embeddings. Evaluation and mining reuse the result for all their batches."""
+        if not self._has_history and (stored := self._vectors_from_checkpoint()) is not None:
+            return stored
         self._require_history()
         weight = self.nodes.weight
         if self._adjacency is None or self._adjacency.device != weight.device:

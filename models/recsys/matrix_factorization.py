@@ -79,10 +79,12 @@ class MatrixFactorization(Recommender):
 
     @replayable
     def training_step(self, batch: BPRBatch, batch_idx: int) -> Tensor:
-        triples = as_triples(batch, self)
-        ranking, norms = bpr_terms(self.users.weight, self.items.weight, triples, self.sparse)
+        triples, weight = as_triples(batch, self)
+        ranking, norms = bpr_terms(
+            self.users.weight, self.items.weight, triples, self.sparse, weight
+        )
         if self._overrides_vectors(MatrixFactorization):
-            ranking = bpr_loss_of_vectors(*self._user_and_item_vectors(triples[0]), triples)
+            ranking = bpr_loss_of_vectors(*self._user_and_item_vectors(triples[0]), triples, weight)
         loss = ranking + self.l2 * norms
         self._log_loss(loss, len(triples[0]))
         return loss

@@ -2,24 +2,22 @@
 
 from collections.abc import Sequence
 
-import numpy as np
-import scipy.sparse
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from freshbatch import ops, options
+from freshbatch import options
 from freshbatch.errors import DataError
 from freshbatch.limits import EVAL_CELLS
 from freshbatch.ops.tiles import DotProducts
 from freshbatch.recsys.batches import UserBatch
 
 from ..common import overrides
-from .history import HistoryRecommender
+from .history import AutoEncoder, PaddedHistory
 
 
-class MultVAE(HistoryRecommender):
-    """Trains on `UserBatchDataModule` in any layout but "flat". Every value counts as 1.
+class MultVAE(AutoEncoder):
+    """Trains on `UserBatchDataModule` in any layout but "flat". A value above 0 counts as 1.
 
     Args:
         dim: The width of the latent code.
@@ -36,8 +34,6 @@ class MultVAE(HistoryRecommender):
         >>> model(torch.tensor([[1.0, 0, 0, 1, 0]])).shape  # works for users it has never seen
         torch.Size([1, 5])
     """
-
-    _history: ops.Ragged
 
     def __init__(
         self,
@@ -68,20 +64,13 @@ class MultVAE(HistoryRecommender):
         logits: Tensor = self.decoder(self._encode(items)[0])
         return logits
 
-    def score_all(self, user: Tensor) -> Tensor:
-        ids, is_real = self._padded_history(user)
-        # Padding marks one spare column.
-        items = user.new_zeros(len(user), self.num_items + 1, dtype=torch.bool)
-        items.scatter_(1, ids.where(is_real, self.num_items), True)
-        return self.forward(items[:, :-1])
-
     def training_step(self, batch: UserBatch, batch_idx: int) -> Tensor:
         if len(batch) != 2 or not isinstance(batch[1], Tensor):
             raise DataError(
                 f"{type(self).__name__} trains on whole rows. Use UserBatchDataModule "
                 "(datamodule=user_batch) with the layout dense, coo or csr."
             )
-        items = batch[1].to_dense() != 0
+        items = batch[1].to_dense() > 0
         mean, log_variance = self._encode(items)
         logits = self.decoder(mean + torch.randn_like(mean) * torch.exp(log_variance / 2))
         likelihood = (functional.log_softmax(logits, dim=1) * items).sum()
@@ -91,7 +80,7 @@ class MultVAE(HistoryRecommender):
         self._log_loss(loss, len(items))
         return loss
 
-    def _as_dot_products(self, user: Tensor) -> DotProducts | None:
+    def _dot_products_of_rows(self, history: PaddedHistory, rows: Tensor) -> DotProducts | None:
         """The first layer sums a bag of each user's items, and the last is a dot product."""
         if self.training or not overrides.is_unchanged(self, "forward", "_encode"):
             return None
@@ -101,33 +90,20 @@ class MultVAE(HistoryRecommender):
         first, last = self.encoder[0], self.decoder[-1]
         if not (is_plain(first, nn.Linear) and is_plain(last, nn.Linear)):
             return None
-        self._require_history()
         table, sums = first.weight.T.contiguous(), []
-        for some in user.split(max(1, EVAL_CELLS // self._longest_history)):
-            ids, is_real = self._padded_history(some)
+        for some in rows.split(max(1, EVAL_CELLS // history.width)):
+            ids, is_real = history.pad(some)
             weight = functional.normalize(is_real.float()).to(table.dtype)
             sums.append(functional.embedding_bag(ids, table, mode="sum", per_sample_weights=weight))
         hidden = torch.cat(sums) if first.bias is None else torch.cat(sums) + first.bias
         mean, _ = self.encoder[1:](hidden).chunk(2, dim=1)
         return DotProducts(self.decoder[:-1](mean), last.weight, last.bias)
 
-    def _padded_history(self, user: Tensor) -> tuple[Tensor, Tensor]:
-        """Each user's items and their mask. A fixed width spares the wait for their lengths."""
-        self._require_history()
-        if self._history.device != user.device:
-            self._history = self._history.to(user.device)
-        return self._history.pad(user, self._longest_history)
-
     def _encode(self, items: Tensor) -> tuple[Tensor, Tensor]:
         rows = functional.normalize((items.to_dense() != 0).float()).to(self.dtype)
         code = self.encoder(functional.dropout(rows, self.dropout, self.training))
         mean, log_variance = code.chunk(2, dim=1)
         return mean, log_variance
-
-    def _use_history(self, pairs: "scipy.sparse.csr_array[np.float32]") -> None:
-        table = np.stack(pairs.nonzero(), axis=1).astype(np.int32)
-        self._history = ops.Ragged.from_sorted(table, (self.num_users, self.num_items), False)
-        self._longest_history = int(np.diff(pairs.indptr).max(initial=1))
 
 
 def _network(inputs: int, hidden: int, outputs: int) -> nn.Sequential:

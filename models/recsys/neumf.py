@@ -1,6 +1,7 @@
 """NeuMF and its two halves (He et al. 2017, Neural Collaborative Filtering)."""
 
 from collections.abc import Sequence
+from functools import partial
 from itertools import pairwise
 from typing import Any, Literal
 
@@ -12,11 +13,12 @@ from torch.nn import functional
 from freshbatch import options
 from freshbatch.errors import DataError
 from freshbatch.ops.tiles import DotProducts
-from freshbatch.recsys.batches import ObservationBatch
+from freshbatch.recsys.batches import ObservationBatch, WeightedObservationBatch
 
 from ..common.embedding import Embedding
 from ..common.fast_step import replayable
 from ..common.labels import LabelRangeCheck
+from ..common.mean import weighted_mean
 from .recommender import Recommender
 
 Variant = Literal["neumf", "gmf", "mlp"]
@@ -99,15 +101,25 @@ class NeuMF(Recommender):
         return DotProducts(gmf.users(user) * gmf.weight, gmf.items.weight, bias)
 
     @replayable
-    def training_step(self, batch: ObservationBatch, batch_idx: int) -> Tensor:
-        if len(batch) != 3 or not batch[2].is_floating_point():
+    def training_step(
+        self, batch: ObservationBatch | WeightedObservationBatch, batch_idx: int
+    ) -> Tensor:
+        weight = batch.weight if isinstance(batch, WeightedObservationBatch) else None
+        if len(batch) != 3 + (weight is not None) or not batch[2].is_floating_point():
             raise DataError(
                 f"{type(self).__name__} trains on (user, item, label) rows with float labels. "
                 "Use ObservationDataModule (datamodule=observation)."
             )
-        user, item, label = batch
+        user, item, label = batch[:3]
         self._labels.watch(label)
-        loss = functional.binary_cross_entropy_with_logits(self(user, item), label)
+        cross_entropy = partial(
+            functional.binary_cross_entropy_with_logits, self(user, item), label
+        )
+        loss = (
+            cross_entropy()
+            if weight is None
+            else weighted_mean(cross_entropy(reduction="none"), weight)
+        )
         self._log_loss(loss, len(user))
         return loss
 

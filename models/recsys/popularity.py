@@ -7,12 +7,15 @@ import numpy as np
 import scipy.sparse
 import torch
 from lightning.pytorch.strategies import ParallelStrategy
+from numpy.typing import NDArray
 from torch import Tensor
 
 from freshbatch.errors import DataError
 from freshbatch.ops.tiles import DotProducts
+from freshbatch.recsys.tables import Interactions
 
 from .history import HistoryRecommender
+from .scoring import places_by_count, same_for_all
 
 
 class Popularity(HistoryRecommender):
@@ -25,6 +28,7 @@ class Popularity(HistoryRecommender):
         tensor([[1, 2, 0]])
     """
 
+    _LEARNS_IDS = False
     place: Tensor
 
     def __init__(
@@ -47,12 +51,28 @@ class Popularity(HistoryRecommender):
         return self.place.float().expand(len(user), -1)
 
     def _as_dot_products(self, user: Tensor) -> DotProducts | None:
-        self._require_history()
         if torch.is_autocast_enabled(user.device.type):  # it would round the places
             return None
-        # The places are the bias, because a product in TensorFloat-32 would round them too.
-        places = self.place.float()
-        return DotProducts(places.new_zeros(len(user), 1), places.new_zeros(len(places), 1), places)
+        return same_for_all(self._popularity(), len(user))
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        super().on_load_checkpoint(checkpoint)
+        if self._numbering is not None and not self._has_history:
+            self.place.copy_(places_by_count(self._numbering.facts["item_counts"]))
+            self._has_history = True
+
+    def _popularity(self) -> Tensor:
+        self._require_history()
+        return self.place.float()
+
+    def _has_own_scores(self) -> NDArray[np.bool_]:
+        return np.ones(self.num_users, bool)
+
+    def _scores_from(self, history: Interactions) -> DotProducts:
+        return same_for_all(self._popularity(), history.shape[0])
+
+    def _item_space(self) -> Tensor:
+        raise DataError("Popularity knows nothing of which items are alike. Use another model.")
 
     def training_step(self, batch: Any, batch_idx: int) -> None:
         self.trainer.should_stop = True  # `setup` has done all the learning
@@ -62,5 +82,4 @@ class Popularity(HistoryRecommender):
 
     def _use_history(self, pairs: "scipy.sparse.csr_array[np.float32]") -> None:
         counts = torch.from_numpy(np.bincount(pairs.indices, minlength=self.num_items))
-        # An item scores its place in the order, not its count, because ties count against a model.
-        self.place.copy_(counts.argsort(stable=True).argsort())
+        self.place.copy_(places_by_count(counts))

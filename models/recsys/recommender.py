@@ -12,9 +12,9 @@ from torch.nn import functional
 from freshbatch import options
 from freshbatch.compat import attached_trainer
 from freshbatch.errors import DataError
-from freshbatch.limits import EVAL_CELLS
+from freshbatch.io.parts import HELD_OUT
 from freshbatch.ops import host
-from freshbatch.ops.tiles import DotProducts, ScoredRows, Scores
+from freshbatch.ops.tiles import DotProducts, Scores
 from freshbatch.ops.top_k import TopK, top_unseen
 from freshbatch.recsys.batches import (
     CandidateBatch,
@@ -24,20 +24,24 @@ from freshbatch.recsys.batches import (
     SparseRankingBatch,
 )
 from freshbatch.recsys.predictions import Recommendations
+from freshbatch.recsys.tables import Interactions
+from freshbatch.recsys.user_item import UserItemDataModule
 
 from ..common import overrides
-from ..common.base import TRAIN_LOSS, BaseModel
+from ..common.base import TRAIN_LOSS
 from ..common.embedding import lookup, row_dots
 from ..common.metrics import RankingMetrics
 from ..common.overrides import Method
+from .cold_users import ColdUsers, MendedScores
 from .coverage import Coverage
 from .ranking import evaluated_lists
+from .serving import ServesItems
 
 EvalBatch = RankingBatch | SparseRankingBatch | CandidateBatch
 
 
-class Recommender(BaseModel):
-    """Subclass this to get ranking metrics, hard negatives, predictions and checkpoints.
+class Recommender(ServesItems):
+    """Subclass this to get ranking metrics, hard negatives, predictions, checkpoints and serving.
 
     Override `user_vectors` and `item_vectors`, or else `score_all`, and write a `training_step`
     that returns the loss. Its mean over each epoch is logged as `train/loss`, unless the step logs
@@ -125,12 +129,14 @@ class Recommender(BaseModel):
             self.coverage.update(ids=lists)
         elif batch[1].dtype == torch.bool:
             user, target, seen = batch
-            scores = self.score_all(user)
+            scores = self._dense_scores(user)
             self.ranking_metrics.update(scores, target, seen)
             self.coverage.update(scores, seen)
         else:
             user, candidates, label = batch
             scores = self.score_items(user, candidates)
+            if cold := self._cold_users():
+                scores = cold.replace_chosen(scores, user, candidates)
             self.ranking_metrics.update(scores, label)
             self.coverage.update(scores, candidates=candidates)
 
@@ -156,7 +162,7 @@ class Recommender(BaseModel):
             self._refuse_nan(best.nans)
             score, item = best.result()
         else:
-            scores = self.score_all(batch[0]).float()
+            scores = self._dense_scores(batch[0]).float()
             self._refuse_nan(scores.isnan())
             score, item = top_unseen(scores, batch[1], self.top_k)
         return self._with_source_ids(batch[0], item, score.float())
@@ -186,17 +192,36 @@ class Recommender(BaseModel):
                 f"{type(self).__name__} was built for {self.num_items:,} items, but the data has "
                 f"{batch.seen.num_ids:,}."
             )
-        if overrides.is_unchanged(self, "score_all") and (
-            products := self._as_dot_products(batch.user)
-        ):
-            return products
-        trainer = attached_trainer(self)
-        rows = trainer and getattr(self._trainer_datamodule(), "eval_batch_size", None)
-        rows = rows or max(1, EVAL_CELLS // self.num_items)
-        return ScoredRows(self.score_all, batch.user, self.num_items, rows)
+        scores, cold = self._scores_of(batch.user), self._cold_users()
+        return scores if cold is None else MendedScores(scores, batch.user, cold)
+
+    def _dense_scores(self, user: Tensor) -> Tensor:
+        scores, cold = self.score_all(user), self._cold_users()
+        return scores if cold is None else cold.replace(scores, user)
+
+    @host.uncompiled
+    def _cold_users(self) -> ColdUsers | None:
+        """What replaces the scores of the users that training never saw, if there are any."""
+        trainer, numbering = attached_trainer(self), self._numbering
+        datamodule = trainer and self._trainer_datamodule()
+        if trainer is None or numbering is None or not isinstance(datamodule, UserItemDataModule):
+            return None
+        data, sizes = datamodule._split_log, tuple(map(len, numbering.ids.values()))
+        # A user's own scores may come from features, and be good ones for a user with no pairs.
+        is_ours = overrides.is_unchanged(self, "score_all", "score_items", "user_vectors")
+        if not (is_ours or len(data.inputs)) or {sizes, data.shape} != {
+            (self.num_users, self.num_items)
+        }:
+            return None
+
+        def history() -> Interactions:
+            held_out = [data.splits[name] for name in HELD_OUT] if trainer.predicting else []
+            return Interactions.joined([data.splits["train"], data.inputs, *held_out])
+
+        sources = data, numbering, trainer.state.stage
+        return self._derived.get("cold users", self, sources, lambda: ColdUsers.of(self, history))
 
     def _as_dot_products(self, user: Tensor) -> DotProducts | None:
-        """Our own `score_all` as dot products, or None if it is something else."""
         return DotProducts(*self._user_and_item_vectors(user))
 
     def _user_and_item_vectors(self, user: Tensor) -> tuple[Tensor, Tensor]:
@@ -229,6 +254,7 @@ class Recommender(BaseModel):
         return (users.reshape(*user.shape, items.shape[1]) * lookup(items, item)).sum(-1)
 
     def _log_ranking(self, stage: str) -> None:
+        self._derived.clear()  # training has better uses for the memory
         shown = f"ndcg@{self.ranking_metrics.k[0]}"
         for metric in (self.ranking_metrics, self.coverage):
             self._log_metrics(metric, shown, f"{stage}/")

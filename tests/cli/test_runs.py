@@ -79,6 +79,7 @@ def test_two_ranks_make_one_run(tmp_path, strategy):
     (folder,) = tmp_path.glob("outputs/*/*")
     assert json.loads((folder / "versions.json").read_text())["processes"] == 2
     again = f"ckpt_path={folder}/checkpoints/best.ckpt", "fit=false", "plots=false"
+    again += ("strong_baselines=auto",)
     alone = run_cli(tmp_path / "alone", *again, f"predictions={tmp_path}/alone.csv")
     assert alone == json.loads((folder / "metrics.json").read_text())
     assert (tmp_path / "alone.csv").read_bytes() == (tmp_path / "top.csv").read_bytes()

@@ -182,7 +182,7 @@ def test_checkpoints_are_plain_versioned_and_tied_to_their_data(tmp_path, case):
     trainer.save_checkpoint(path := tmp_path / "a.ckpt")
     checkpoint = torch.load(path, weights_only=True)
     state = checkpoint[case.module.__name__]
-    assert state["format"] == checkpoint["freshbatch_format"] == 1
+    assert (state["format"], checkpoint["freshbatch_format"]) == (1, 2)
     assert state["fingerprint"] == checkpoint["freshbatch_fingerprint"]
     assert not any(isinstance(v, torch.Tensor) for k, v in state.items() if k != "mined")
     assert "source" not in checkpoint["datamodule_hyper_parameters"]

@@ -49,7 +49,7 @@ def test_a_checkpoint_loads_without_the_datamodule(tmp_path, model_class, option
     trainer.fit(model, datamodule=datamodule_for(model_class))
     assert trainer.callback_metrics["val/recall@100"] == 1
     trainer.save_checkpoint(tmp_path / "a.ckpt")
-    assert torch.load(tmp_path / "a.ckpt", weights_only=True)["freshbatch_format"] == 1
+    assert torch.load(tmp_path / "a.ckpt", weights_only=True)["freshbatch_format"] == 2
     loaded = model_class.load_from_checkpoint(tmp_path / "a.ckpt")
     assert same(loaded.parameters(), model.parameters())
 

@@ -28,10 +28,10 @@ def test_an_untidy_csr_is_read_as_scipy_means_it_and_left_alone():
     assert pickle.dumps((source.data, source.indices, source.indptr)) == before
 
 
-def test_zeros_are_unobserved_unless_kept():
+def test_zeros_are_left_out_unless_kept():
     rows = np.array([[0, 0, 0], [0, 1, 2]])
     assert read(rows) == {(0, 1): 2}
-    assert "value 0, taken as unobserved: 1." in ObservationDataModule(rows).summary()
+    assert "value 0, left out: 1." in ObservationDataModule(rows).summary()
     assert read(rows, keep_zeros=True) == {(0, 0): 0, (0, 1): 2}
 
 

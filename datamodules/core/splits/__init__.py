@@ -6,8 +6,10 @@ from .by_time import TimeSplitter
 from .per_user import PerUserSplitter
 from .random import RandomSplitter
 from .stratified import FoldSplitter, StratifiedSplitter
+from .whole_users import INPUT, WholeUsersSplitter
 
 __all__ = [
+    "INPUT",
     "TEST",
     "TRAIN",
     "VAL",
@@ -21,4 +23,5 @@ __all__ = [
     "Splitter",
     "StratifiedSplitter",
     "TimeSplitter",
+    "WholeUsersSplitter",
 ]

@@ -11,7 +11,7 @@ from ... import ops, options
 from ...core.ids import Ids
 from ...errors import DataError
 from ...io.parts import SPLIT_NAMES
-from ..tables import Schema, Triples
+from ..tables import Schema, Triples, joined_types
 
 EdgeType = tuple[str, str, str]  # head type, relation, tail type
 
@@ -98,18 +98,15 @@ def number_blocks(blocks: Sequence[Block], sizes: Mapping[str, int]) -> tuple[Sc
     for block, out in zip(blocks, triples, strict=True):
         for at, column in ((0, block.head), (2, block.tail)):
             uses_of_kind[block.edge_type[at]].append((column, out[:, at]))
-    node_types, ids, first = {}, [], 0
+    by_type, first = {}, 0
     for kind, uses in uses_of_kind.items():
         own, indices = _number([column for column, _ in uses], sizes.get(kind), kind)
         for (_, out), index in zip(uses, indices, strict=True):
             out[:] = index.astype(np.int64) + first
-        node_types[kind] = range(first, first := first + len(own))
-        ids.append(own)
+        by_type[kind], first = own, first + len(own)
     if first > ops.MAX_IDS:
         raise DataError(f"A graph can have {ops.MAX_IDS:,} nodes, not {first:,}.")
-    entity_ids = (
-        ids[0] if len(ids) == 1 else Ids(first, np.concatenate([i.to_numpy() for i in ids]))
-    )
+    entity_ids, node_types = joined_types(by_type)
 
     end_types = np.array([[kinds[head], kinds[tail]] for head, _, tail in edge_types])
     is_knowledge_graph = blocks[0].relation is not None

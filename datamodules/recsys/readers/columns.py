@@ -50,6 +50,11 @@ class ReadOptions(options.Options):
     header: bool | None
     decimal: str | None
     day_first: bool | None
+    weight_column: str | int | None = None
+
+    @property
+    def weighs_by_value(self) -> bool:
+        return self.weight_column is not None and self.weight_column in ("value", self.value_column)
 
     def check(self) -> None:
         check_choices(self.spec().roles)
@@ -73,6 +78,8 @@ class ReadOptions(options.Options):
 
         roles = [role("user", "id"), role("item", "id"), role("value", "number")]
         roles += [role("time", "time"), role("split", "text")]
+        if self.weight_column not in (None, "none") and not self.weighs_by_value:
+            roles.append(Role("weight", "number", [], self.weight_column))
         return TableSpec(
             roles,
             self._in_order,

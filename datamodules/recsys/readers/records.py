@@ -30,12 +30,14 @@ class Records:
     time: NDArray[np.int64] | None = None
     split: NDArray[np.int8] | None = None
     has_row_order: bool = True
+    weight: NDArray[np.float32] | None = None
 
 
 def records_from_columns(columns: Columns) -> Records:
     table, cells = columns.table, columns.cells
     user, item, time = cells["user"], cells["item"], cells.get("time")
     value = as_values(cells["value"], table.locate) if "value" in cells else None
+    weight = _as_weights(cells["weight"], table.locate) if "weight" in cells else None
     split = _as_splits(cells["split"], table.locate) if "split" in cells else None
     if table.declared.directed is False:  # the file holds one half of a symmetric matrix
         mirrored = np.flatnonzero(np.asarray(pc.not_equal(user, item)))
@@ -43,10 +45,11 @@ def records_from_columns(columns: Columns) -> Records:
             pa.chunked_array([*own.chunks, *other.take(mirrored).chunks])
             for own, other in ((user, item), (item, user))
         )
-        value, time, split = (
-            c if c is None else np.r_[c, c[mirrored]] for c in (value, time, split)
+        value, time, split, weight = (
+            c if c is None else np.r_[c, c[mirrored]] for c in (value, time, split, weight)
         )
-    return Records(table.origin, user, item, value, None, time, split, table.declared.has_row_order)
+    has_row_order = table.declared.has_row_order
+    return Records(table.origin, user, item, value, None, time, split, has_row_order, weight)
 
 
 def as_values(numbers: NDArray[Any], locate: Locate) -> NDArray[np.float32]:
@@ -61,6 +64,15 @@ def as_values(numbers: NDArray[Any], locate: Locate) -> NDArray[np.float32]:
             "range. Mend or remove it."
         )
     return values
+
+
+def _as_weights(numbers: NDArray[Any], locate: Locate) -> NDArray[np.float32]:
+    if (is_negative := numbers < 0).any():
+        row = int(is_negative.argmax())
+        raise DataError(
+            f"{locate(row)}: the weight {numbers[row]:g} is below 0. Mend or remove it."
+        )
+    return as_values(numbers, locate)
 
 
 def _as_splits(column: pa.ChunkedArray, locate: Locate) -> NDArray[np.int8]:

@@ -1,0 +1,102 @@
+"""Applies a checkpoint to a source that it was not trained on."""
+
+import logging
+from typing import Any
+
+import numpy as np
+
+from ..core.base import BaseDataModule
+from ..errors import DataError
+from ..io.parts import SPLIT_NAMES
+from ..links.datamodule import LinkDataModule
+from ..links.tables import HEAD, RELATION
+from ..recsys.histories import Histories, reading_options
+from ..recsys.user_item import UserItemDataModule
+from .build import build_trainer, constructor_of
+from .plan import Plan
+from .queries import Query
+from .report import describe_run, report
+
+log = logging.getLogger("freshbatch")
+
+
+def may_have_other_data(plan: Plan) -> bool:
+    """Whether the run asks for something that does not need the checkpoint's own data."""
+    config, kind = plan.config, constructor_of(plan.config.datamodule).func
+    if plan.saved is None or plan.saved.fingerprint is None or config.fit or config.get("refit"):
+        return False
+    if not (isinstance(kind, type) and issubclass(kind, BaseDataModule)):
+        return False
+    if not hasattr(constructor_of(config.model).func, "take_ids"):  # nothing would check its ids
+        return False
+    has_new_source = any(key.startswith("datamodule.source") for key in plan.typed)
+    has_output = config.predictions is not None or config.get("export") is not None
+    can_test = "ids" in config.datamodule and not _ranks_lists(plan)
+    knows_ids = "ids" in config.datamodule or kind.__module__.startswith("freshbatch.")
+    return knows_ids and (has_output or (can_test and has_new_source))
+
+
+def answers_by_id(plan: Plan, query: Query) -> bool:
+    """Whether the model's own methods answer. Otherwise a Trainer predicts, as on its own data."""
+    return (
+        _ranks_lists(plan)
+        or bool(query.given)
+        or (query.predictions is None and not plan.config.test)
+    )
+
+
+def _ranks_lists(plan: Plan) -> bool:
+    return issubclass(
+        constructor_of(plan.config.datamodule).func, UserItemDataModule | LinkDataModule
+    )
+
+
+def serve_by_id(plan: Plan, query: Query) -> None:
+    """Write the lists and vectors of a checkpoint. The new source is not split, nor trained on."""
+    assert plan.saved is not None
+    if plan.config.test:
+        log.warning(
+            "The checkpoint was trained on other data, so it is not tested: its training may have "
+            "seen what is held out here."
+        )
+    model = plan.on_other_data().model(None)
+    query.check(model)
+    trainer = build_trainer(plan.config, plan.folder, [], logger=False, devices=1, strategy="auto")
+    describe_run(plan.folder, plan.stored_config, trainer)
+    model.to(trainer.strategy.root_device)
+    datamodule, defaults = plan.unloaded_datamodule(ids=None), {}
+    if isinstance(datamodule, UserItemDataModule):
+        data: Any = _histories_of(datamodule)
+    elif not isinstance(datamodule, LinkDataModule):  # a retriever needs only the corpus
+        data = datamodule._source_options.source
+    else:
+        unsplit = {"split": "none", "num_negatives": 0, "corrupt": "tail", "reciprocal": False}
+        data = datamodule = plan.unloaded_datamodule(ids=None, **unsplit)
+        defaults = _all_queries(datamodule) if "heads" not in query.given else {}
+        datamodule._ensure_loaded()
+    if query.predictions is not None:
+        query.answer(model, data, datamodule._source_files, **defaults)
+    query.write_vectors(model, data)
+    report({}, plan.folder, plan.saved.path)
+
+
+def _histories_of(datamodule: UserItemDataModule[Any]) -> Histories:
+    """Read the source without loading it, as it need not be fit to train on."""
+    given, notes = datamodule._source_options, list[str]()
+    with datamodule._source_files.recording(), given.limits.enforced():
+        histories = Histories.of_source(
+            given.source, reading_options(datamodule._data_options), notes
+        )
+    for note in notes:
+        log.warning(note)
+    if len(histories.pairs) == 0:
+        raise DataError(f"{given.source} holds no user-item pairs.")
+    return histories
+
+
+def _all_queries(datamodule: LinkDataModule) -> dict[str, Any]:
+    """The ids of each distinct head and relation of the source."""
+    schema, graph = datamodule._schema, datamodule._graph
+    edges = schema.triples(graph.keys_with_inverses(*SPLIT_NAMES))
+    head, relation = np.unique(edges[:, [HEAD, RELATION]], axis=0).T
+    return {"heads": datamodule.entity_ids[head], "relations": datamodule.relation_ids[relation]}

@@ -1,0 +1,105 @@
+"""All that users have seen, in any split and with any value. Serving leaves it out of its lists."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, fields, replace
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+import scipy.sparse
+
+from .. import options
+from ..core.ids import Ids, as_text, listed
+from ..errors import DataError
+from ..io.parts import SPLIT_SPELLINGS
+from ..io.sources import is_paths
+from .loading import UserItemOptions
+from .prepare import merge_repeats
+from .read import find_interactions, read_interactions
+from .readers.columns import ReadOptions
+from .tables import Interactions, Log, SplitLog
+
+_USUAL_COLUMNS = ReadOptions(None, None, None, None, None, "auto", None, None, None)
+
+
+@dataclass(frozen=True, eq=False)
+class Histories:
+    """Each user's items, in the ids of some data. A value that is not above 0 marks a dislike."""
+
+    user_ids: Ids
+    item_ids: Ids
+    pairs: Interactions
+
+    @classmethod
+    def of_splits(cls, data: SplitLog) -> Self:
+        if data.left_out is not None:  # cleaning may have removed users and items that a model has
+            ids = data.user_ids, data.item_ids
+            more = data.left_out.user_ids, data.left_out.item_ids
+            data = data.keeping(
+                *(own.followed_by(new)[0] for own, new in zip(ids, more, strict=True))
+            )
+        left_out = data.left_out_pairs(data.user_ids, data.item_ids)
+        whole = Interactions.joined([*data.splits.values(), data.inputs, left_out])
+        return cls(data.user_ids, data.item_ids, whole)
+
+    @classmethod
+    def of_source(cls, source: Any, reading: Mapping[str, Any], notes: list[str]) -> Self:
+        """Read any source, or a mapping of users to their items, as `reading_options` says."""
+        log = merge_repeats(_read(source, reading, notes), reading["repeats"], [])
+        if log.value is not None and reading["min_value"] is not None:
+            is_liked = log.value >= np.float32(reading["min_value"])
+            log = replace(log, value=np.where(is_liked, log.value, np.float32(0)))
+        return cls(log.user_ids, log.item_ids, log.pairs())
+
+
+def reading_options(settings: UserItemOptions) -> dict[str, Any]:
+    """What a model keeps of its training data's options, to read later sources in the same way."""
+    cleaning = {"repeats": settings.cleaning.repeats, "min_value": settings.cleaning.min_value}
+    return options.storable(options.keywords(settings.columns) | cleaning)
+
+
+def _read(source: Any, reading: Mapping[str, Any], notes: list[str]) -> Log:
+    if _lists_items_by_user(source):
+        return _read_columns(_as_table(source), _USUAL_COLUMNS, (), notes)
+    trained = ReadOptions(**{f.name: reading[f.name] for f in fields(ReadOptions)})
+    # No split is made, and times only decide which of a pair's rows is the last.
+    trained = replace(trained, split_column=None)
+    unneeded = ("split",) if reading["repeats"] == "last" else ("split", "time")
+    if not is_paths(source) and not isinstance(source, Mapping):
+        # The layout of the training files says nothing about a table in memory, but names do.
+        names: dict[str, Any] = {
+            name: v for name, v in vars(trained).items() if "column" in name and type(v) is str
+        }
+        trained = replace(_USUAL_COLUMNS, **names)
+    try:
+        return _read_columns(source, trained, unneeded, notes)
+    except DataError:
+        if trained != _USUAL_COLUMNS:  # the source may have the usual names instead
+            with suppress(DataError):
+                return _read_columns(source, _USUAL_COLUMNS, unneeded, notes)
+        raise
+
+
+def _read_columns(
+    source: Any, columns: ReadOptions, unneeded: tuple[str, ...], notes: list[str]
+) -> Log:
+    own_notes: list[str] = []
+    log, _ = read_interactions(
+        find_interactions(source, [], own_notes), columns, unneeded, own_notes
+    )
+    notes += own_notes
+    return replace(log, split=None)
+
+
+def _lists_items_by_user(source: Any) -> bool:
+    is_mapping = isinstance(source, Mapping) and not scipy.sparse.issparse(source)
+    return is_mapping and not (source and all(key in SPLIT_SPELLINGS for key in source))
+
+
+def _as_table(items_by_user: Mapping[Any, Any]) -> pa.Table:
+    if {"user", "item"} <= {str(key).lower().removesuffix("_id") for key in items_by_user}:
+        raise DataError("data= maps each user to their items. Give columns as pyarrow.table(data).")
+    rows = [(user, item) for user, items in items_by_user.items() for item in listed("data", items)]
+    columns = ([as_text(row[at]) for row in rows] for at in (0, 1))
+    return pa.table([pa.array(column, pa.string()) for column in columns], ["user", "item"])

@@ -9,6 +9,7 @@ from timing import Turns
 OURS = "freshbatch"
 NEGATIVES, BATCH_SIZE = 4, 4096
 DIM, TOP_K = 64, 20  # of the vectors and lists in ranking
+ALS_L2, ALS_ALPHA, ALS_ITERATIONS, ALS_STEPS = 50.0, 10.0, 15, 3
 LARGE = 5_000_000  # pairs, from which the slower baselines take minutes
 
 

@@ -14,6 +14,7 @@ from suites.graphs import AS_DATALOADER, PYG, PYG_WORKERS
 from suites.loader import CUT_FROM_CHUNKS, DATAMODULES
 from suites.pairs import GROUPED, TORCH_BACKEND, UNCHECKED
 from suites.retail import IMPATIENT
+from suites.serving import CALLS, PRODUCT, WIDTHS
 from suites.stored import HIT, NO_CACHE
 from suites.training import DEFAULT_STEP, FAST_STEP, SHARE
 from table import TIMES
@@ -78,6 +79,10 @@ def _seconds(row: Row) -> float:
     return float(row["median_seconds"])
 
 
+def _beyond_twice(ours: Row, product: Row) -> float:
+    return 1000 * (_seconds(ours) - 2 * _seconds(product)) / CALLS
+
+
 def _targets() -> Iterator[Target]:
     cpu, gpu = partial(_faster, "cpu"), partial(_faster, "cuda")
     yield cpu("CPU epoch, 1M pairs, against unchecked torch", "bpr/1M", 4, UNCHECKED)
@@ -128,6 +133,11 @@ def _targets() -> Iterator[Target]:
         yield cpu(f"{work}, against implicit", case, 1.4, IMPLICIT, us=ours)
     work = "Extra peak memory while predicting for 100,000 users among 1M items"
     yield Target(work, "predict_memory", (OURS,), _growth, "≤", 300, " MB")
+    work = "`recommend` for one user among 100,000 items, time beyond twice the product's"
+    yield Target(work, "serving/100k", (OURS, PRODUCT), _beyond_twice, "≤", 1, " ms", "cpu")
+    for dim in WIDTHS:
+        work = f"Fitting ALS on Online Retail, {dim} dimensions, time over implicit's"
+        yield Target(work, f"als/retail/{dim}", (IMPLICIT, OURS), _speed_up, "≤", 1.5, TIMES, "cpu")
     for key, (what, *_) in GROWING.items():
         work = f"Time at ten times the size: {what}"
         yield Target(work, f"costs/{key}", (SMALL, TEN_TIMES), _speed_up, "≤", 13, TIMES)

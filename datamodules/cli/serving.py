@@ -82,13 +82,9 @@ def serve_by_id(plan: Plan, query: Query) -> None:
 
 def _histories_of(datamodule: UserItemDataModule[Any]) -> Histories:
     """Read the source without loading it, as it need not be fit to train on."""
-    given, notes = datamodule._source_options, list[str]()
+    given, reading = datamodule._source_options, reading_options(datamodule._data_options)
     with datamodule._source_files.recording(), given.limits.enforced():
-        histories = Histories.of_source(
-            given.source, reading_options(datamodule._data_options), notes
-        )
-    for note in notes:
-        log.warning(note)
+        histories = Histories.of_source(given.source, reading)
     if len(histories.pairs) == 0:
         raise DataError(f"{given.source} holds no user-item pairs.")
     return histories

@@ -6,6 +6,7 @@ import uuid
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import repeat
 from typing import Any, Self
 
 import numpy as np
@@ -77,10 +78,9 @@ class Ids:
 
     def indices_of(self, ids: Iterable[Any]) -> NDArray[np.int64]:
         """The index of each of `ids`, or -1 if it is unknown. The number 7 matches the text "7"."""
-        texts = map(as_text, ids)
+        texts = map(str, ids)
         if self.labels is not None:
-            index_of = self._index_of
-            return np.array([index_of.get(text, -1) for text in texts], np.int64)
+            return np.fromiter(map(self._index_of.get, texts, repeat(-1)), np.int64)
         numbers = [int(text) if _INDEX.fullmatch(text) else -1 for text in texts]
         return np.array([n if n < self.count else -1 for n in numbers], np.int64)
 
@@ -153,12 +153,12 @@ class Ids:
 
 def listed(name: str, given: Any) -> list[Any]:
     """The argument `name` as a list. It may be one id, or any collection or column of them."""
-    plain = given.to_pylist() if hasattr(given, "to_pylist") else options.native(given)
-    plain = plain.tolist() if hasattr(plain, "tolist") else plain
-    if isinstance(plain, str | int | float | uuid.UUID):
-        return [plain]
-    is_table = isinstance(plain, Mapping) or hasattr(plain, "columns")
-    ids = list(plain) if isinstance(plain, Iterable) and not is_table else [plain]
+    ids = given
+    if type(given) is not list:
+        plain = given.to_pylist() if hasattr(given, "to_pylist") else options.native(given)
+        plain = plain.tolist() if hasattr(plain, "tolist") else plain
+        is_one = isinstance(plain, str | bytes | Mapping) or hasattr(plain, "columns")
+        ids = list(plain) if isinstance(plain, Iterable) and not is_one else [plain]
     if not set(map(type, ids)) <= {str, int}:
         ids = [id_.item() if getattr(id_, "shape", None) == () else id_ for id_ in ids]
         for id_ in ids:
@@ -166,13 +166,9 @@ def listed(name: str, given: Any) -> list[Any]:
                 raise DataError(
                     f"{name} takes ids, which are text or numbers, and not a {type(id_).__name__}."
                 )
-    return ids
-
-
-def as_text(id_: Any) -> str:
-    """The spelling by which ids are compared."""
-    # pandas turns a column of integers into floats if it ever had a missing value.
-    return str(int(id_) if type(id_) is float and id_.is_integer() else id_)
+        # pandas turns a column of integers into floats if it ever had a missing value.
+        ids = [int(id_) if type(id_) is float and id_.is_integer() else id_ for id_ in ids]
+    return ids  # type: ignore[no-any-return]
 
 
 def as_indices(column: NDArray[Any], role: str, name: str) -> NDArray[np.int32]:

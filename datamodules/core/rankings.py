@@ -93,12 +93,14 @@ def ranked_entries(answer: NDArray[Any], score: NDArray[Any]) -> list[NDArray[An
     return [row, answer[row, position], position + 1, score[row, position].astype(np.float32)]
 
 
-def id_column(ids: NDArray[Any]) -> pa.Array:
+def id_column(ids: NDArray[Any] | list[Any]) -> pa.Array:
     """Convert ids to an Arrow column, which can only have one type.
 
     If numbers and text are mixed, like the relation 3 and its inverse "3^-1", all become text.
     """
-    is_mixed = ids.dtype == object and len(set(map(type, ids))) > 1
-    return pa.array(
-        [str(one) for one in ids] if is_mixed else ids, None if len(ids) else pa.string()
-    )
+    if isinstance(ids, np.ndarray) and ids.dtype != object:
+        return pa.array(ids)
+    kinds = set(map(type, ids))
+    if kinds == {int} and min(ids) >= -(2**63) and max(ids) < 2**63:
+        return pa.array(ids, pa.int64())
+    return pa.array(ids if kinds <= {str} else [str(one) for one in ids], pa.string())

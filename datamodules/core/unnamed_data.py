@@ -10,6 +10,8 @@ from ..errors import DataError
 from .numbering import CHECKPOINT_KEY
 
 _FINGERPRINT, _OPTIONS = "freshbatch_fingerprint", "datamodule_hyper_parameters"
+# These change no fingerprint, and may not suit this machine or a DataModule of another class.
+_NOT_OF_THE_DATA = {"device", "storage", "backend", "layout", "negatives", "num_negatives"}
 
 
 @dataclass(frozen=True)
@@ -38,7 +40,7 @@ class UnnamedData:
     def rebuilt(self, kind: type, source: Any) -> Any:
         """A DataModule like `kind` with the checkpoint's options, if `source` gives its data."""
         stock = next(base for base in kind.__mro__ if base.__module__.startswith("freshbatch."))
-        known = inspect.signature(stock).parameters.keys() - {"device", "storage", "backend"}
+        known = inspect.signature(stock).parameters.keys() - _NOT_OF_THE_DATA
         keywords = {name: value for name, value in self.options.items() if name in known}
         with suppress(DataError):
             datamodule = stock(**keywords | {"source": source})

@@ -28,7 +28,10 @@ def _read_column(
     file: File, name: str, kind: Kind, headers: list[str], notes: list[str]
 ) -> list[Any]:
     reader = TableReader(
-        TableSpec([Role(name, kind, headers, is_required=True)], needs_names=True), notes
+        TableSpec(
+            [Role(name, kind, headers, is_required=True)], needs_names=True, takes_any_id=True
+        ),
+        notes,
     )
     columns = reader.read(file)
     reader.note_unread(columns.table, columns.unread)

@@ -92,6 +92,7 @@ class TableSpec:
         has_raw_quotes: Whether a tab-separated cell may start with a quote that quotes nothing.
         has_options: False for a task with no column options. Its columns are not checked against
             guesses, and each of its rows must have a number, which tells it from a header.
+        takes_any_id: True if the ids are only looked up, so that one like "NA" can do no harm.
     """
 
     roles: Sequence[Role]
@@ -103,6 +104,7 @@ class TableSpec:
     day_first: bool | None = None
     has_raw_quotes: bool = False
     has_options: bool = True
+    takes_any_id: bool = False
 
     @property
     def required(self) -> list[Role]:

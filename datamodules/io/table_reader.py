@@ -312,7 +312,7 @@ class TableReader:
             return parse_times(column, table.locate, self._spec.day_first)
         if role.kind == "text":
             return column.cast(pa.string())
-        if role.is_required and self._spec.has_options:
+        if role.is_required and self._spec.has_options and not self._spec.takes_any_id:
             cells.check_missing_marks(column, role.name, table.origin, self._notes)
         return cells.as_ids(column, role.name, table.locate)
 

@@ -27,4 +27,4 @@ def suits_kernels(*tensors: Tensor) -> bool:
 
 def arrays(*tensors: Tensor) -> list[NDArray[Any]]:
     """The tensors as contiguous arrays, so that Numba compiles each kernel for one layout only."""
-    return [tensor.detach().contiguous().numpy() for tensor in tensors]
+    return [(t.detach() if t.requires_grad else t).contiguous().numpy() for t in tensors]

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -54,6 +55,10 @@ class DotProducts:
         share = -(-len(queries) // (torch.get_num_threads() if queries.is_cpu else 1))
         self._rows = max(1, min(rows, max(share, _FEWEST_ROWS), len(queries)))
         width = rows * width // self._rows // _ITEM_STEP * _ITEM_STEP
+        if (
+            self._rows < _FEWEST_ROWS and len(items) > width
+        ):  # or the last of few tiles is half waste
+            width = -(-len(items) // (-(-len(items) // width) * _ITEM_STEP)) * _ITEM_STEP
         self._width = max(1, min(max(width, self._rows), len(items)))
         self._starts = range(0, len(queries), self._rows)
 
@@ -215,7 +220,7 @@ def is_in_range(ids: Tensor, id_range: Tensor) -> Tensor:
 def ranges_or_all(id_range: Tensor | None, shape: tuple[int, int]) -> Tensor:
     """int64 [B, 2] for the CPU kernels, which take a range for every query."""
     if id_range is None:
-        return torch.tensor([0, shape[1]]).repeat(shape[0], 1)
+        return torch.from_numpy(np.full((shape[0], 2), [0, shape[1]], np.int64))
     return id_range.long().clamp(0, shape[1])  # so that the kernels' differences cannot overflow
 
 

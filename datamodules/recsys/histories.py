@@ -1,5 +1,6 @@
 """All that users have seen, in any split and with any value. Serving leaves it out of its lists."""
 
+import logging
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, fields, replace
@@ -8,9 +9,11 @@ from typing import Any, Self
 import numpy as np
 import pyarrow as pa
 import scipy.sparse
+from numpy.typing import NDArray
 
 from .. import options
-from ..core.ids import Ids, as_text, listed
+from ..core.ids import Ids, listed
+from ..core.numbering import Numbering
 from ..errors import DataError
 from ..io.parts import SPLIT_SPELLINGS
 from ..io.sources import is_paths
@@ -30,6 +33,8 @@ class Histories:
     user_ids: Ids
     item_ids: Ids
     pairs: Interactions
+    # Once they are `matched`: the histories of the items that the model lacks, if there are any.
+    unknown: "Histories | None" = None
 
     @classmethod
     def of_splits(cls, data: SplitLog) -> Self:
@@ -44,13 +49,35 @@ class Histories:
         return cls(data.user_ids, data.item_ids, whole)
 
     @classmethod
-    def of_source(cls, source: Any, reading: Mapping[str, Any], notes: list[str]) -> Self:
+    def of_source(cls, source: Any, reading: Mapping[str, Any]) -> Self:
         """Read any source, or a mapping of users to their items, as `reading_options` says."""
+        notes: list[str] = []
         log = merge_repeats(_read(source, reading, notes), reading["repeats"], [])
+        for note in notes:
+            logging.getLogger("freshbatch").warning(note)
         if log.value is not None and reading["min_value"] is not None:
             is_liked = log.value >= np.float32(reading["min_value"])
             log = replace(log, value=np.where(is_liked, log.value, np.float32(0)))
         return cls(log.user_ids, log.item_ids, log.pairs())
+
+    def matched(self, model: Numbering) -> "Histories":
+        """The same users, with the model's indices for their items."""
+        user_ids, item_ids = model.ids["user"].standing_for(self.user_ids), model.ids["item"]
+        places, pairs = item_ids.places_of(self.item_ids), self.pairs
+        shape = len(user_ids), len(item_ids)
+        if np.array_equal(places, np.arange(len(places))):
+            return Histories(user_ids, item_ids, replace(pairs, shape=shape))
+        lacking = pairs.select(places[pairs.items] < 0)
+        unknown = replace(self, pairs=lacking) if len(lacking) else None
+        known, _ = pairs.renumbered(np.arange(len(user_ids)), places, shape)
+        return Histories(user_ids, item_ids, known, unknown)
+
+    def unknown_items(self, users: NDArray[np.int64]) -> list[Any]:
+        """The ids of the items that these users have and the model lacks."""
+        if self.unknown is None:
+            return []
+        items = sorted(set(self.unknown.pairs.rows(users).items.tolist()))
+        return [self.unknown.item_ids[item] for item in items]
 
 
 def reading_options(settings: UserItemOptions) -> dict[str, Any]:
@@ -86,7 +113,7 @@ def _read_columns(
 ) -> Log:
     own_notes: list[str] = []
     log, _ = read_interactions(
-        find_interactions(source, [], own_notes), columns, unneeded, own_notes
+        find_interactions(source, [], own_notes), columns, unneeded, own_notes, takes_any_id=True
     )
     notes += own_notes
     return replace(log, split=None)
@@ -101,5 +128,5 @@ def _as_table(items_by_user: Mapping[Any, Any]) -> pa.Table:
     if {"user", "item"} <= {str(key).lower().removesuffix("_id") for key in items_by_user}:
         raise DataError("data= maps each user to their items. Give columns as pyarrow.table(data).")
     rows = [(user, item) for user, items in items_by_user.items() for item in listed("data", items)]
-    columns = ([as_text(row[at]) for row in rows] for at in (0, 1))
+    columns = ([str(row[at]) for row in rows] for at in (0, 1))
     return pa.table([pa.array(column, pa.string()) for column in columns], ["user", "item"])

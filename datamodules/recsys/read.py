@@ -47,14 +47,19 @@ def find_interactions(
 
 
 def read_interactions(
-    found: dict[str, Any], settings: ReadOptions, unneeded: tuple[str, ...], notes: list[str]
+    found: dict[str, Any],
+    settings: ReadOptions,
+    unneeded: tuple[str, ...],
+    notes: list[str],
+    takes_any_id: bool = False,
 ) -> tuple[Log, list[str]]:
     """Combine what `find_interactions` found into one log. Also say which columns were read.
 
     Args:
         unneeded: The roles that nothing uses. They are not read, so a fault in them does no harm.
+        takes_any_id: As in `TableSpec`.
     """
-    tables = TableReader(settings.spec(unneeded), notes)
+    tables = TableReader(replace(settings.spec(unneeded), takes_any_id=takes_any_id), notes)
     names, negatives = [], []
     parts: list[Records] = []
     for name, part in with_part_names(found):

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from ..core.ids import Ids
 from ..core.splits import TRAIN
-from ..ops.offsets import offsets_of, places_in_rows
+from ..ops.offsets import places_in_rows
 
 
 @dataclass(frozen=True)
@@ -145,17 +145,22 @@ class Interactions:
     @cached_property
     def offsets(self) -> NDArray[np.int64]:
         """int64 [users + 1]: where each user's pairs start."""
-        return offsets_of(self.degrees())
+        return self.users.searchsorted(np.arange(self.shape[0] + 1, dtype=np.int32))
 
-    def rows(self, users: NDArray[np.int64]) -> Self:
+    def rows(self, users: NDArray[np.int64] | list[int]) -> Self:
         """The table whose row i has the pairs of `users[i]`, or none if that is -1."""
-        first = self.offsets[users]
-        lengths = np.where(users < 0, 0, self.offsets[users + 1] - first)
-        entry = first.repeat(lengths) + places_in_rows(lengths)
-        row = np.arange(len(users), dtype=np.int32).repeat(lengths)
+        entry: Any
+        if len(users) == 1:  # the usual call of a server, in which the steps below would show
+            entry = slice(*self.offsets[users[0] : users[0] + 2].tolist() or [0])
+            pairs = self.pairs[entry] * np.array([0, 1], np.int32)
+        else:
+            first = self.offsets[index := np.asarray(users, np.int64)]
+            lengths = np.where(index < 0, 0, self.offsets[index + 1] - first)
+            entry = first.repeat(lengths) + places_in_rows(lengths)
+            row = np.arange(len(users), dtype=np.int32).repeat(lengths)
+            pairs = np.stack([row, self.items[entry]], axis=1)
         values, weights = (c if c is None else c[entry] for c in (self.values, self.weights))
-        pairs, shape = np.stack([row, self.items[entry]], axis=1), (len(users), self.shape[1])
-        return type(self)(pairs, values, shape, weights)
+        return type(self)(pairs, values, (len(users), self.shape[1]), weights)
 
     def select(self, mask: NDArray[np.bool_]) -> Self:
         values, weights = (c if c is None else c[mask] for c in (self.values, self.weights))
@@ -169,7 +174,9 @@ class Interactions:
 
     def liked(self) -> Self:
         """The pairs that are positives. If all are, this is the table itself."""
-        return self if (is_liked := self.is_liked()).all() else self.select(is_liked)
+        if self.values is None or (is_liked := self.values > 0).all():
+            return self
+        return self.select(is_liked)
 
     def labels(self, binarize: bool) -> NDArray[np.float32] | None:
         """The values, or with `binarize` 1 for a positive and else 0. None stands for all 1."""

@@ -4,6 +4,7 @@ import logging
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
 from itertools import chain
 from typing import Any, TypeVar
 
@@ -12,6 +13,7 @@ import pyarrow as pa
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
+from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from freshbatch import limits, options
 from freshbatch.compat import attached_trainer
@@ -32,14 +34,14 @@ _ONE_AT_A_TIME = threading.RLock()
 def answering(model: nn.Module) -> Iterator[None]:
     """Turn off dropout and gradients for a while. `model.eval()` would empty models' caches."""
     with _ONE_AT_A_TIME, torch.no_grad():
-        in_training = [module for module in model.modules() if module.training]
-        for module in in_training:
-            module.training = False
+        in_training = [vars(module) for module in model.modules() if module.training]
+        for attributes in in_training:  # a module's `setattr` would be a tenth of a whole call
+            attributes["training"] = False
         try:
             yield
         finally:
-            for module in in_training:
-                module.training = True
+            for attributes in in_training:
+                attributes["training"] = True
 
 
 class DerivedValues:
@@ -72,15 +74,26 @@ class DerivedValues:
 
 
 def _version(model: Any) -> list[Any]:
-    """A fused optimiser counts no change to the weights, so the gradients and steps count too."""
-    gradients = (weight.grad for weight in model.parameters() if weight.grad is not None)
+    """Changes whenever the weights do. A captured step runs no Python, so steps count too."""
     tensors = [t for t in chain(model.parameters(), model.buffers()) if t.layout == torch.strided]
     trainer = attached_trainer(model)
-    return [
-        trainer and trainer.global_step,
-        *((t.data_ptr(), t.is_inference() or t._version) for t in tensors),
-        *(gradient.is_inference() or gradient._version for gradient in gradients),
-    ]
+    versions = ((t.data_ptr(), t.is_inference() or t._version) for t in tensors)
+    return [_fused_steps().count, trainer and trainer.global_step, *versions]
+
+
+class _FusedSteps:
+    """Counts the steps of fused optimisers, which change weights without raising their versions."""
+
+    count = 0
+
+    def __call__(self, optimizer: torch.optim.Optimizer, *_: Any) -> None:
+        self.count += any(group.get("fused") for group in optimizer.param_groups)
+
+
+@cache
+def _fused_steps() -> _FusedSteps:
+    register_optimizer_step_post_hook(steps := _FusedSteps())
+    return steps
 
 
 class Counts:
@@ -99,8 +112,9 @@ class Counts:
         unknown = dict.fromkeys(given[at] for at in np.flatnonzero(index < 0).tolist())
         self.add(f"unknown_{name}", f"Ids in {name} that the model does not know", [*unknown])
 
-    def attached_to(self, table: pa.Table) -> pa.Table:
-        return table.replace_schema_metadata(self._counts)
+    def table(self, columns: Any) -> pa.Table:
+        """The result of the call, from a table or a dict of `columns`."""
+        return pa.table(columns).replace_schema_metadata(self._counts)
 
 
 def list_length(k: Any, queries: int, answers: int) -> int:
@@ -128,7 +142,7 @@ def best_of(
         best.add(tile)
 
     scores.scan(add)
-    if best.nans.any():
+    if any(best.nans.tolist()):
         raise DataError(f"{type(model).__name__} gives NaN scores. Train it with a lower lr.")
     score, ids = best.result()
-    return ids.cpu().numpy(), score.float().cpu().numpy()
+    return ids.cpu().numpy(), score.cpu().numpy()

@@ -91,7 +91,7 @@ class ServesLinks(BaseModel):
                 tail, score = best_of(self, self._tail_scores(queries), length, *filters)
             lists = self._derived.get("lists", None, [schema], lambda: tail_lists(schema))
         row, *ranked = ranked_entries(tail, score)
-        return counts.attached_to(lists.table(head[row], relation[row], *ranked))
+        return counts.table(lists.table(head[row], relation[row], *ranked))
 
     def export(self, folder: str | os.PathLike[str], data: Any = None) -> list[Path]:
         """Write entities.parquet, and relations.parquet if those have vectors. Return the paths.

@@ -19,6 +19,7 @@ from freshbatch.recsys.user_item import UserItemDataModule
 
 from ..common import overrides
 from .recommender import Recommender
+from .scoring import spread
 from .serving import Route
 
 
@@ -71,7 +72,9 @@ class HistoryRecommender(Recommender, ABC):
 
     def _has_own_scores(self) -> NDArray[np.bool_]:
         trained = super()._has_own_scores()
-        return trained | self._has_items if self._has_history else trained
+        if not self._has_history:
+            return trained
+        return self._derived.get("known users", None, [trained], lambda: trained | self._has_items)
 
     def _require_history(self) -> None:
         if not self._has_history:
@@ -136,19 +139,27 @@ class AutoEncoder(HistoryRecommender):
             partial(self._score_rows, table), rows, self.num_items, self._rows_at_once()
         )
 
+    def _sample_scores(self) -> Scores:
+        """A checkpoint holds no histories, so these users have one item each."""
+        items = spread(self._served_ids().trained["item"])
+        pairs = np.stack([np.arange(len(items)), items], axis=1).astype(np.int32)
+        return self._scores_from(Interactions(pairs, None, (len(items), self.num_items)))
+
     def _has_own_scores(self) -> NDArray[np.bool_]:
         return self._has_items if self._has_history else np.zeros(self.num_users, bool)
 
-    def _routes(self, user: NDArray[np.int64], liked: Interactions, has_data: bool) -> NDArray[Any]:
-        if not (has_data or self._has_history) and (user >= 0).any():
+    def _routes(self, users: list[int], num_liked: list[int], has_data: bool) -> list[Route]:
+        if not (has_data or self._has_history) and any(user >= 0 for user in users):
             raise DataError(
                 f"{type(self).__name__} scores users from their items, which a checkpoint does not "
                 "hold. Pass them as data=."
             )
-        route = super()._routes(user, liked, has_data)
-        if overrides.is_unchanged(self, "score_all"):  # else it may read more of a user than items
-            route[liked.degrees() > 0] = Route.FROM_HISTORY
-        return route
+        routes = super()._routes(users, num_liked, has_data)
+        if not overrides.is_unchanged(self, "score_all"):  # it may read more of a user than items
+            return routes
+        return [
+            Route.FROM_HISTORY if n else route for route, n in zip(routes, num_liked, strict=True)
+        ]
 
     def _use_history(self, pairs: "scipy.sparse.csr_array[np.float32]") -> None:
         table = np.stack(pairs.nonzero(), axis=1).astype(np.int32)

@@ -73,15 +73,16 @@ class ItemScorer(BaseModel):
 
     def _item_space(self) -> Tensor:
         """float32 [num_items, d], in which items that the same users want are close together."""
-        trained = np.flatnonzero(self._served_ids().trained["user"])
-        some = upload(trained[:: -(-len(trained) // _PROFILE_USERS) or 1], self.device)
-        if (products := self._dot_products(some)) is not None:
-            return products.operands[1].float()
-        scores = torch.cat(
-            [self.score_all(part).float() for part in some.split(self._rows_at_once())]
-        )
-        scores = scores.nan_to_num(torch.nan, 0, 0)
-        return (scores - scores.mean(1, keepdim=True)).T.contiguous()
+        if isinstance(scores := self._sample_scores(), DotProducts):
+            return scores.operands[1].float()
+        rows: list[Tensor] = []
+        scores.scan(lambda tile: rows.append(tile.scores.float().nan_to_num(torch.nan, 0, 0)))
+        profiles = torch.cat(rows)
+        return (profiles - profiles.mean(1, keepdim=True)).T.contiguous()
+
+    def _sample_scores(self) -> Scores:
+        """The scores of a few users who stand for all."""
+        return self._scores_of(upload(spread(self._served_ids().trained["user"]), self.device))
 
     def _popularity(self) -> Tensor:
         """float32 [num_items]: each item's score for a user of whom nothing is known."""
@@ -90,6 +91,12 @@ class ItemScorer(BaseModel):
             "popularity", None, [numbering], lambda: places_by_count(numbering.facts["item_counts"])
         )
         return upload(places.float().numpy(), device)
+
+
+def spread(is_eligible: NDArray[np.bool_]) -> NDArray[np.int64]:
+    """Up to `_PROFILE_USERS` of the marked indices, at even steps."""
+    eligible = np.flatnonzero(is_eligible)
+    return eligible[:: -(-len(eligible) // _PROFILE_USERS) or 1].copy()
 
 
 def places_by_count(counts: Tensor) -> Tensor:

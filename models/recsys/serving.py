@@ -2,7 +2,7 @@
 
 import logging
 import os
-from enum import IntEnum
+from enum import Enum
 from pathlib import Path
 from typing import Any
 
@@ -13,14 +13,14 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
-from freshbatch.core.ids import Ids, listed
+from freshbatch.core.ids import listed
 from freshbatch.core.numbering import Numbering
 from freshbatch.core.rankings import id_column, ranked_entries
 from freshbatch.errors import DataError
 from freshbatch.limits import SPARSE_EVAL_ROWS
 from freshbatch.ops import Ragged
 from freshbatch.ops.runs import upload
-from freshbatch.ops.tiles import DotProducts
+from freshbatch.ops.tiles import DotProducts, Scores
 from freshbatch.recsys.histories import Histories
 from freshbatch.recsys.tables import Interactions
 from freshbatch.recsys.user_item import UserItemDataModule
@@ -30,10 +30,8 @@ from ..common.serving import Counts, answering, best_of, list_length
 from ..common.vector_files import with_vectors, write_vectors
 from .scoring import ItemScorer, same_for_all
 
-log = logging.getLogger("freshbatch")
 
-
-class Route(IntEnum):
+class Route(Enum):
     """Where a user's scores come from."""
 
     OWN_SCORES, FROM_HISTORY, POPULAR = range(3)
@@ -78,39 +76,36 @@ class ServesItems(ItemScorer):
         """
         with answering(self):
             numbering, counts = self._checked_ids(data), Counts()
-            histories = self._histories_in(data)
-            asked, user, seen = self._find_users(users, histories, counts)
+            asked, user, seen = self._find_users(
+                users, histories := self._histories_in(data), counts
+            )
             length = list_length(k, len(asked), self.num_items)
-            is_banned = self._banned(items, exclude, counts)
-            liked = seen.liked()
-            route = self._routes(user, liked, histories is not None)
-            is_new = (user < 0) | ~numbering.trained["user"][user]
-            folded, popular = (
-                [asked[at] for at in np.flatnonzero(chosen).tolist()]
-                for chosen in (is_new & (route == Route.FROM_HISTORY), route == Route.POPULAR)
-            )
-            counts.add("new_users", "New users, scored from their history", folded, logging.INFO)
-            counts.add(
-                "users_without_history", "Users with no history, given popular items", popular
-            )
+            is_banned, liked = self._banned(items, exclude, counts), seen.liked()
+            routes = self._routes(user, np.diff(liked.offsets).tolist(), histories is not None)
+            groups: dict[Route, list[int]] = {}
+            for row, route in enumerate(routes):
+                groups.setdefault(route, []).append(row)
+            is_trained = numbering.trained["user"]
+            folded = groups.get(Route.FROM_HISTORY, ())
+            new = [asked[row] for row in folded if user[row] < 0 or not is_trained[user[row]]]
+            counts.add("new_users", "New users, scored from their history", new, logging.INFO)
+            empty = [asked[row] for row in groups.get(Route.POPULAR, ())]
+            counts.add("users_without_history", "Users with no history, given popular items", empty)
+
             item = np.empty((len(asked), length), np.int64)
             score = np.empty(item.shape, np.float32)
-            for code in set(route.tolist()):
-                group = np.flatnonzero(route == code)
+            for route, group in groups.items():
                 for first in range(0, len(group), SPARSE_EVAL_ROWS):
                     rows = group[first : first + SPARSE_EVAL_ROWS]
-                    if code == Route.OWN_SCORES:
-                        scores = self._scores_of(upload(user[rows], self.device))
-                    elif code == Route.FROM_HISTORY:
-                        scores = self._scores_from(liked.rows(rows))
-                    else:
-                        scores = same_for_all(self._popularity(), len(rows))
-                    hidden = _on_device(seen.rows(rows), self.device)
+                    own = seen if len(rows) == len(asked) else seen.rows(rows)
+                    scores = self._scores_by(route, [user[row] for row in rows], own)
+                    hidden = _on_device(own, self.device)
                     item[rows], score[rows] = best_of(self, scores, length, hidden, is_banned)
-            row, item, rank, score = ranked_entries(item, score)
-            names = id_column(np.array(asked, object)).take(row), self._column("item").take(item)
-        table = pa.table({"user_id": names[0], "rank": rank, "item_id": names[1], "score": score})
-        return counts.attached_to(table)
+            query, item, rank, score = ranked_entries(item, score)
+            names = id_column([asked[row] for row in query.tolist()]), self._named("item", item)
+        return counts.table(
+            {"user_id": names[0], "rank": rank, "item_id": names[1], "score": score}
+        )
 
     def similar_items(
         self, ids: Any = None, k: int = 10, items: Any = None, exclude: Any = None
@@ -153,11 +148,10 @@ class ServesItems(ItemScorer):
                 self, scores, length, itself, is_banned if also is None else is_banned | also
             )
             row, similar, rank, score = ranked_entries(*lists)
-            names = self._column("item").take(asked[row]), self._column("item").take(similar)
-        table = pa.table(
+            names = self._named("item", asked[row]), self._named("item", similar)
+        return counts.table(
             {"item_id": names[0], "rank": rank, "similar_id": names[1], "score": score}
         )
-        return counts.attached_to(table)
 
     def export(self, folder: str | os.PathLike[str], data: Any = None) -> list[Path]:
         """Write items.parquet and users.parquet, of ids and vectors, and return their paths.
@@ -167,7 +161,8 @@ class ServesItems(ItemScorer):
         that the model never trained on are left out.
 
         Args:
-            data: As for `recommend`. A model that scores users from their items needs it.
+            data: As for `recommend`. Without it, a model that scores users from their items
+                has no users to write.
 
         Example:
             >>> import tempfile
@@ -181,16 +176,23 @@ class ServesItems(ItemScorer):
         """
         with answering(self):
             self._checked_ids(data)
-            products: object
             if self._SCORES_HISTORIES and (histories := self._histories_in(data)) is not None:
                 asked, _, seen = self._find_users(None, histories, Counts())
                 rows = np.flatnonzero(seen.liked().degrees())
-                names = id_column(np.array(asked, object)).take(rows)
-                products = self._scores_from(seen.liked().rows(rows))
+                names = id_column(asked).take(rows)
+                products = (
+                    self._scores_from(seen.liked().rows(rows))
+                    if len(rows)
+                    else self._sample_scores()
+                )
             else:
                 rows = np.flatnonzero(self._has_own_scores())
-                names = self._column("user").take(rows)
-                products = self._dot_products(upload(rows, self.device))
+                names = self._named("user", rows)
+                products = (
+                    self._scores_of(upload(rows, self.device))
+                    if len(rows)
+                    else self._sample_scores()
+                )
             if not isinstance(products, DotProducts):
                 raise DataError(
                     f"The scores of {type(self).__name__} are no dot products of short vectors, so "
@@ -203,8 +205,10 @@ class ServesItems(ItemScorer):
                     torch.cat([items, bias[:, None]], 1),
                 )
             tables = {
-                "items": with_vectors({"item_id": self._column("item")}, items),
-                "users": with_vectors({"user_id": names}, users),
+                "items": with_vectors(
+                    {"item_id": self._named("item", np.arange(self.num_items))}, items
+                ),
+                "users": with_vectors({"user_id": names}, users[: len(names)]),
             }
         return write_vectors(folder, tables, data)
 
@@ -218,50 +222,62 @@ class ServesItems(ItemScorer):
             )
         return numbering
 
-    def _column(self, axis: str) -> pa.Array:
-        ids = self._served_ids().ids[axis]
-        return self._derived.get(f"{axis} column", None, [ids], lambda: id_column(ids.to_numpy()))
+    def _named(self, axis: str, index: NDArray[np.int64]) -> pa.Array:
+        """The ids of these users or items. Arrow's own `take` is slow to start, for one list."""
+        labels = self._served_ids().ids[axis].labels
+        return id_column(index if labels is None else labels[index])
 
     def _histories_in(self, data: Any) -> Histories | None:
-        if data is None or isinstance(data, Histories):
-            return data
+        """`data` with the model's indices for its items."""
+        if data is None:
+            return None
+        numbering = self._served_ids()
         if isinstance(data, UserItemDataModule):
-            return data._histories
-        notes: list[str] = []
-        histories = Histories.of_source(data, self._served_ids().facts["reading"], notes)
-        for note in notes:
-            log.warning(note)
-        return histories
+            matched: Histories = self._derived.get(
+                "data",
+                None,
+                [data, *numbering.ids.values()],
+                lambda: data._histories.matched(numbering),
+            )
+            return matched
+        if isinstance(data, Histories):
+            return data.matched(numbering)
+        return Histories.of_source(data, numbering.facts["reading"]).matched(numbering)
 
     def _find_users(
         self, users: Any, histories: Histories | None, counts: Counts
-    ) -> tuple[list[Any], NDArray[np.int64], Interactions]:
+    ) -> tuple[list[Any], list[int], Interactions]:
         """The users' ids, their indices in the model or -1, and a row of what each has seen."""
-        own_users, own_items = self._served_ids().ids.values()
+        own = self._served_ids().ids["user"]
+        everyone = own if histories is None else histories.user_ids
+        asked = listed("users", everyone.to_numpy() if users is None else users)
+        user = own.indices_of(asked)
         if histories is None:
-            asked = listed("users", own_users.to_numpy() if users is None else users)
             nothing = Interactions(np.zeros((0, 2), np.int32), None, (len(asked), self.num_items))
-            return asked, own_users.indices_of(asked), nothing
-
-        def match() -> tuple[Ids, NDArray[np.int64]]:
-            return own_users.standing_for(histories.user_ids), own_items.places_of(
-                histories.item_ids
-            )
-
-        user_ids, item_places = self._derived.get("data", None, [histories, own_items], match)
-        asked = listed("users", user_ids.to_numpy() if users is None else users)
-        seen = histories.pairs.rows(user_ids.indices_of(asked))
-        unknown = np.unique(seen.items[item_places[seen.items] < 0])
+            return asked, user.tolist(), nothing
+        rows = user if everyone is own else everyone.indices_of(asked)
         what = "Items of these users in data that the model does not know"
-        counts.add("unknown_data", what, [histories.item_ids[item] for item in unknown])
-        seen, _ = seen.renumbered(np.arange(len(asked)), item_places, (len(asked), self.num_items))
-        return asked, own_users.indices_of(asked), seen
+        counts.add("unknown_data", what, histories.unknown_items(rows))
+        return asked, user.tolist(), histories.pairs.rows(rows)
 
-    def _routes(self, user: NDArray[np.int64], liked: Interactions, has_data: bool) -> NDArray[Any]:
+    def _routes(self, users: list[int], num_liked: list[int], has_data: bool) -> list[Route]:
         """Decide for each user where their scores come from."""
-        if_unknown = np.where(liked.degrees() > 0, Route.FROM_HISTORY, Route.POPULAR)
-        is_known = (user >= 0) & self._has_own_scores()[user]
-        return np.where(is_known, Route.OWN_SCORES, if_unknown)
+        is_known = self._has_own_scores()
+        return [
+            Route.OWN_SCORES
+            if user >= 0 and is_known[user]
+            else Route.FROM_HISTORY
+            if count
+            else Route.POPULAR
+            for user, count in zip(users, num_liked, strict=True)
+        ]
+
+    def _scores_by(self, route: Route, users: list[int], seen: Interactions) -> Scores:
+        if route is Route.OWN_SCORES:
+            return self._scores_of(upload(np.array(users), self.device))
+        if route is Route.FROM_HISTORY:
+            return self._scores_from(seen.liked())
+        return same_for_all(self._popularity(), len(users))
 
     def _banned(self, items: Any, exclude: Any, counts: Counts) -> Tensor | None:
         """bool [num_items]: the items that `items` lacks or that `exclude` has."""
@@ -270,14 +286,22 @@ class ServesItems(ItemScorer):
         is_banned = np.full(self.num_items, items is not None)
         for name, given in (("items", items), ("exclude", exclude)):
             if given is not None:
-                index = self._served_ids().ids["item"].indices_of(ids := listed(name, given))
+                index = self._item_indices(name, ids := listed(name, given))
                 counts.add_unknown(name, ids, index)
                 is_banned[index[index >= 0]] = name == "exclude"
         return upload(is_banned, self.device)
+
+    def _item_indices(self, name: str, ids: list[Any]) -> NDArray[np.int64]:
+        """Servers pass one long list again and again. Comparing it is faster than looking it up."""
+        own = self._served_ids().ids["item"]
+        last: dict[str, Any] = self._derived.get(f"last {name}", None, [own], dict)
+        if last.get("ids") != ids:
+            last |= {"ids": list(ids), "index": own.indices_of(ids)}
+        return last["index"]  # type: ignore[no-any-return]
 
 
 def _on_device(pairs: Interactions, device: torch.device) -> Ragged | None:
     if len(pairs) == 0:
         return None
     cells, offsets = upload(pairs.pairs, device), upload(pairs.offsets, device)
-    return Ragged.of_device_pairs(cells, offsets, pairs.shape[1], int(np.diff(pairs.offsets).max()))
+    return Ragged.of_device_pairs(cells, offsets, pairs.shape[1], len(pairs))

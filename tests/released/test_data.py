@@ -11,7 +11,7 @@ from .helpers import digest, recorded
 
 
 def corrected_prediction_batches(case, released):
-    """The release recommended the items that `min_value` drops. `seen` must differ by just those."""
+    """The release recommended the items that `min_value` drops. `seen` must gain just those."""
     cleaned, whole = batches.build(case), batches.build(case, min_value=None, k_core=1)
     in_splits, everything = (
         torch.from_numpy(sum(map(data.matrix, ("train", "val", "test"))).toarray() > 0)

@@ -7,6 +7,7 @@ from itertools import islice
 from pkgutil import resolve_name
 from unittest.mock import Mock
 
+import numpy as np
 import pytest
 import torch
 import yaml
@@ -118,12 +119,20 @@ def _pretrained(folder):
     return _with("fever-mixed", lambda _: models.BiEncoder(name), features="hf", tokenizer=name)
 
 
+def _solved(kind, datamodule, device="cpu", **options):
+    torch.manual_seed(0)
+    model = kind(datamodule.num_users, datamodule.num_items, l2=1, **options)
+    return model.to(device).solve(datamodule)
+
+
 RUNS = {name: partial(_own_data, name) for name in MODELS}
 RUNS |= {f"case-{name}": partial(_case, name) for name in CASES}
 RUNS |= {
     "mf-sparse": partial(_own_data, "mf", sparse=True),
     "mf-fast_step": partial(_own_data, "mf", fast_step=True),
     "mf-sampled": partial(_with, "bpr-sampled-evaluation", CASES["bpr"].model, eval_negatives=2),
+    "mf-weighted": partial(_with, "bpr-dislikes", CASES["bpr"].model),
+    "mf-new-users": partial(_with, "bpr-users", CASES["bpr"].model),
     "neumf-hard": partial(_case, "observation", negatives="hard", num_candidates=3),
     "multvae-csr": partial(_case, "user_batch", layout="csr"),
     "complex-typed": partial(_with, "link-typed", CASES["link"].model),
@@ -135,6 +144,8 @@ UNTRAINED = {
     "popularity": partial(
         _own_data, "mf", lambda dm: models.Popularity(dm.num_users, dm.num_items)
     ),
+    "ease": partial(_with, "bpr-users", lambda dm: _solved(models.EASE, dm)),
+    "als": partial(_with, "bpr-users", lambda dm: _solved(models.ALS, dm, dim=4)),
     "lexical": partial(_with, "fever-mixed", lambda _: LexicalBaseline()),
 }
 
@@ -274,6 +285,41 @@ def test_the_command_runs_on_mps(name, tmp_path):
     assert log.uploads
     assert metrics
     assert file.stat().st_size
+
+
+@PROFILES
+@pytest.mark.parametrize(("kind", "options"), [(models.EASE, {}), (models.ALS, {"dim": 4})])
+def test_the_baselines_are_solved_on_the_device(kind, options, profile):
+    expected = _solved(kind, datamodule := VARIANTS["bpr"](), **options)
+    with pretend(profile):
+        found = _solved(kind, datamodule, DEVICE, **options).cpu()
+    torch.testing.assert_close(found.state_dict(), expected.state_dict(), atol=1e-3, rtol=0)
+
+
+def _answers(model, datamodule):
+    if isinstance(datamodule, fb.LinkDataModule):
+        return [model.predict_tails([0, 1], datamodule.relation_ids[0], 3, datamodule)]
+    if isinstance(datamodule, fb.FeverDataModule):
+        return [model.search("About P3", 3, datamodule)]
+    history = np.array([[0, 1], [10**4, 2], [10**4, 3]])
+    return [
+        model.recommend([0, 10**4, 10**5], 3, history, exclude=[4]),
+        model.similar_items([1, 2], 3),
+    ]
+
+
+@PROFILES
+@pytest.mark.parametrize(
+    "name", ["mf", "lightgcn", "neumf", "multvae", "ease", "als", "complex-typed", "case-fever"]
+)
+def test_models_serve_from_the_device(name, profile):
+    model, datamodule = (RUNS | UNTRAINED)[name]()
+    expected = _answers(model.take_ids(datamodule), datamodule)
+    with pretend(profile):
+        found = _answers(model.to(DEVICE), datamodule)
+    for table, on_cpu in zip(found, expected, strict=True):
+        assert len(table) == len(on_cpu) > 0
+        np.testing.assert_allclose(table["score"], on_cpu["score"], atol=1e-4)
 
 
 @PROFILES

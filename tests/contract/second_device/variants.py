@@ -89,6 +89,7 @@ def _stream():
     return fb.ItemSet(Rows())
 
 
+_DISLIKES = {"min_value": 3, "dislike_share": 0.5, "weight_column": "value"}
 _ITEMS = partial(fb.ItemSetDataModule, batch_size=4, split="random")
 _GRAPHS = partial(fb.DenseGraphDataModule, batch_size=3)
 _TYPED_ITEMS = {"a": columns_of_every_type(), "b": columns_of_every_type(9)}
@@ -100,6 +101,12 @@ VARIANTS = {name: case.unmined for name, case in CASES.items()} | {
     "bpr-sampler": _bpr(negatives=AbsentSampler()),
     "bpr-sampled-evaluation": _bpr(eval_negatives=3, eval_batch_size=2),
     "bpr-sparse-evaluation": _bpr(eval_layout="sparse"),
+    "bpr-dislikes": partial(fb.BPRDataModule, random_matrix(), batch_size=99, **_DISLIKES),
+    "observation-dislikes": partial(
+        fb.ObservationDataModule, random_matrix(), batch_size=99, **_DISLIKES
+    ),
+    "user_batch-users": _of("user_batch", split="users", val_size=0.2, batch_size=3),
+    "bpr-users": _bpr(split="users", val_size=0.2),
     "observation-values": partial(fb.ObservationDataModule, random_matrix(), batch_size=200),
     "observation-no-negatives": _of("observation", num_negatives=0, batch_size=20),
     **{f"user_batch-{name}": _of("user_batch", layout=name) for name in ("coo", "csr", "flat")},

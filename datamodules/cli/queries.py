@@ -11,7 +11,7 @@ from omegaconf import DictConfig
 from .. import options
 from ..errors import DataError
 from ..io.archives import File
-from ..io.id_files import read_ids, read_texts
+from ..io.id_files import read_entries
 from ..io.parts import existing_path
 from ..io.source_files import SourceFiles
 from ..io.writer import TABLE_SUFFIXES, PredictionFile
@@ -27,8 +27,8 @@ _METHODS = {
     "predict_tails": {"heads": "heads", "relations": "relations"},
     "search": {"texts": "texts"},
 }
-# What the ids of each key are, which finds their column in a file.
-_ROLES = {"users": "user", "heads": "head", "relations": "relation"}
+# What the entries of each key are, which finds their column in a file.
+_ROLES = {"users": "user", "heads": "head", "relations": "relation", "texts": "claim"}
 _FILE_NAME = re.compile(r".*\.(csv|tsv|txt|jsonl?|parquet|gz|xz|bz2|zst|zip)", re.IGNORECASE)
 
 
@@ -108,12 +108,7 @@ def _read(key: str, value: Any) -> Any:
             f"query.{key}={value} is a folder. Name a file, or write [{value}] for an id."
         )
     notes: list[str] = []
-    file = File.at(path)
-    found = (
-        read_texts(file, notes)
-        if key == "texts"
-        else read_ids(file, _ROLES.get(key, "item"), notes)
-    )
+    found = read_entries(File.at(path), _ROLES.get(key, "item"), notes)
     for note in notes:
         log.warning(note)
     return found

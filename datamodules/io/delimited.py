@@ -191,7 +191,8 @@ def _find_header(
         for number, line in enumerate(lines[:_TITLE_LINES]):
             for delimiter in delimiters:
                 cells = _cells(line, delimiter)
-                if not is_header(cells):
+                has_other = len(cells) == 1 and any(other in line for other in _DELIMITERS[:-1])
+                if has_other or not is_header(cells):
                     continue
                 rows = [_cells(other, delimiter) for other in lines]
                 if are_ids(cells, rows) or _is_among_rows(rows, number):

@@ -2,38 +2,33 @@
 
 from typing import Any
 
+from ..errors import DataError
 from .archives import File
 from .headers import USUAL_NAMES
-from .roles import Kind, Role, TableSpec
+from .roles import Role, TableSpec
 from .table_reader import TableReader
 from .text import read_text
 
 _TABLE_SUFFIXES = {".csv", ".tsv", ".json", ".jsonl", ".parquet"}
 
 
-def read_ids(file: File, role: str, notes: list[str]) -> list[Any]:
-    """The ids of a file with one on each line, or of a table with a column named for `role`."""
+def read_entries(file: File, role: str, notes: list[str]) -> list[Any]:
+    """A table's column for `role`, such as "item" or "claim". Any other file gives its lines."""
+    if _TABLE_SUFFIXES.isdisjoint(suffix.lower() for suffix in file.name.suffixes):
+        lines = (line.strip() for line in read_text(file).decode().split("\n"))
+        return [line for line in lines if line]
     names = [name + ending for name in USUAL_NAMES.get(role, [role]) for ending in ("id", "")]
-    return _read_column(file, role, "id", [*names, "id"], notes)
-
-
-def read_texts(file: File, notes: list[str]) -> list[Any]:
-    """The texts of a table with a column such as "claim", or else the lines of the file."""
-    if _TABLE_SUFFIXES & {suffix.lower() for suffix in file.name.suffixes}:
-        return _read_column(file, "claim", "text", ["claim", "text", "query"], notes)
-    return [line.strip() for line in read_text(file).decode().split("\n") if line.strip()]
-
-
-def _read_column(
-    file: File, name: str, kind: Kind, headers: list[str], notes: list[str]
-) -> list[Any]:
-    reader = TableReader(
-        TableSpec(
-            [Role(name, kind, headers, is_required=True)], needs_names=True, takes_any_id=True
-        ),
-        notes,
-    )
-    columns = reader.read(file)
+    column = Role(role, "id", [*names, "id"], is_required=True)
+    if role == "claim":
+        column = Role(role, "text", ["claim", "text", "query"], is_required=True)
+    reader = TableReader(TableSpec([column], needs_names=True, takes_any_id=True), notes)
+    try:
+        columns = reader.read(file)
+    except DataError as error:
+        raise DataError(
+            f"{error} This file has no options for reading: give it a column named {role}, or save "
+            f"it as .txt with one {role} on each line."
+        ) from error
     reader.note_unread(columns.table, columns.unread)
-    cells: list[Any] = columns.cells[name].to_pylist()
-    return cells
+    entries: list[Any] = columns.cells[role].to_pylist()
+    return entries

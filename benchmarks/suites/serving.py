@@ -99,5 +99,8 @@ def cases(settings: Settings) -> Iterator[Case]:
                 fit = partial(with_implicit.fit, pairs=pairs, dim=dim)
                 rows.append(Contender(IMPLICIT, fit, "implicit"))
             yield Case(
-                f"serving/als-{name}-{dim}", f"Fitting ALS, {title}, {dim} dimensions", rows, pairs.write
+                f"serving/als-{name}-{dim}",
+                f"Fitting ALS, {title}, {dim} dimensions",
+                rows,
+                pairs.write,
             )

@@ -4,7 +4,7 @@ import pyarrow as pa
 import pytest
 
 from freshbatch import BPRDataModule
-from freshbatch.models import MatrixFactorization
+from freshbatch.models import LightGCN, MatrixFactorization
 
 from .helpers import STORED, quiet_trainer
 
@@ -23,3 +23,11 @@ def test_format_1_resumes_mid_epoch_with_its_split_and_mined_negatives():
     assert model.items.weight[:3].flatten().tolist() == pytest.approx(
         [0.086268, 0.080167, 0.065849, 0.085667, -0.164836, 0.007806], abs=1e-5
     )
+
+
+def test_format_2_serves_known_new_and_empty_users_with_no_data_module():
+    model = LightGCN.load_from_checkpoint(STORED / "format-2.ckpt")
+    lists = model.recommend(["u3", "new", "nobody"], k=2, data={"new": ["i4"]}).to_pydict()
+    assert lists["item_id"] == ["i12", "i18", "i3", "i1", "i4", "i19"]
+    assert lists["score"][:2] == pytest.approx([0.022107, 0.018373], abs=1e-5)
+    assert model.item_ids.tolist() == datamodule().item_ids.tolist()

@@ -137,9 +137,8 @@ def _targets() -> Iterator[Target]:
     yield Target(work, "serving/100k", (OURS, PRODUCT), _beyond_twice, "≤", 1, " ms", "cpu")
     for dim in WIDTHS:
         work = f"Fitting ALS on Online Retail, {dim} dimensions, time over implicit's"
-        yield Target(
-            work, f"serving/als-retail-{dim}", (IMPLICIT, OURS), _speed_up, "≤", 1.5, TIMES, "cpu"
-        )
+        case, rows = f"serving/als-retail-{dim}", (IMPLICIT, OURS)
+        yield Target(work, case, rows, _speed_up, "≤", 1.5, TIMES, "cpu")
     for key, (what, *_) in GROWING.items():
         work = f"Time at ten times the size: {what}"
         yield Target(work, f"costs/{key}", (SMALL, TEN_TIMES), _speed_up, "≤", 13, TIMES)

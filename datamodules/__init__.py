@@ -8,7 +8,13 @@ from .core.epochs import Chunk
 from .core.predictions import Prediction
 from .core.samplers import NegativeSampler
 from .errors import DataError
-from .fever.batches import FeverBatch, FeverEvalBatch, FeverPrediction, VerdictBatch
+from .fever.batches import (
+    FeverBatch,
+    FeverEvalBatch,
+    FeverPrediction,
+    SharedFeverBatch,
+    VerdictBatch,
+)
 from .fever.datamodule import FeverDataModule
 from .graphs.batches import DenseGraphBatch
 from .graphs.dense import DenseGraphDataModule
@@ -20,6 +26,8 @@ from .links.batches import (
     LinkBatch,
     LinkEvalBatch,
     LinkPredictBatch,
+    OneToNBatch,
+    SharedLinkBatch,
     SparseLinkEvalBatch,
     SparseLinkPredictBatch,
 )
@@ -36,13 +44,17 @@ from .recsys.batches import (
     ObservationBatch,
     PredictBatch,
     RankingBatch,
+    SharedBatch,
+    SharedUserBatch,
     SparsePredictBatch,
     SparseRankingBatch,
     UserBatch,
     WeightedBPRBatch,
     WeightedObservationBatch,
+    WeightedSharedBatch,
 )
 from .recsys.bpr import BPRDataModule
+from .recsys.features.tables import FeatureBatch, SideFeatures
 from .recsys.observation import ObservationDataModule
 from .recsys.predictions import Recommendations
 from .recsys.user_batch import UserBatchDataModule
@@ -58,6 +70,7 @@ __all__ = [
     "DenseGraphDataModule",
     "DensePaddingCollater",
     "DensePaddingDataLoader",
+    "FeatureBatch",
     "FeverBatch",
     "FeverDataModule",
     "FeverEvalBatch",
@@ -76,12 +89,18 @@ __all__ = [
     "NegativeSampler",
     "ObservationBatch",
     "ObservationDataModule",
+    "OneToNBatch",
     "PaddedText",
     "PredictBatch",
     "Prediction",
     "Ragged",
     "RankingBatch",
     "Recommendations",
+    "SharedBatch",
+    "SharedFeverBatch",
+    "SharedLinkBatch",
+    "SharedUserBatch",
+    "SideFeatures",
     "SparseLinkEvalBatch",
     "SparseLinkPredictBatch",
     "SparsePredictBatch",
@@ -91,6 +110,7 @@ __all__ = [
     "VerdictBatch",
     "WeightedBPRBatch",
     "WeightedObservationBatch",
+    "WeightedSharedBatch",
     "filtered_rank",
     "pad_arrays",
     "top_k",

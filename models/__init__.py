@@ -1,6 +1,7 @@
 """LightningModules for the DataModules, and metrics that work with any model."""
 
 from .common.metrics import RankingMetrics
+from .common.softmax_loss import sampled_softmax
 from .fever.bi_encoder import BiEncoder
 from .fever.metrics import EvidenceMetrics, VerdictMetrics, fever_score
 from .fever.trigram_towers import CLSM, SharedTower
@@ -9,6 +10,7 @@ from .graphs.dense_networks import DenseGCN, DenseGIN, GraphTransformer
 from .links.autoencoder import GCNAutoEncoder
 from .links.factorization import ComplEx, DistMult
 from .links.metrics import LinkPairMetrics, LinkRankMetrics
+from .links.rotate import RotatE
 from .recsys.als import ALS
 from .recsys.coverage import Coverage
 from .recsys.ease import EASE
@@ -18,6 +20,7 @@ from .recsys.multvae import MultVAE
 from .recsys.neumf import NeuMF
 from .recsys.popularity import Popularity
 from .recsys.recommender import Recommender
+from .recsys.two_tower import TwoTower
 
 __all__ = [
     "ALS",
@@ -41,8 +44,11 @@ __all__ = [
     "Popularity",
     "RankingMetrics",
     "Recommender",
+    "RotatE",
     "SharedTower",
+    "TwoTower",
     "VerdictClassifier",
     "VerdictMetrics",
     "fever_score",
+    "sampled_softmax",
 ]

@@ -8,6 +8,7 @@ from baselines import processes
 from plan import OURS, Case, Contender, Settings
 
 IMPATIENT = f"{OURS}, patience=1"
+NEEDS_RETAIL = "needs --data with online_retail/split"
 
 
 def cases(settings: Settings) -> Iterator[Case]:
@@ -22,5 +23,5 @@ def cases(settings: Settings) -> Iterator[Case]:
             Contender("RecBole", partial(processes.recbole, split=split), "recbole"),
         ],
         rounds=1,
-        left_out=None if is_there else "needs --data with online_retail/split",
+        left_out=None if is_there else NEEDS_RETAIL,
     )

@@ -24,6 +24,7 @@ from synthetic import Pairs
 from timing import Turns
 
 from freshbatch import BPRDataModule
+from suites.retail import NEEDS_RETAIL
 
 PRODUCT, IMPLICIT = "matrix-vector product alone", "implicit"
 CATALOGUES, WIDTHS = (100_000, 1_000_000), (64, 256)
@@ -89,18 +90,17 @@ def cases(settings: Settings) -> Iterator[Case]:
         )
 
     synthetic = Pairs.like_movielens(settings.scratch, min(settings.sizes[0], 2_000_000))
-    data = {"synthetic": (synthetic, f"{short(synthetic.count)} pairs")}
-    if settings.data is not None and (split := settings.data / "online_retail" / "split").is_dir():
-        data["retail"] = _retail_pairs(split, settings.scratch), "Online Retail"
-    for name, (pairs, title) in data.items():
+    split = (settings.data or Path()) / "online_retail" / "split"
+    is_there = settings.data is not None and split.is_dir()
+    retail = _retail_pairs(split, settings.scratch) if is_there else synthetic
+    for name, pairs, title, left_out in (
+        ("synthetic", synthetic, f"{short(synthetic.count)} pairs", None),
+        ("retail", retail, "Online Retail", None if is_there else NEEDS_RETAIL),
+    ):
         for dim in WIDTHS[:1] if settings.quick else WIDTHS:
             rows = [Contender(OURS, partial(_solve, pairs=pairs, dim=dim))]
             if settings.device == "cpu":
                 fit = partial(with_implicit.fit, pairs=pairs, dim=dim)
                 rows.append(Contender(IMPLICIT, fit, "implicit"))
-            yield Case(
-                f"serving/als-{name}-{dim}",
-                f"Fitting ALS, {title}, {dim} dimensions",
-                rows,
-                pairs.write,
-            )
+            heading = f"Fitting ALS, {title}, {dim} dimensions"
+            yield Case(f"serving/als-{name}-{dim}", heading, rows, pairs.write, left_out=left_out)

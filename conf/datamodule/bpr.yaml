@@ -7,4 +7,5 @@ defaults:
 _target_: freshbatch.BPRDataModule
 batch_size: 8192
 num_negatives: 4
-layout: flat # or grouped, which has each pair once, with neg [B, num_negatives]
+# grouped has each pair once, with neg [B, num_negatives]. shared has one pool for the whole batch.
+layout: flat

@@ -15,7 +15,8 @@ baseline:
 
 datamodule:
   _target_: freshbatch.FeverDataModule
-  source: null # a folder, {train:a.jsonl,pages:wiki-pages.zip} or fever; null is synthetic data
+  # A folder, {train:a.jsonl,pages:wiki-pages.zip}, a table of text pairs or fever.
+  source: null # null is synthetic data
   batch_size: 64
   shuffle: true
   drop_last: false
@@ -33,10 +34,12 @@ datamodule:
 
   num_candidates: 10
   max_positives: 4
-  layout: grouped # or pairs
+  layout: grouped # or pairs, or shared, which has one pool of negatives for the whole batch
+  num_negatives: 128 # the size of that pool
   one_hot: false
 
-  negatives: mined # or uniform, candidates, top, mixed
+  negatives: mined # or uniform, candidates, top, mixed; with layout=shared also popularity, in_batch
+  popularity_exponent: 0.75
   # The share of negatives from the candidate list or the mined pool; null is 0.5 for mixed, else 1.
   hard_fraction: null
   mine_from: corpus # or candidates, whose cost does not grow with the corpus

@@ -16,11 +16,16 @@ datamodule:
   storage: auto # where the data is kept: auto, device, or host if it is too large for the device
 
   num_negatives: 64 # with 0, the models here score each edge against every entity
-  negatives: uniform # or the config of your own NegativeSampler
+  # Or the config of your own NegativeSampler. layout=shared also takes popularity, in_batch, mixed.
+  negatives: uniform
+  popularity_exponent: 0.75
   corrupt: tail # the end of an edge that negatives replace: tail, head or both
   reciprocal: true # adds inverse relations, so that a head is predicted as the inverse's tail
-  layout: grouped # or flat, which has a labelled row for each edge and then for each negative
-  # True keeps training edges out of the negatives. null is true, except for knowledge graphs.
+  # flat has a labelled row for each edge and each negative, and shared has one pool for the batch.
+  # one_to_n has a row for each head and relation, with all its tails.
+  layout: grouped
+  # True keeps training edges out of the negatives. null is true, except for a knowledge graph in
+  # the grouped or flat layout.
   exclude_known: null
   skip_full_nodes: false
   resample_every: 1 # 0 keeps the first negatives for ever

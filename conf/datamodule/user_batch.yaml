@@ -5,8 +5,9 @@ defaults:
 
 _target_: freshbatch.UserBatchDataModule
 batch_size: 256
-layout: dense # or coo, csr, flat
+layout: dense # or coo, csr, flat, shared
 binarize: true
-# Every item that is missing from a row is already a negative, so other values are an error.
+# Only layout=shared draws negatives. In the others, every item that a row lacks is one already.
 num_negatives: 0
-negatives: null
+negatives: null # or uniform, popularity, in_batch, mixed
+popularity_exponent: 0.75

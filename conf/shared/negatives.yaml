@@ -1,5 +1,5 @@
 # The options for negatives that datamodule=bpr and datamodule=observation share.
-negatives: uniform # or popularity, hard
+negatives: uniform # or popularity, hard; with layout=shared also in_batch, mixed
 popularity_exponent: 0.75
 item_weights: null
 num_candidates: 8 # candidates that the model scores for each hard negative

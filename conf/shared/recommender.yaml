@@ -18,7 +18,7 @@ datamodule:
   device: null # null uses the Trainer's device
   storage: auto # where the data is kept: auto, device, or host if it is too large for the device
 
-  # One of random, time, leave_last_out, global_time, users, column or none.
+  # One of random, time, leave_last_out, global_time, users, items, column or none.
   # A source that is already split keeps its split.
   split: random
   val_size: 0.1
@@ -29,6 +29,10 @@ datamodule:
   input_size: 0.8 # with split=users, the share of a held-out user's pairs that they are scored from
   split_seed: 0 # separate from seed, so that a sweep over seeds keeps its test set
   ids: null # a checkpoint whose numbering to keep; init_from sets it
+
+  user_features: null # a table keyed by id, a JSON object of ids, or a matrix; see docs/features.md
+  item_features: null # items that have features but no pairs join the catalogue
+  feature_kinds: null # such as {zip:category,notes:ignore}, where a column's kind is guessed wrong
 
   repeats: max # or sum, last
   keep_zeros: false

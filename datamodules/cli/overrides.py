@@ -13,7 +13,7 @@ from ..errors import DataError
 
 _OVERRIDE = re.compile(r"([+~]*[\w.@/-]+)=(.*)", re.DOTALL)
 _SOURCE_KEY = re.compile(
-    r"\+*(datamodule\.(source(\.\w+)?|eval_negatives|ids)|query\.(?!k$)\w+"
+    r"\+*(datamodule\.(source(\.\w+)?|eval_negatives|ids|(user|item)_features)|query\.(?!k$)\w+"
     r"|ckpt_path|init_from|predictions|export)"
 )
 _FOLDER_KEY = re.compile(r"\+*hydra\.(run|sweep)\.dir")

@@ -23,6 +23,7 @@ _RECOMMENDERS = ("bpr", "observation", "user_batch")
 _MODELS = {
     "MatrixFactorization": (("mf",), ("bpr",)),
     "LightGCN": (("lightgcn",), ("bpr",)),
+    "TwoTower": (("two_tower",), ("bpr", "user_batch")),
     "NeuMF": (("neumf", "gmf", "mlp"), ("observation",)),
     "MultVAE": (("multvae",), ("user_batch",)),
     "Popularity": (("popularity",), _RECOMMENDERS),
@@ -37,6 +38,7 @@ _MODELS = {
     "GraphTransformer": (("graph_transformer",), ("graph",)),
     "ComplEx": (("complex",), ("link",)),
     "DistMult": (("distmult",), ("link",)),
+    "RotatE": (("rotate",), ("link",)),
     "GCNAutoEncoder": (("gae",), ("link",)),
     "ItemClassifier": (("item_classifier",), ("itemset",)),
 }
@@ -47,6 +49,8 @@ def check_pair(config: DictConfig) -> None:
     if model not in _MODELS or datamodule is None:
         return
     fitting = _MODELS[model][1]
+    if "bpr" in fitting and config.datamodule.get("layout") == "shared":
+        fitting = (*fitting, "user_batch")
     if datamodule in fitting or (not config.fit and {datamodule, *fitting} <= {*_RECOMMENDERS}):
         return
     raise DataError(

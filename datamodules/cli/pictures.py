@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from ..fever.batches import SharedFeverBatch
 from ..fever.datamodule import FeverDataModule
 from ..graphs.dense import DenseGraphDataModule
 from ..io.parts import SPLIT_NAMES
@@ -83,7 +84,8 @@ def _claims(datamodule: FeverDataModule) -> list[Panel]:
     loader.set_epoch(0)  # the first epoch needs no model, since its negatives are never mined
     cells = np.zeros((2, 2))
     for batch in islice(loader, _SAMPLED_BATCHES):
-        cells += [(int(t.mask.sum()), t.mask.numel()) for t in (batch.claim, batch.evidence)]
+        evidence = batch.neg_text if isinstance(batch, SharedFeverBatch) else batch.evidence
+        cells += [(int(t.mask.sum()), t.mask.numel()) for t in (batch.claim, evidence)]
     claims, evidence = (1 - cells[:, 0] / cells[:, 1]).tolist()
     shares = {"claims": claims, "evidence": evidence}
     return [*found, Bars("Padding in the first training batches", shares, are_shares=True)]

@@ -2,7 +2,7 @@
 
 import copy
 import logging
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -47,6 +47,7 @@ class Plan:
         takes_options_of: The checkpoint whose hyperparameters the model gets.
         keeps_ids_of: The checkpoint whose ids the DataModule keeps.
         has_other_data: Whether `saved` is applied to other data than it was trained on.
+        before_refit: If the run is a refit, the user's own values of the keys that it changed.
     """
 
     config: DictConfig
@@ -59,6 +60,7 @@ class Plan:
     takes_options_of: SavedRun | None
     keeps_ids_of: SavedRun | None = None
     has_other_data: bool = False
+    before_refit: dict[str, Any] = field(default_factory=dict)
 
     @classmethod
     def of(cls, composed: DictConfig) -> Self:
@@ -72,7 +74,7 @@ class Plan:
         if saved and start:
             raise DataError("ckpt_path resumes a run, and init_from starts a new one. Pass one.")
         earlier = saved or start
-        config, choices = _with_saved_config(composed, earlier, overrides)
+        config, choices = _with_saved_config(composed, earlier, overrides, start is not None)
         if "model" not in config:
             raise DataError(no_such_model(choices))
         settings.check(config, typed)
@@ -87,7 +89,9 @@ class Plan:
 
     @property
     def stored_config(self) -> SavedConfig:
-        return SavedConfig.of(self.config, self.choices)
+        resumed = self.saved.config.before_refit if self.saved and self.saved.config else {}
+        own = self.before_refit or {k: v for k, v in resumed.items() if k not in self.typed}
+        return replace(SavedConfig.of(self.config, self.choices), before_refit=own)
 
     def on_other_data(self) -> Self:
         assert self.saved is not None
@@ -96,6 +100,11 @@ class Plan:
     def refitting(self, epochs: int) -> Self:
         """The run that trains on all the data for `epochs`, from the same start as this one."""
         path = self.config.get("init_from")
+        if path and not self.start and not Path(path).expanduser().exists():
+            raise DataError(
+                f"A refit starts from the same weights as its run did, and {path} is gone. Put it "
+                "back, or leave refit out."
+            )
         start = self.start or (SavedRun(path, "init_from") if path else None)
         unsplit = {
             f"datamodule.{k}": v for k, v in _ALL_DATA.items() if k in self.config.datamodule
@@ -103,7 +112,10 @@ class Plan:
         training = {"trainer.max_epochs": epochs, "trainer.min_epochs": None, "fit": True}
         changes = unsplit | training | {"refit": False, "test": False, "ckpt_path": None}
         config, folder = _changed(self.config, changes), self.folder / "refit"
-        return replace(self, config=config, folder=folder, saved=None, start=start)
+        own = {key: OmegaConf.select(self.config, key) for key in changes if "." in key}
+        return replace(
+            self, config=config, folder=folder, saved=None, start=start, before_refit=own
+        )
 
     def unloaded_datamodule(self, **options: Any) -> Any:
         constructor = constructor_of(self.config.datamodule)
@@ -167,11 +179,12 @@ def _changed(config: DictConfig, changes: dict[str, Any]) -> DictConfig:
 
 
 def _with_saved_config(
-    config: DictConfig, saved: SavedRun | None, overrides: list[str]
+    config: DictConfig, saved: SavedRun | None, overrides: list[str], starts_anew: bool
 ) -> tuple[DictConfig, dict[str, str]]:
     """The config to run, and the names of its groups' files."""
     choices = dict(HydraConfig.get().runtime.choices)
     if saved is None or saved.config is None or not saved.config.applies_to(overrides):
         return config, choices
     typed = {group: name for group, name in choices.items() if group in map(key_of, overrides)}
-    return saved.config.restore(config, overrides, set(choices)), saved.config.choices | typed
+    own = saved.config.without_refit() if starts_anew else saved.config
+    return own.restore(config, overrides, set(choices)), own.choices | typed

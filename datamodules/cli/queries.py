@@ -5,6 +5,7 @@ import re
 from dataclasses import dataclass
 from typing import Any, Self
 
+import numpy as np
 import pyarrow as pa
 from omegaconf import DictConfig
 
@@ -12,9 +13,11 @@ from .. import options
 from ..errors import DataError
 from ..io.archives import File
 from ..io.id_files import read_entries
-from ..io.parts import existing_path
+from ..io.parts import SPLIT_NAMES, existing_path
 from ..io.source_files import SourceFiles
 from ..io.writer import TABLE_SUFFIXES, PredictionFile
+from ..links.datamodule import LinkDataModule
+from ..links.tables import HEAD, RELATION
 from .overrides import exists
 
 log = logging.getLogger("freshbatch")
@@ -61,18 +64,22 @@ class Query:
             given = {key: _read(key, value) for key, value in given.items()}
         return cls(given, config.predictions, config.get("export"), files)
 
-    def check(self, model: Any) -> None:
+    def check(self, model: Any, data: Any = None) -> None:
         """Refuse, before any training, what the model cannot answer or what cannot be written."""
-        if self.export is not None and not hasattr(model, "export"):
+        if self.export is not None and not getattr(model, "_can_export", hasattr(model, "export")):
             raise DataError(f"{type(model).__name__} has no vectors to export. Leave export out.")
         if self.given and self.predictions is not None:
-            self._method_of(model)
+            is_of_links = self._method_of(model) == "predict_tails" and "heads" in self.given
+            if is_of_links and "relations" not in self.given and isinstance(data, LinkDataModule):
+                data._schema.only_relation()
             PredictionFile(self.predictions, self.files, TABLE_SUFFIXES)
 
-    def answer(self, model: Any, data: Any, source: SourceFiles, **defaults: Any) -> None:
-        """Write `predictions`. `defaults` are arguments for those that the query does not set."""
+    def answer(self, model: Any, data: Any, source: SourceFiles) -> None:
+        """Write `predictions`."""
         assert self.predictions is not None
-        method = self._method_of(model, *defaults)
+        method = self._method_of(model)
+        asks_all = method == "predict_tails" and "heads" not in self.given
+        defaults = _all_queries(data) if asks_all else {}
         names = _METHODS[method] | {"k": "k"}
         arguments = {"k": getattr(model, "top_k", 10)} | defaults
         arguments |= {names[key]: value for key, value in self.given.items()}
@@ -86,11 +93,12 @@ class Query:
         if self.export is not None:
             log.info("Vectors: %s", ", ".join(map(str, model.export(self.export, data))))
 
-    def _method_of(self, model: Any, *defaults: str) -> str:
+    def _method_of(self, model: Any) -> str:
         offered = {name: keys for name, keys in _METHODS.items() if hasattr(model, name)}
-        keys = {*self.given, *defaults} - {"k"}
+        keys = self.given.keys() - {"k"}
         for name, known in offered.items():
-            if keys <= known.keys() and (name == "recommend" or next(iter(known)) in keys):
+            has_default = name == "recommend" or (name == "predict_tails" and not keys)
+            if keys <= known.keys() and (has_default or next(iter(known)) in keys):
                 return name
         choices = "; or ".join(", ".join(f"query.{key}" for key in own) for own in offered.values())
         raise DataError(
@@ -112,3 +120,11 @@ def _read(key: str, value: Any) -> Any:
     for note in notes:
         log.warning(note)
     return found
+
+
+def _all_queries(datamodule: LinkDataModule) -> dict[str, Any]:
+    """The ids of each distinct head and relation of the source."""
+    schema, graph = datamodule._schema, datamodule._graph
+    edges = schema.triples(graph.keys_with_inverses(*SPLIT_NAMES))
+    head, relation = np.unique(edges[:, [HEAD, RELATION]], axis=0).T
+    return {"heads": datamodule.entity_ids[head], "relations": datamodule.relation_ids[relation]}

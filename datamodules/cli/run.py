@@ -102,7 +102,7 @@ class _Run:
                 raise DataError(f"{name} writes no predictions. Leave that out.")
             # Our DataModules refuse a bad path here, rather than after training.
             getattr(datamodule, "_predictions_path", str)(config.predictions)
-        query.check(self._model)
+        query.check(self._model, datamodule)
         if config.get("refit"):
             _check_refit(plan)
         self._has_val = config.trainer.get("limit_val_batches") != 0 and _has_batches(

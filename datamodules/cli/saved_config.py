@@ -1,9 +1,10 @@
 """Stores a run's config in its checkpoints, and restores it for a later command."""
 
+import copy
 import glob
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -23,7 +24,7 @@ _TRAINING_ONLY = (
     "datamodule.device",
     "tensorboard",
 )
-_PATHS = ("source", "eval_negatives", "ids")
+_PATHS = ("source", "eval_negatives", "ids", "user_features", "item_features")
 # Hydra calls whatever a _target_ names, which would undo the safety of a weights_only load.
 _TRUSTED = re.compile(
     r"(freshbatch(\.models(\.(item_classifier|retriever))?)?"
@@ -40,12 +41,14 @@ class SavedConfig:
         derived: The keys that were interpolations, such as datamodule.seed.
         choices: The file that each config group used.
         cwd: The folder that relative paths started from.
+        before_refit: For a refit, the values that the keys it changed had in the user's own run.
     """
 
     values: dict[str, Any]
     derived: list[str]
     choices: dict[str, str]
     cwd: str
+    before_refit: dict[str, Any] = field(default_factory=dict)
 
     @classmethod
     def of(cls, config: DictConfig, choices: Mapping[str, Any]) -> Self:
@@ -68,7 +71,15 @@ class SavedConfig:
                 f"The checkpoint's config has format {stored['format']}, and this freshbatch reads "
                 f"up to {_FORMAT}. Upgrade freshbatch."
             )
-        return cls(**{field.name: stored[field.name] for field in fields(cls)})
+        return cls(**{own.name: stored[own.name] for own in fields(cls) if own.name in stored})
+
+    def without_refit(self) -> Self:
+        """The config that the user asked for. A run that starts from a refit must validate too."""
+        values = copy.deepcopy(self.values)
+        for key, value in self.before_refit.items():
+            group, name = key.split(".")
+            values[group][name] = value
+        return replace(self, values=values, before_refit={})
 
     def applies_to(self, overrides: Sequence[str]) -> bool:
         """Whether to restore this config. A command that picks another DataModule wants its own."""

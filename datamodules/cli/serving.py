@@ -3,16 +3,13 @@
 import logging
 from typing import Any
 
-import numpy as np
-
 from ..core.base import BaseDataModule
 from ..errors import DataError
-from ..io.parts import SPLIT_NAMES
 from ..links.datamodule import LinkDataModule
-from ..links.tables import HEAD, RELATION
 from ..recsys.histories import Histories, reading_options
 from ..recsys.user_item import UserItemDataModule
 from .build import build_trainer, constructor_of
+from .overrides import exists
 from .plan import Plan
 from .queries import Query
 from .report import describe_run, report
@@ -64,20 +61,35 @@ def serve_by_id(plan: Plan, query: Query) -> None:
     trainer = build_trainer(plan.config, plan.folder, [], logger=False, devices=1, strategy="auto")
     describe_run(plan.folder, plan.stored_config, trainer)
     model.to(trainer.strategy.root_device)
-    datamodule, defaults = plan.unloaded_datamodule(ids=None), {}
+    datamodule = plan.unloaded_datamodule(ids=None)
     if isinstance(datamodule, UserItemDataModule):
         data: Any = _histories_of(datamodule)
+        model = _with_features(model, datamodule, plan)
     elif not isinstance(datamodule, LinkDataModule):  # a retriever needs only the corpus
         data = datamodule._source_options.source
     else:
         unsplit = {"split": "none", "num_negatives": 0, "corrupt": "tail", "reciprocal": False}
         data = datamodule = plan.unloaded_datamodule(ids=None, **unsplit)
-        defaults = _all_queries(datamodule) if "heads" not in query.given else {}
         datamodule._ensure_loaded()
     if query.predictions is not None:
-        query.answer(model, data, datamodule._source_files, **defaults)
+        query.answer(model, data, datamodule._source_files)
     query.write_vectors(model, data)
     report({}, plan.folder, plan.saved.path)
+
+
+def _with_features(model: Any, datamodule: UserItemDataModule[Any], plan: Plan) -> Any:
+    """A checkpoint holds its run's features, so a file of them that is gone does no harm."""
+    sources = {
+        f"{side}_features": source
+        for side, source in datamodule._data_options.features.sources.items()
+        if f"datamodule.{side}_features" in plan.typed
+        or not isinstance(source, str)
+        or exists(source)
+    }
+    if not sources or not hasattr(model, "with_features"):
+        return model
+    with datamodule._source_files.recording(), datamodule._source_options.limits.enforced():
+        return model.with_features(**sources)
 
 
 def _histories_of(datamodule: UserItemDataModule[Any]) -> Histories:
@@ -88,11 +100,3 @@ def _histories_of(datamodule: UserItemDataModule[Any]) -> Histories:
     if len(histories.pairs) == 0:
         raise DataError(f"{given.source} holds no user-item pairs.")
     return histories
-
-
-def _all_queries(datamodule: LinkDataModule) -> dict[str, Any]:
-    """The ids of each distinct head and relation of the source."""
-    schema, graph = datamodule._schema, datamodule._graph
-    edges = schema.triples(graph.keys_with_inverses(*SPLIT_NAMES))
-    head, relation = np.unique(edges[:, [HEAD, RELATION]], axis=0).T
-    return {"heads": datamodule.entity_ids[head], "relations": datamodule.relation_ids[relation]}

@@ -95,17 +95,18 @@ def _prepare(config: DictConfig) -> None:
         bare = OmegaConf.create({"trainer": {n: trainer[n] for n in names if n in trainer}})
         ranks.refuse_in_sweep(build_trainer(bare, Path(), [], logger=False))
     is_search = "optuna" in config.hydra.sweeper._target_
-    if (is_search or swept - {"predictions"}) and not config.hydra.job.chdir:
-        _refuse_shared_predictions(typed.get("predictions", []))
+    for key in ("predictions", "export"):
+        if (is_search or swept - {key}) and not config.hydra.job.chdir:
+            _refuse_shared_output(key, typed.get(key, []))
     if is_search:
         _prepare_search(config, set(typed), swept)
 
 
-def _refuse_shared_predictions(paths: list[Any]) -> None:
+def _refuse_shared_output(key: str, paths: list[Any]) -> None:
     for path in (path for path in paths if isinstance(path, str) and "${" not in path):
         raise DataError(
-            f"Each trial would overwrite {path}. Give each its own file: "
-            f"'predictions=${{hydra:runtime.output_dir}}/{Path(path).name}'."
+            f"Each trial would overwrite {path}. Give each its own: "
+            f"'{key}=${{hydra:runtime.output_dir}}/{Path(path).name}'."
         )
 
 

@@ -27,6 +27,27 @@ class FeverBatch(NamedTuple):
     evidence: PaddedText
 
 
+class SharedFeverBatch(NamedTuple):
+    """B claims with one piece of gold evidence each, and one pool of P pieces for all of them.
+
+    Attributes:
+        claim_index, pos: int64 [B], the claim and its gold. Epochs take a claim's gold in turn.
+        neg: int64 [P], the evidence of the pool.
+        neg_mask: bool [B, P], true where that is in none of the claim's gold sets.
+        log_q: float32 [P], the log of how often each piece is expected to be in a pool.
+        claim, pos_text, neg_text: The padded features, [B, ...], [B, ...] and [P, ...].
+    """
+
+    claim_index: Tensor
+    pos: Tensor
+    neg: Tensor
+    neg_mask: Tensor
+    log_q: Tensor
+    claim: PaddedText
+    pos_text: PaddedText
+    neg_text: PaddedText
+
+
 class VerdictBatch(NamedTuple):
     """B claims with K sentences each: one gold set, if the claim has any, and retrieved sentences.
 

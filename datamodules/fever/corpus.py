@@ -1,6 +1,6 @@
 """The part of `FeverDataModule` that is the same in every epoch: tables, look-ups, evaluation."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property, partial
 from typing import Any, Unpack
 
@@ -127,7 +127,7 @@ class ClaimCorpusDataModule(BaseDataModule[Batch]):
             self._source_options.source, self._corpus_options.unit, self._splitting, cache
         )
         self._source, self._corpus, self._claims = source, source.corpus, source.claims
-        self.notes += [*self._corpus.notes, *self._claims.notes]
+        self.notes += [*source.notes, *self._corpus.notes, *self._claims.notes]
         self._report_missing(self._claims.missing, "They count as misses in evaluation.")
         depth, given = self._corpus_options.depth, self._corpus_options.candidate_depth
         option = "candidate_depth" if depth == given else "eval_candidates"
@@ -191,7 +191,7 @@ class ClaimCorpusDataModule(BaseDataModule[Batch]):
                 self._note_count(f"Claims of {split} with no list", (~given.is_listed[rows]).sum())
             elif needs_lists and len(rows):
                 unlisted.append(rows)
-                if given is not None:
+                if given is not None and self._source.text_pairs is None:
                     self.notes.append(f"No list is for {split}, so it gets lexical candidates.")
         if unlisted:
             rows, lists = np.concatenate(unlisted), lists.copy()
@@ -302,6 +302,16 @@ class ClaimCorpusDataModule(BaseDataModule[Batch]):
         widths = self._extents[on_host[on_host >= 0]].max(0, initial=1).tolist()
         self._check_padding(rows.numel(), widths)
         return self._placement.backend.padding.pad_texts(self._texts, rows, widths)
+
+    def _pad_batches(self, rows: Tensor, sizes: list[int]) -> Iterator[PaddedText]:
+        """Pad `rows` [n, ...] in batches of `sizes`, a few at a time, as padding is large."""
+        each, limit = rows.shape[1:].numel(), self._source_options.limits.max_batch_bytes
+        # Checking waits for the device, so it is done only if an oversize batch is possible.
+        if self._padded_bytes(max(sizes) * each, self._widest) > limit:
+            for size, widths in zip(sizes, self._texts.widths(rows, sizes), strict=True):
+                self._check_padding(size * each, widths)
+        padding, chunk_size = self._placement.backend.padding, self._placement.chunk_size
+        return padding.pad_text_batches(self._texts, rows, sizes, chunk_size)
 
     def _padded_bytes(self, texts: int, widths: list[int]) -> int:
         """The size of the padded ids, their mask and any weights."""

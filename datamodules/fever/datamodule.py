@@ -1,7 +1,7 @@
 """Claims with gold evidence and negatives that are drawn, or mined, afresh each epoch."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from .. import ops
 from ..core.epochs import Chunk, Epoch
 from ..core.mining import Mining, ScoreFunction
 from ..core.numbering import KeptIds
+from ..core.pools import PoolRecipe
 from ..core.samplers import NegativeSampler, SamplerChoice, sample_checked
 from ..core.settings import SourceOptions
 from ..core.splits import SplitMethod, SplitOptions
@@ -20,12 +21,10 @@ from ..core.storage import Storage
 from ..errors import DataError
 from ..limits import MAX_BATCH_BYTES, MAX_LINE_BYTES, Limits
 from ..ops import BackendName
-from ..ops.packed_text import PaddedText
-from ..ops.top_k import top_columns
-from ..ops.top_matches import top_matches
 from .batches import FeverBatch, VerdictBatch
 from .corpus import ClaimCorpusDataModule
 from .lexical import LexicalMethod
+from .mining import SIGNATURES, Miner
 from .settings import (
     CorpusOptions,
     FeatureName,
@@ -35,13 +34,9 @@ from .settings import (
     SlotOptions,
     Task,
 )
+from .shared import SharedClaims
 from .slots import SlotTables, close_gaps, fill_slots
 from .tables import NO_EVIDENCE, NOT_ENOUGH_INFO, VERDICTS, EvidenceUnit
-
-_SIGNATURES = {
-    "corpus": "encode(text, side) -> [n, dim]",
-    "candidates": "score(claim, evidence) -> [n, candidates]",
-}
 
 
 class FeverDataModule(ClaimCorpusDataModule[FeverBatch | VerdictBatch]):
@@ -52,9 +47,10 @@ class FeverDataModule(ClaimCorpusDataModule[FeverBatch | VerdictBatch]):
 
     Args:
         source: A folder in FEVER's or BEIR's layout; a mapping of train, val, test, pages and
-            candidates to files or lists of records; or "fever", which downloads it. None gives
-            synthetic data.
-        batch_size: Claims per batch, in either layout.
+            candidates to files or lists of records; a table of (query, positive) texts; or
+            "fever", which downloads it. None gives synthetic data.
+        batch_size: Claims per batch, in any layout.
+        layout: "shared" gives `SharedFeverBatch`, with a pool of `num_negatives`.
         task: "retrieve" gives `FeverBatch`, and "verify" gives `VerdictBatch`.
         evidence: "title", "text" (with the title) or "sentence". By default the task decides.
         negatives: "uniform" draws from the corpus, "candidates" draws from the claim's list, and
@@ -92,10 +88,12 @@ class FeverDataModule(ClaimCorpusDataModule[FeverBatch | VerdictBatch]):
         ids: Any = None,
         max_length: int = 128,
         num_candidates: int = 10,
+        num_negatives: int = 128,
         max_positives: int = 4,
         layout: FeverLayout = "grouped",
         one_hot: bool = False,
         negatives: Negatives | NegativeSampler = "mixed",
+        popularity_exponent: float = 0.75,
         hard_fraction: float | None = None,
         mine_from: MineFrom = "corpus",
         pool_size: int = 30,
@@ -142,8 +140,10 @@ class FeverDataModule(ClaimCorpusDataModule[FeverBatch | VerdictBatch]):
             hard_fraction,
             mine_from,
             pool_size,
+            num_negatives,
+            popularity_exponent,
         )
-        if layout == "pairs" and corpus.verifies:
+        if layout != "grouped" and corpus.verifies:
             raise DataError("A verdict is on all of a claim's sentences. Use layout='grouped'.")
         super().__init__(
             given,
@@ -163,12 +163,17 @@ class FeverDataModule(ClaimCorpusDataModule[FeverBatch | VerdictBatch]):
         )
         self._sampler_choice = SamplerChoice(negatives)
         self._save_options(FeverDataModule, given, corpus, splitting, filling)
-        signature = _SIGNATURES[mine_from] if negatives == "mined" else None
+        signature = SIGNATURES[mine_from] if negatives == "mined" else None
         self._mining = Mining(signature, (filling.pool_size, corpus.depth, corpus.verifies))
 
     @property
     def _width(self) -> int:
         return self._filling.num_candidates
+
+    @property
+    def _pool(self) -> PoolRecipe:
+        pairs = self._source.text_pairs
+        return self._filling.pool(pairs is not None and len(pairs.negatives) > 0)
 
     def _check_claims(self) -> None:
         claims, corpus_size = self._claims, len(self._corpus)
@@ -193,6 +198,10 @@ class FeverDataModule(ClaimCorpusDataModule[FeverBatch | VerdictBatch]):
 
         if self._mining.signature:
             self._check_lists("pool_size", self._filling.pool_size, len(trained))
+        if self._filling.layout == "shared":
+            rows, limits = min(self.batch_size, len(trained)), self._source_options.limits
+            self._pool.check(rows, len(trained), limits, self.notes)
+            return
         if len(trained) and corpus_size < self._width:
             raise DataError(
                 f"The corpus has {corpus_size:,} pieces of evidence, fewer than "
@@ -219,6 +228,9 @@ class FeverDataModule(ClaimCorpusDataModule[FeverBatch | VerdictBatch]):
         self._hard = self._without_gold(
             self._lists[self._trained], self._corpus_options.depth, self._trained
         )
+        if self._filling.layout == "shared" and len(self._host_trained):
+            claims = self._claims, self._host_trained
+            self._shared = SharedClaims(self._pool, self._filling, *claims, self._slots)
 
     def _without_gold(self, lists: Tensor, width: int, claims: Tensor) -> Tensor:
         """Remove the gold of `claims` [n] from their `lists`, which gives int32 [n, width]."""
@@ -240,14 +252,20 @@ class FeverDataModule(ClaimCorpusDataModule[FeverBatch | VerdictBatch]):
         return len(self._host_trained)
 
     def example_width(self) -> int:
+        if self._filling.layout == "shared":
+            return self._pool.example_width(self.batch_size) + self._corpus_options.depth
         return self._width
+
+    @property
+    def _hard_negatives(self) -> Tensor:
+        return self._hard if self._mining.result is None else self._mining.result
 
     def _draw(self, epoch: Epoch, examples: Tensor) -> tuple[Tensor, Tensor]:
         """Draw the evidence [n, K] of these training claims, and say which of it is gold."""
         claims, slots, width = self._trained[examples], self._slots, self._width
         positives = slots.positives(claims, epoch.number, self._filling.most_gold)
-        pools = self._hard if self._mining.result is None else self._mining.result
-        lists, backend = pools.index_select(0, examples).long(), self._placement.backend
+        lists = self._hard_negatives.index_select(0, examples).long()
+        backend = self._placement.backend
         most_hard = max(1, math.ceil(self._filling.share_from_lists * width))
         if self._filling.negatives == "top":
             hard = lists[:, :most_hard]
@@ -287,10 +305,13 @@ class FeverDataModule(ClaimCorpusDataModule[FeverBatch | VerdictBatch]):
         gold = self._placement.moved(self._slots.gold)
         evidence[row, slot] = sample_checked(sampler, gold, claims[row], positives[row, 0], key)
 
-    def make_batches(self, chunk: Chunk) -> Iterator[FeverBatch | VerdictBatch]:
+    def make_batches(self, chunk: Chunk) -> Iterator[Any]:
         claims, sizes = self._trained[chunk.index], chunk.sizes
+        if self._filling.layout == "shared":
+            known, lists = self._placement.moved(self._slots.gold), self._hard_negatives
+            yield from self._shared.batches(chunk, claims, known, lists, self._pad_batches)
+            return
         evidence, is_gold = self._draw(chunk.epoch, chunk.index)
-        self._check_batches(claims + len(self._corpus), evidence, sizes)
         label = self._verdicts[claims] if self._corpus_options.verifies else is_gold.float()
         if self._filling.one_hot:
             num_classes = len(VERDICTS) if self._corpus_options.verifies else 2
@@ -299,11 +320,8 @@ class FeverDataModule(ClaimCorpusDataModule[FeverBatch | VerdictBatch]):
             claims, sizes = claims.repeat_interleave(self._width), [n * self._width for n in sizes]
             evidence, label, is_gold = (t.flatten(0, 1) for t in (evidence, label, is_gold))
 
-        # Padding is many times the size of the indices, so it is done a few batches at a time.
-        padding, chunk_size = chunk.backend.padding, self._placement.chunk_size
         claim_texts, evidence_texts = (
-            padding.pad_text_batches(self._texts, rows, sizes, chunk_size)
-            for rows in (claims + len(self._corpus), evidence)
+            self._pad_batches(rows, sizes) for rows in (claims + len(self._corpus), evidence)
         )
         columns = ops.cut((claims, evidence, label, is_gold), sizes)
         for (claim, index, target, gold), claim_text, evidence_text in zip(
@@ -315,16 +333,6 @@ class FeverDataModule(ClaimCorpusDataModule[FeverBatch | VerdictBatch]):
             else:
                 yield FeverBatch(claim, index, target, *padded)
 
-    def _check_batches(self, claim_rows: Tensor, evidence: Tensor, sizes: list[int]) -> None:
-        """Refuse oversize batches. This waits for the device, but only if one is possible."""
-        most = self._padded_bytes(max(sizes) * self._width, self._widest)
-        if most <= self._source_options.limits.max_batch_bytes:
-            return
-        copies = self._width if self._filling.layout == "pairs" else 1
-        for rows, each in ((claim_rows, copies), (evidence, self._width)):
-            for size, widths in zip(sizes, self._texts.widths(rows, sizes), strict=True):
-                self._check_padding(size * each, widths)
-
     def _mine(self, epoch: Epoch, score: ScoreFunction) -> Tensor:
         """Find the model's best evidence that is not gold: int32 [trained claims, pool_size]."""
         from_corpus = self._filling.mine_from == "corpus"
@@ -335,44 +343,15 @@ class FeverDataModule(ClaimCorpusDataModule[FeverBatch | VerdictBatch]):
         if parts:
             own = torch.from_numpy(np.concatenate(parts)).to(pools.device)
             texts = (self._claim_features(self._trained[p], self._host_trained[p]) for p in parts)
-            if from_corpus:
-                best = self._search(texts, score)
-                pools[own] = self._without_gold(best, self._filling.pool_size, self._trained[own])
+            miner, size = Miner(score, pools.device), self._filling.pool_size
+            if from_corpus:  # deep enough to fill a pool without gold
+                most_gold = int(self._slots.gold.offsets.diff()[self._trained].max())
+                best = miner.search(texts, self.corpus_dataloader(), size + most_gold)
+                pools[own] = self._without_gold(best, size, self._trained[own])
             else:
-                pools[own] = self._rerank(parts, texts, score)
+                on_host = self._hard.cpu().numpy()
+                for part, text in zip(parts, texts, strict=True):
+                    lists = self._hard[part].long()
+                    evidence = self._pad_batch(lists, on_host[part])
+                    pools[part] = miner.rerank(text, lists, evidence, size)
         return self._mining.merged(pools)
-
-    def _search(self, texts: Iterable[PaddedText], score: ScoreFunction) -> Tensor:
-        """Rank the whole corpus for each claim, deep enough to fill a pool without gold."""
-        claims = torch.cat([self._checked_result(score(t, "claim"), len(t.ids)) for t in texts])
-        blocks = (
-            self._checked_result(score(text, "evidence"), len(index), claims.shape[1])
-            for index, text in self.corpus_dataloader()
-        )
-        most_gold = int(self._slots.gold.offsets.diff()[self._trained].max())
-        return top_matches(claims, blocks, self._filling.pool_size + most_gold)[1]
-
-    def _rerank(
-        self, parts: Iterable[Any], texts: Iterable[PaddedText], score: ScoreFunction
-    ) -> Tensor:
-        on_host, pools = self._hard.cpu().numpy(), []
-        for part, text in zip(parts, texts, strict=True):
-            lists = self._hard[part].long()
-            scores = score(text, self._pad_batch(lists, on_host[part]))
-            scores = self._checked_result(scores, *lists.shape)
-            _, order = top_columns(scores, lists.shape[1], stable=True)
-            pools.append(close_gaps(lists.gather(1, order), self._filling.pool_size))
-        return torch.cat(pools).int()
-
-    def _checked_result(self, result: Any, rows: int, columns: int | None = None) -> Tensor:
-        shape = list(getattr(result, "shape", []))
-        if (
-            not isinstance(result, Tensor)
-            or len(shape) != 2
-            or shape != [rows, columns or shape[1]]
-        ):
-            raise DataError(
-                f"The model's {self._mining.signature} returned {type(result).__name__} {shape}, "
-                f"where a tensor [{rows}, {columns or 'dim'}] was due."
-            )
-        return result.to(self._trained.device)

@@ -17,6 +17,7 @@ import torch
 from numpy.typing import NDArray
 
 from ..core.ids import Ids
+from ..core.words import Words, blocks_of, spell_trigram, trigrams_of
 from ..errors import DataError
 from ..io.cache import key_of
 from ..limits import EVAL_CELLS
@@ -25,7 +26,6 @@ from ..ops.packed_text import PackedText, text_extents
 from .pretrained import from_pretrained
 from .readers.pages import to_nfc
 from .tables import Claims, Corpus
-from .words import Words, blocks_of, spell_trigram, trigrams_of
 
 UNKNOWN = "<unknown>"
 _TEXTS_PER_CALL = 1 << 13

@@ -6,8 +6,8 @@ import numpy as np
 import scipy.sparse
 from numpy.typing import NDArray
 
+from ..core.words import Words, trigrams_of
 from ..ops.threads import run_in_parts
-from .words import Words, trigrams_of
 
 LexicalMethod = Literal["auto", "tfidf", "bm25"]
 

@@ -12,11 +12,11 @@ import torch
 from .. import ops
 from ..core.ids import Ids
 from ..core.numbering import Numbering
+from ..core.words import split_words
 from ..errors import DataError
 from ..ops.packed_text import PaddedText
 from .features import Features, load_tokenizer, token_features, trigram_features
 from .settings import CorpusOptions
-from .words import split_words
 
 
 def task_of(settings: CorpusOptions) -> str:

@@ -11,9 +11,11 @@ from numpy.typing import NDArray
 
 from ..core.ids import Ids
 from ..core.splits import SplitOptions
+from ..core.words import Words, split_words
 from ..errors import DataError
 from ..io.archives import File
 from ..io.cache import Cache, Inputs
+from ..io.sources import by_key
 from . import features
 from .features import Features
 from .lexical import LexicalMethod, lexical_top
@@ -22,9 +24,9 @@ from .readers.claims import read_claims
 from .readers.layout import Layout, find_layout
 from .readers.own_documents import with_own_documents
 from .readers.pages import read_corpus
+from .readers.text_pairs import TextPairs, read_text_pairs
 from .slots import close_gaps
 from .tables import NO_EVIDENCE, Claims, Corpus, EvidenceUnit, Rankings
-from .words import Words, split_words
 
 
 class PreparedSource:
@@ -36,6 +38,12 @@ class PreparedSource:
         layout = find_layout(source)
         self.origin, self.is_beir = layout.origin, layout.queries is not None
         self._cache, self._candidate_files = cache, layout.candidates
+        self._words: Words | None = None
+        self.notes = layout.notes
+        self.text_pairs = _fetch_text_pairs(layout, unit, split_options, cache)
+        if self.text_pairs is not None:
+            self.corpus, self.claims = self.text_pairs.corpus, self.text_pairs.claims
+            return
         self.corpus = _fetch_corpus(layout, unit, cache)
 
         def read(inputs: Inputs) -> Claims:
@@ -47,7 +55,6 @@ class PreparedSource:
 
         files = layout.claims | ({"queries": layout.queries} if layout.queries else {})
         self.claims = cache.fetch("claims", split_options, read, Inputs(files, layout.origin))
-        self._words: Words | None = None
 
     def trigrams(self, size: int, hashed: bool, kept: Ids | None) -> Features:
         """Return trigram features. A vocabulary is fitted on the corpus and the training claims."""
@@ -76,6 +83,8 @@ class PreparedSource:
 
     def given_candidates(self, depth: int) -> Rankings | None:
         """Read each claim's candidate list, or return None if the source has no such files."""
+        if self.text_pairs is not None:
+            return self.text_pairs.rankings(depth)
         if not self._candidate_files:
             return None
         return self._cache.fetch(
@@ -116,8 +125,21 @@ class PreparedSource:
 def read_only_corpus(source: Any, unit: EvidenceUnit) -> Corpus:
     """The corpus of a source, which may be a mapping that has pages and no claims."""
     has_only_pages = isinstance(source, Mapping) and set(source) == {"pages"}
-    return _fetch_corpus(
-        find_layout({**source, "train": []} if has_only_pages else source), unit, Cache(True)
+    layout = find_layout({**source, "train": []} if has_only_pages else source)
+    pairs = _fetch_text_pairs(layout, unit, SplitOptions("none", 0, 0, 0), Cache(True))
+    return _fetch_corpus(layout, unit, Cache(True)) if pairs is None else pairs.corpus
+
+
+def _fetch_text_pairs(
+    layout: Layout, unit: EvidenceUnit, splitting: SplitOptions, cache: Cache
+) -> TextPairs | None:
+    if layout.text_pairs is None:
+        return None
+    return cache.fetch(
+        "text-pairs",
+        (unit, splitting),
+        lambda inputs: read_text_pairs(inputs, unit, splitting),
+        Inputs(by_key(layout.text_pairs), layout.origin),
     )
 
 

@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from .. import options
 from ..core.numbering import KeptIds
+from ..core.pools import PoolRecipe
 from ..core.samplers import NegativeSampler, check_negatives
 from ..errors import DataError
 from .lexical import LexicalMethod
@@ -13,9 +14,9 @@ from .tables import EvidenceUnit
 
 Task = Literal["retrieve", "verify"]
 FeatureName = Literal["trigrams", "hashed", "hf"]
-Negatives = Literal["uniform", "candidates", "top", "mixed", "mined"]
+Negatives = Literal["uniform", "candidates", "top", "mixed", "mined", "popularity", "in_batch"]
 MineFrom = Literal["corpus", "candidates"]
-FeverLayout = Literal["grouped", "pairs"]
+FeverLayout = Literal["grouped", "pairs", "shared"]
 
 
 @dataclass(frozen=True)
@@ -83,6 +84,8 @@ class SlotOptions(options.Options):
     hard_fraction: float | None
     mine_from: MineFrom
     pool_size: int
+    num_negatives: int
+    popularity_exponent: float
 
     def check(self) -> None:
         options.whole_number("num_candidates", self.num_candidates, 2)
@@ -94,10 +97,24 @@ class SlotOptions(options.Options):
             fraction = options.number("hard_fraction", self.hard_fraction, 0)
             if fraction > 1 or not self.uses_lists:
                 raise DataError(
-                    "hard_fraction must be from 0 to 1, and negatives not 'uniform' or a sampler."
+                    "hard_fraction must be from 0 to 1, and negatives must come from lists: "
+                    "'candidates', 'top', 'mixed' or 'mined'."
                 )
         options.whole_number("pool_size", self.pool_size, 1)
         options.one_of("mine_from", self.mine_from, MineFrom)
+        options.whole_number("num_negatives", self.num_negatives, 1)
+        options.number("popularity_exponent", self.popularity_exponent)
+        if self.layout != "shared" and self.negatives in ("popularity", "in_batch"):
+            raise DataError(f"negatives={self.negatives!r} needs layout='shared'.")
+        if self.layout == "shared" and self.one_hot:
+            raise DataError("layout='shared' has a mask, and no labels. Leave one_hot out.")
+
+    def pool(self, has_given_negatives: bool) -> PoolRecipe:
+        """The shared pool. What lists leave of it is half the batch's gold, and half uniform."""
+        if self.uses_lists:
+            return PoolRecipe("mixed", self.num_negatives, list_share=self.share_from_lists)
+        takes_given = self.negatives == "in_batch" and has_given_negatives
+        return PoolRecipe(self.negatives, self.num_negatives, list_share=float(takes_given))
 
     @property
     def most_gold(self) -> int:
@@ -107,7 +124,7 @@ class SlotOptions(options.Options):
     @property
     def uses_lists(self) -> bool:
         """Whether any negatives come from a claim's list of candidates."""
-        return isinstance(self.negatives, str) and self.negatives != "uniform"
+        return self.negatives in ("candidates", "top", "mixed", "mined")
 
     @property
     def share_from_lists(self) -> float:

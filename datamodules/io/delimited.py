@@ -56,8 +56,13 @@ class DelimitedText:
         self.sample = [cells for _, cells in islice(self._rows(), _SAMPLE_LINES)]
         self._has_header = False
 
-    def read(self, positions: Sequence[int], has_header: bool) -> list[pa.ChunkedArray]:
-        """Read the columns at `positions` as stripped strings, without header and empty rows."""
+    def read(
+        self, positions: Sequence[int], has_header: bool, notes: list[str] | None = None
+    ) -> list[pa.ChunkedArray]:
+        """Read the columns at `positions` as stripped strings, without header and empty rows.
+
+        A cell that runs over several lines is an error, unless there are `notes` to say so in.
+        """
         self._has_header = has_header
         columns = self._parse(positions)
         if may_hide_rows := self._may_hide_rows(len(columns[0])):
@@ -68,10 +73,14 @@ class DelimitedText:
         columns = [column[int(has_header) :] for column in columns]
         for column in columns if may_hide_rows else ():
             if (row := pc.index(pc.match_substring(column, "\n"), True).as_py()) >= 0:
-                raise DataError(
-                    f"{self.locate(row)}: a quoted cell runs over several lines, perhaps from a "
-                    'stray quote. Quote the cell and write the quote as "".'
-                )
+                found = f"{self.locate(row)}: a quoted cell runs over several lines"
+                if notes is None:
+                    raise DataError(
+                        f"{found}, perhaps from a stray quote. Quote the cell and write the quote "
+                        'as "".'
+                    )
+                notes += {f"{found}. It is read as one text, as are any others."} - set(notes)
+                break
         return columns
 
     def locate(self, row: int) -> str:

@@ -14,12 +14,14 @@ import pyarrow.json
 from numpy.typing import NDArray
 
 from ..errors import DataError
+from ..ops.offsets import offsets_of
 from .archives import File
 from .jsonl import entries
 from .parquet import ParquetColumns
 from .table import Table, cells_of_matrix, typed_table
 
 _ARRAY = re.compile(rb"\s*\[\s*[\[{]")
+_MOST_COLUMNS = 1000  # a mapping with more keys has ids, even if one of them is "user"
 
 
 def is_frame(source: Any) -> bool:
@@ -110,6 +112,42 @@ def json_lines_table(data: bytes, origin: str) -> Table:
     return replace(typed_table(origin, table.column_names, table.column, locate), as_text=as_text)
 
 
+def only_json_object(data: bytes, origin: str) -> dict[str, Any] | None:
+    """The object that is all of `data`, or None if it holds anything else."""
+    if not re.match(rb"\s*\{", data):
+        return None
+    first, *others = islice(entries(data.decode(), origin), 2)
+    return None if others else first
+
+
+def keyed_table(
+    mapping: Mapping[Any, Any], origin: str, is_header: Callable[[Sequence[str]], bool]
+) -> Table:
+    """Open a mapping of ids to their attributes, or else one whose keys are a header."""
+    keys, values = list(map(str, mapping)), [_listed(value) for value in mapping.values()]
+    if len(keys) <= _MOST_COLUMNS and is_header(keys):
+        if all(isinstance(value, dict) for value in values):  # as pandas writes a frame
+            values = [[value.get(row) for row in values[0]] for value in values]
+        elif not all(isinstance(value, list) for value in values):  # a single row
+            values = [[value] for value in values]
+        if len(set(map(len, values))) > 1:
+            raise DataError(f"The columns of {origin} differ in length.")
+        return typed_table(origin, keys, lambda at: _as_text(values[at]))
+    rows = [value if isinstance(value, dict) else {"attributes": value} for value in values]
+    rows = [{} if value is None else row for value, row in zip(values, rows, strict=True)]
+    names = list({name: None for row in rows for name in row if not is_header([str(name)])})
+    columns: list[Any] = [keys, *([row.get(name) for row in rows] for name in names)]
+    return typed_table(origin, ["id", *map(str, names)], lambda at: _as_text(columns[at]))
+
+
+def _listed(value: Any) -> Any:
+    """Make a list of any collection but a mapping, and Python's own scalar of NumPy's."""
+    value = value.tolist() if hasattr(value, "tolist") else value
+    if isinstance(value, set | frozenset):
+        return sorted(value, key=str)
+    return list(value) if isinstance(value, tuple) else value
+
+
 def _pandas_table(frame: Any, origin: str) -> Table:
     index = frame.index
     if levels := [name for name in index.names if name and name not in frame.columns]:
@@ -144,9 +182,15 @@ def _as_arrow(series: Any) -> list[pa.Array]:
 
 
 def _as_text(cells: list[Any]) -> pa.ChunkedArray:
-    if any(isinstance(cell, list | dict) for cell in cells):
-        # The reader refuses this type, with an error that names the column's role.
-        return pa.chunked_array([pa.nulls(len(cells), pa.list_(pa.string()))])
+    """A column of text, or of lists of text if any cell is a list. Objects keep only their type."""
+    cells = [_listed(cell) for cell in cells]
+    if any(isinstance(cell, dict) for cell in cells):
+        return pa.chunked_array([pa.nulls(len(cells), pa.struct([]))])
+    if any(isinstance(cell, list) for cell in cells):
+        rows = [cell if isinstance(cell, list) else [cell] * (cell is not None) for cell in cells]
+        flat = _as_text([entry for row in rows for entry in row]).combine_chunks()
+        offsets, is_null = offsets_of([*map(len, rows)]), [cell is None for cell in cells]
+        return pa.chunked_array([pa.ListArray.from_arrays(offsets, flat, mask=pa.array(is_null))])
     texts = [c if c is None else str(int(c) if isinstance(c, bool) else c) for c in cells]
     return pa.chunked_array([texts], pa.string())
 

@@ -93,6 +93,8 @@ class TableSpec:
         has_options: False for a task with no column options. Its columns are not checked against
             guesses, and each of its rows must have a number, which tells it from a header.
         takes_any_id: True if the ids are only looked up, so that one like "NA" can do no harm.
+        is_keyed: Whether each id has one row, so that a JSON object may map ids to their rows.
+        has_long_texts: Whether a quoted cell may run over several lines. That is noted.
     """
 
     roles: Sequence[Role]
@@ -105,6 +107,8 @@ class TableSpec:
     has_raw_quotes: bool = False
     has_options: bool = True
     takes_any_id: bool = False
+    is_keyed: bool = False
+    has_long_texts: bool = False
 
     @property
     def required(self) -> list[Role]:

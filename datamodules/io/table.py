@@ -47,6 +47,7 @@ class Table:
         index_columns: 1 if the first column holds the row numbers that pandas wrote, else 0.
         unread_index: What sets an unnamed pandas index apart from row numbers, if anything.
         as_text: Reads the table again as text, if its format makes the reader guess the types.
+        has_guessed_header: Whether `names` is the first row of a text file, which may be data.
     """
 
     origin: str
@@ -60,6 +61,7 @@ class Table:
     index_columns: int = 0
     unread_index: Literal["text", "repeats", "both", None] = None
     as_text: "Callable[[], Table] | None" = None
+    has_guessed_header: bool = False
 
     @property
     def header(self) -> Sequence[str] | None:

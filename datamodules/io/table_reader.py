@@ -150,6 +150,8 @@ class TableReader:
                 "as CSV or Parquet."
             )
         data, declared = read_text(file), Declared()
+        if spec.is_keyed and (mapping := frames.only_json_object(data, origin)) is not None:
+            return frames.keyed_table(mapping, origin, spec.is_header)
         if _JSON.match(data):
             return frames.json_lines_table(data, origin)
         if is_matrix_market(data):
@@ -188,17 +190,18 @@ class TableReader:
             names = None
         if declared.format:
             names = [*EDGE_NAMES, *map(str, range(len(EDGE_NAMES), width))][:width]
-        rows = text.sample[has_header:]
+        rows, breaks = text.sample[has_header:], self._notes if self._spec.has_long_texts else None
         return Table(
             text.name,
             width,
             names,
-            lambda positions: text.read(positions, has_header),
+            lambda positions: text.read(positions, has_header, breaks),
             lambda at: [row[at] for row in rows if at < len(row)],
             text.locate,
             declared,
             text.delimiter,
             index_columns,
+            has_guessed_header=has_header,
         )
 
     def _has_header(self, text: DelimitedText) -> bool:

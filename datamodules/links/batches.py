@@ -108,6 +108,65 @@ BATCH_TYPES: dict[Corrupt, type[LinkBatch]] = {
 }
 
 
+class SharedLinkBatch(NamedTuple):
+    """Edges as int64 `head`, `relation` and `tail` [B], and one pool of P entities for them all.
+
+    Attributes:
+        neg: int64 [P]. With `corrupt="both"`, the first `num_tails` entries replace the tail, and
+            the rest replace the head.
+        neg_mask: bool [B, P], true where the entity has the right node type, and does not make a
+            training edge.
+        log_q: float32 [P], the log of how often each entity is expected to be in its side's pool.
+    """
+
+    head: Tensor
+    relation: Tensor
+    tail: Tensor
+    neg: Tensor
+    neg_mask: Tensor
+    log_q: Tensor
+
+    @property
+    def _corrupt(self) -> Corrupt:
+        return "tail"
+
+    @property
+    def num_tails(self) -> int:
+        """How many entries of the pool replace the tail."""
+        return tail_columns(self._corrupt, len(self.neg))
+
+
+class HeadSharedLinkBatch(SharedLinkBatch):
+    __slots__ = ()
+    _corrupt = HeadLinkBatch._corrupt
+
+
+class BothSharedLinkBatch(SharedLinkBatch):
+    __slots__ = ()
+    _corrupt = BothLinkBatch._corrupt
+
+
+SHARED_BATCH_TYPES: dict[Corrupt, type[SharedLinkBatch]] = {
+    "tail": SharedLinkBatch,
+    "head": HeadSharedLinkBatch,
+    "both": BothSharedLinkBatch,
+}
+
+
+class OneToNBatch(NamedTuple):
+    """B distinct queries, as int64 `head` and `relation` [B], each with all its training tails.
+
+    Attributes:
+        target: bool [B, num_entities], true at the tails. Every row has at least one.
+        neg_mask: bool [B, num_entities], true at the other entities that could be the tail.
+    """
+
+    head: Tensor
+    relation: Tensor
+    target: Tensor
+    neg_mask: Tensor
+
+
 class LinkEvalBatch(NamedTuple):
     """Validation or test edges: int64 `head`, `relation` and `tail` [B].
 

@@ -27,7 +27,7 @@ from ..io.cache import Cache, Inputs
 from ..io.parts import HELD_OUT, SPLIT_NAMES
 from ..io.writer import TABLE_SUFFIXES
 from ..limits import MAX_BATCH_BYTES, MAX_LINE_BYTES, Limits
-from .batches import BATCH_TYPES, Corrupt, LinkBatch, tail_columns
+from .batches import BATCH_TYPES, Corrupt, LinkBatch
 from .epochs import TrainingEdges
 from .evaluation import LinkEvaluation
 from .numbering import TASK, graph_keeping, numbering_of_graph
@@ -36,15 +36,17 @@ from .read import find_edges, read_edges
 from .readers.blocks import checked_sizes
 from .readers.columns import EdgeColumns
 from .settings import LinkLayout, LinkNegatives, LinkOptions
+from .shared import QueryRows, SharedEdges
 from .splits import LinkSplitOptions, split_edges, unseen_entities
-from .tables import PARTS, LinkGraph, Schema, Side
+from .tables import PARTS, LinkGraph, Schema
 
 
 class LinkDataModule(BaseDataModule[Any]):
     """Serves training edges, each with `num_negatives` negative entities of the right node type.
 
-    The negatives are drawn afresh in each epoch. Training yields `LinkBatch` or `FlatLinkBatch`,
-    and evaluation yields `LinkEvalBatch`. docs/links.md describes every option.
+    The negatives are drawn afresh in each epoch. Training yields `LinkBatch`, or by its `layout`
+    a `FlatLinkBatch`, `SharedLinkBatch` or `OneToNBatch`. Evaluation yields `LinkEvalBatch`.
+    docs/links.md describes every option.
 
     Args:
         source: A file or table of pairs or of head-relation-tail triples, an array or `ItemSet` of
@@ -53,7 +55,7 @@ class LinkDataModule(BaseDataModule[Any]):
         corrupt: The end of an edge that negatives replace.
         reciprocal: Also train on each edge reversed, under an inverse relation that is added.
         exclude_known: Never draw a negative that forms a training edge. This is on by default,
-            except for knowledge graphs.
+            except for knowledge graphs in the grouped and flat layouts.
         undirected: By default this is true for a file of pairs, and for pairs in memory that come
             in both directions.
 
@@ -79,6 +81,7 @@ class LinkDataModule(BaseDataModule[Any]):
         storage: Storage = "auto",
         num_negatives: int = 4,
         negatives: LinkNegatives | NegativeSampler = "uniform",
+        popularity_exponent: float = 0.75,
         corrupt: Corrupt = "tail",
         reciprocal: bool = False,
         layout: LinkLayout = "grouped",
@@ -130,6 +133,7 @@ class LinkDataModule(BaseDataModule[Any]):
             num_nodes,
             full_ranking,
             eval_layout,
+            popularity_exponent,
         )
         self._columns = EdgeColumns(head_column, relation_column, tail_column, header, bipartite)
         self._splitting = LinkSplitOptions(
@@ -260,35 +264,26 @@ class LinkDataModule(BaseDataModule[Any]):
         if kept is not None:  # after splitting, so that the split is the same without `ids`
             self._keep_ids(kept)
             cache = Cache(False)  # the keys of later steps would not cover the new numbering
-        graph, width = self._graph, self._link_options.num_negatives
-        if not self._link_options.full_ranking and any(
+        graph, settings = self._graph, self._link_options
+        if not settings.full_ranking and any(
             len(graph.parts[name]) and not len(graph.parts[f"{name}_negatives"])
             for name in HELD_OUT
         ):
             raise DataError("full_ranking=False evaluates on negatives alone. Set eval_negatives.")
-        exclude = self._link_options.exclude_known
-        exclude = not graph.schema.is_knowledge_graph if exclude is None else exclude
-        tails = tail_columns(self._link_options.corrupt, width)
-        wanted: dict[Side, int] = {"tail": tails, "head": width - tails}
-        widths = {side: count for side, count in wanted.items() if count}
         # The cache key leaves out the number of negatives, so that all numbers share one entry.
-        sides: list[Side] = list(widths) or ["tail"]
-        by_type = self._link_options.sampler is not None and len(graph.schema.node_types) > 1
-        settings = sides, exclude and bool(widths), self._link_options.skip_full_nodes, by_type
-        training = cache.fetch(
+        tables = settings.tables_for(graph.schema)
+        self._training = training = cache.fetch(
             "training-edges",
-            settings,
-            lambda inputs: TrainingEdges.of(graph, *settings, inputs.notes),
+            tables,
+            lambda inputs: TrainingEdges.of(graph, *tables, inputs.notes),
             Inputs(notes=self.notes),
         )
-        self._training, self._widths = training, widths
         if not training.skipped:
             self._graph = graph.sharing_training_edges(training.corrupters[0].edges)
-        if len(training) * width > ops.MAX_SLOTS:
-            raise DataError("An epoch can hold 2**60 negatives. Lower num_negatives.")
-        self._link_options.check_batch(
-            min(self.batch_size, len(training)), self._source_options.limits
-        )
+        is_by_query = settings.layout == "one_to_n"
+        self._queries = QueryRows.of(training, graph.schema) if is_by_query else None
+        sizes = self.batch_size, LinkDataModule.num_examples(self), self.num_entities
+        settings.check_batch(*sizes, self._source_options.limits, self.notes)
 
     def _keep_ids(self, kept: Numbering) -> None:
         self._graph, entities = graph_keeping(self._graph, kept)
@@ -312,6 +307,9 @@ class LinkDataModule(BaseDataModule[Any]):
 
     def move_tables(self, device: torch.device) -> None:
         self._training = self._training.to(self._placement)
+        self._queries = self._queries and self._queries.to(device)
+        if self._link_options.layout == "shared":
+            self._shared = SharedEdges.of(self._training, self._graph.schema, self._link_options)
         ranking = self._link_options.full_ranking, self._link_options.eval_layout
         self._evaluation = LinkEvaluation(
             self._graph, *ranking, device, self._source_options.limits
@@ -321,15 +319,20 @@ class LinkDataModule(BaseDataModule[Any]):
 
     def num_examples(self) -> int:
         self._ensure_loaded()
-        return len(self._training)
+        return len(self._queries or self._training)
 
     def example_width(self) -> int:
-        return self._link_options.num_negatives
+        settings = self._link_options
+        if settings.has_masks:
+            return settings.pool.example_width(self.batch_size)
+        return settings.num_negatives
 
     def make_batches(self, chunk: Chunk) -> Iterator[Any]:
+        if self._link_options.has_masks:
+            return (self._queries or self._shared).batches(chunk)
         draws = {
             side: ops.Draws(chunk.epoch.draw_key(f"negative {side}s"), width)
-            for side, width in self._widths.items()
+            for side, width in self._link_options.widths().items()
         }
         columns = self._training.columns(chunk, draws, self._link_options.sampler)
         batches = ops.named(BATCH_TYPES[self._link_options.corrupt], chunk.split(*columns))

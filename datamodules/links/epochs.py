@@ -132,11 +132,16 @@ class TrainingEdges:
         graph: LinkGraph,
         sides: Sequence[Side],
         exclude_known: bool,
-        skip_full_nodes: bool,
+        skip_full_nodes: bool | None,
         by_type: bool,
         notes: list[str],
     ) -> Self:
-        """`by_type` makes a table for each node type, as a user's sampler needs."""
+        """Build the tables on the host.
+
+        Args:
+            skip_full_nodes: None keeps the edges that have no negative.
+            by_type: Makes a table for each node type, as a user's sampler needs.
+        """
         schema, keys = graph.schema, graph.keys_with_inverses("train")
         corrupters, is_full, full_nodes = [], np.zeros(len(keys), bool), []
         for side in sides:
@@ -148,11 +153,12 @@ class TrainingEdges:
             if (is_full_row := _full_rows(corrupter)).any():
                 is_full |= (flags := is_full_row[row])
                 full_nodes.append(anchor[row[flags]])
-        if is_full.any():
+        if is_full.any() and skip_full_nodes is not None:
             _note_skipped(schema, np.concatenate(full_nodes), is_full, skip_full_nodes, notes)
             keep = torch.from_numpy(~is_full)
             corrupters = [corrupter.select(keep) for corrupter in corrupters]
-        return cls(corrupters, int(np.count_nonzero(is_full)))
+            return cls(corrupters, int(np.count_nonzero(is_full)))
+        return cls(corrupters, 0)
 
     def __len__(self) -> int:
         return len(self.corrupters[0].edges)

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from ..core.ids import Ids
+from ..errors import DataError
 from ..io.parts import SPLIT_NAMES
 from ..ops import Movable
 from ..ops.offsets import offsets_of
@@ -110,6 +111,12 @@ class Schema:
             relation = relation if inverse is None else inverse[relation]
             swapped[block] = (relation * count + tail) * count + head
         return swapped
+
+    def only_relation(self) -> Any:
+        """The id of the relation that a query means if it names none."""
+        if sum("^-1" not in str(relation) for relation in self.relation_ids.to_numpy()) > 1:
+            raise DataError(f"Name the relations, such as {self.relation_ids[0]!r}.")
+        return self.relation_ids[0]
 
     def name(self, entity: int) -> str:
         """Describe an entity by its id in the source, for messages."""

@@ -136,6 +136,12 @@ class Backend(Protocol):
     def contains(self, table: RowSets, rows: Tensor, ids: Tensor) -> Tensor:
         """bool [n, m]: whether `rows` hold `ids`, both [n or 1, m or 1]. Ids may be any number."""
 
+    def absent_mask(self, table: RowSets, rows: Tensor, pool: Tensor) -> Tensor:
+        """bool [n, P]: whether each of `rows` [n] could draw each id of `pool` [P].
+
+        It could if it lacks the id, and the id is in its range. Weights do not count.
+        """
+
     def sample(
         self, table: RowSets, recipe: Recipe, positions: range
     ) -> tuple[Tensor, Tensor, Tensor]:

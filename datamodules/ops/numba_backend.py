@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from . import distinct_kernels, numba_padding, torch_backend
+from . import distinct_kernels, mask_kernels, numba_padding, torch_backend
 from . import numba_kernels as kernels
 from .draw_kernels import Fields, Table
 from .jit import Array
@@ -17,6 +17,7 @@ draw_below = torch_backend.draw_below  # This has no kernel.
 
 _SAMPLERS = {"triples": kernels.triples, "grouped": kernels.grouped, "labelled": kernels.labelled}
 _LOOKUPS_PER_DRAW = 8  # threads measure their work in draws
+_CELLS_PER_DRAW = 128
 _NO_INDICES = np.empty(0, np.uint64)
 _NO_WORDS = np.empty(0, np.uint32)
 _NO_VALUES = np.empty(0, np.float32)
@@ -68,6 +69,17 @@ def contains(table: RowSets, rows: Tensor, ids: Tensor) -> Tensor:
 
     run_in_parts(task, -(-len(cells) // _LOOKUPS_PER_DRAW))
     return torch.from_numpy(is_held)
+
+
+def absent_mask(table: RowSets, rows: Tensor, pool: Tensor) -> Tensor:
+    mask = np.empty((len(rows), len(pool)), np.bool_)
+    fields, own, ids = _table(table), _unsigned(rows), _unsigned(pool)
+
+    def task(part: slice) -> None:
+        mask_kernels.absent_mask(fields, own[part], ids, mask[part])
+
+    run_in_parts(task, len(rows), len(pool) // _CELLS_PER_DRAW)
+    return torch.from_numpy(mask)
 
 
 def sample(table: RowSets, recipe: Recipe, positions: range) -> tuple[Tensor, Tensor, Tensor]:

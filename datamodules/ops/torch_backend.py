@@ -101,6 +101,11 @@ def contains(table: RowSets, rows: Tensor, ids: Tensor) -> Tensor:
     return is_held.index_put_(suspects, holds(table, rows[suspects], ids[suspects]))
 
 
+def absent_mask(table: RowSets, rows: Tensor, pool: Tensor) -> Tensor:
+    first, size = table.id_range(rows[:, None])
+    return ~contains(table, rows[:, None], pool[None]) & (pool >= first) & (pool < first + size)
+
+
 def sample(table: RowSets, recipe: Recipe, positions: range) -> tuple[Tensor, Tensor, Tensor]:
     slots = recipe.given_slots(positions)
     if slots is None:

@@ -82,6 +82,25 @@ def contains(table: RowSets, rows: Tensor, ids: Tensor) -> Tensor:
     return is_held.view(torch.bool)
 
 
+def absent_mask(table: RowSets, rows: Tensor, pool: Tensor) -> Tensor:
+    mask = rows.new_empty(len(rows), len(pool), dtype=torch.uint8)
+    width, multiplier, shift = Divisor.of(max(1, len(pool)))
+    launch(
+        kernels.absent_mask,
+        mask,
+        _LANES_PER_THREAD,
+        rows=rows,
+        pool=pool,
+        mask=mask,
+        width=width,
+        multiplier=multiplier,
+        shift=shift,
+        id_ranges=table.id_ranges,
+        **_table_arguments(table),
+    )
+    return mask.view(torch.bool)
+
+
 def sample(table: RowSets, recipe: Recipe, positions: range) -> tuple[Tensor, Tensor, Tensor]:
     rows, members, third = recipe.empty_columns(len(positions), table.device)
     lanes_per_pair = Divisor.of(recipe.draws.per_pair + (recipe.layout == "labelled"))

@@ -301,6 +301,26 @@ def contains(
 
 
 @_entry_point
+def absent_mask(
+    rows: tl.tensor, pool: tl.tensor, mask: tl.tensor, count: tl.int64, width: tl.int64,
+    multiplier: tl.int64, shift: tl.int64, pairs: tl.tensor, offsets: tl.tensor, bitmap: tl.tensor,
+    last_bit: tl.int64, num_ids: tl.int64, window: tl.int64, id_mask: tl.int64,
+    id_ranges: tl.tensor, EXACT_BITMAP: tl.constexpr, BLOCK: tl.constexpr,
+) -> None:  # fmt: skip
+    """Fill `mask` [n, width]. Neighbouring lanes have one row, and so read one piece of bitmap."""
+    lane, live = _lanes(count, BLOCK)
+    line = _divide(lane, multiplier, shift)
+    row = tl.load(rows + line, mask=live, other=0)
+    wanted = tl.load(pool + lane - line * width, mask=live, other=0)
+    first, size = _id_range(id_ranges, row, live, num_ids)
+    in_range = live & (wanted >= first) & (wanted < first + size)
+    found = _holds(
+        row, wanted, in_range, pairs, offsets, bitmap, last_bit, window, id_mask, EXACT_BITMAP
+    )
+    tl.store(mask + lane, (in_range & ~found).to(tl.uint8), mask=live)
+
+
+@_entry_point
 def sample(
     rows: tl.tensor, members: tl.tensor, third: tl.tensor, count: tl.int64, first: tl.int64,
     step: tl.int64, size: tl.int64, order_key: tl.int64, low_bits: tl.int64, high_radix: tl.int64,

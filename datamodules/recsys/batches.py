@@ -47,6 +47,50 @@ class WeightedObservationBatch(NamedTuple):
     weight: Tensor
 
 
+class SharedBatch(NamedTuple):
+    """B user-item pairs, and one pool of P negatives for all of them.
+
+    Attributes:
+        user, pos: int64 [B].
+        neg: int64 [P]. An item can be in it more than once.
+        neg_mask: bool [B, P], true where the item is not among the user's training items.
+        log_q: float32 [P], the log of how often each item is expected to be in a pool.
+    """
+
+    user: Tensor
+    pos: Tensor
+    neg: Tensor
+    neg_mask: Tensor
+    log_q: Tensor
+
+
+class WeightedSharedBatch(NamedTuple):
+    """A `SharedBatch` with the float32 `weight` [B] of each pair, from `weight_column`."""
+
+    user: Tensor
+    pos: Tensor
+    neg: Tensor
+    neg_mask: Tensor
+    log_q: Tensor
+    weight: Tensor
+
+
+class SharedUserBatch(NamedTuple):
+    """Like a `SharedBatch`, but each of the B users comes once, with all their training items.
+
+    Attributes:
+        pos: int64 [n], the items of the users in turn.
+        row: int64 [n], which of the B users each one belongs to.
+    """
+
+    user: Tensor
+    pos: Tensor
+    neg: Tensor
+    neg_mask: Tensor
+    log_q: Tensor
+    row: Tensor
+
+
 class UserBatch(NamedTuple):
     """Users, each with all of their training items.
 

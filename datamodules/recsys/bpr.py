@@ -1,6 +1,6 @@
 """(user, positive, negative) triples for pairwise losses."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -18,17 +18,28 @@ from ..core.storage import Storage
 from ..io.roles import TextFormat
 from ..limits import MAX_BATCH_BYTES, MAX_LINE_BYTES, Limits
 from ..ops import BackendName
-from .batches import BPRBatch, WeightedBPRBatch
+from .batches import BPRBatch, SharedBatch, WeightedBPRBatch, WeightedSharedBatch
 from .candidates import EvalSampling
+from .features.columns import FeatureKind
+from .features.loading import FeatureOptions
 from .loading import UserItemOptions
 from .negatives import NegativeOptions, NegativesMethod, OrderOptions
 from .pair_epochs import PairEpochs, overriding
 from .prepare import PrepareOptions, RepeatRule
 from .readers.columns import ReadOptions
+from .shared_pairs import SharedPairEpochs
 from .splits import LogSplitOptions, SplitMethod
 from .user_item import UserItemDataModule
 
-BPRLayout = Literal["flat", "grouped"]
+BPRLayout = Literal["flat", "grouped", "shared"]
+
+# By whether the negatives are shared, and whether the pairs have weights.
+_BATCH_TYPES: dict[tuple[bool, bool], Any] = {
+    (False, False): BPRBatch,
+    (False, True): WeightedBPRBatch,
+    (True, False): SharedBatch,
+    (True, True): WeightedSharedBatch,
+}
 
 
 @dataclass(frozen=True)
@@ -49,9 +60,10 @@ class BPRDataModule(UserItemDataModule[BPRBatch]):
     Args:
         source: A file, folder, table, array, sparse matrix or data set's name, or a mapping of
             train, val and test; see docs/sources.md. None gives synthetic data.
-        num_negatives: Negatives per pair and epoch.
+        num_negatives: Negatives per pair and epoch, or the size of a shared pool.
         layout: "flat" gives each pair `num_negatives` times, each triple shuffled on its own.
-            "grouped" gives it once, with `neg` [B, num_negatives].
+            "grouped" gives it once, with `neg` [B, num_negatives]. "shared" gives it once, in a
+            `SharedBatch`, whose rows all have the same pool of negatives.
 
     Example:
         >>> import numpy as np
@@ -93,6 +105,9 @@ class BPRDataModule(UserItemDataModule[BPRBatch]):
         input_size: float = 0.8,
         split_seed: int = 0,
         ids: Any = None,
+        user_features: Any = None,
+        item_features: Any = None,
+        feature_kinds: Mapping[str, FeatureKind] | None = None,
         repeats: RepeatRule = "max",
         keep_zeros: bool = False,
         min_value: float | None = None,
@@ -152,6 +167,7 @@ class BPRDataModule(UserItemDataModule[BPRBatch]):
             eval_layout,
             eval_sampling,
             KeptIds(ids),
+            FeatureOptions(user_features, item_features, feature_kinds),
         )
         super().__init__(
             data,
@@ -176,11 +192,12 @@ class BPRDataModule(UserItemDataModule[BPRBatch]):
             skip_full_users,
             resample_every,
             dislike_share,
+            layout == "shared",
         )
         ordering = OrderOptions(reuse_order, order)
-        self._pair_epochs = PairEpochs(
+        self._pair_epochs = (SharedPairEpochs if drawing.is_shared else PairEpochs)(
             type(self).__name__,
-            "grouped" if layout == "grouped" else "triples",
+            "triples" if layout == "flat" else "grouped",
             drawing,
             ordering,
             self._placement,
@@ -235,7 +252,7 @@ class BPRDataModule(UserItemDataModule[BPRBatch]):
     def load(self) -> None:
         super().load()
         self._pair_epochs.load(self._split_log, self.notes)
-        self._pair_epochs.check_sizes(self.batch_size, self._data_options.given.limits)
+        self._pair_epochs.check_sizes(self.batch_size, self._data_options.given.limits, self.notes)
 
     def move_tables(self, device: torch.device) -> None:
         super().move_tables(device)
@@ -246,11 +263,13 @@ class BPRDataModule(UserItemDataModule[BPRBatch]):
         return self._pair_epochs.num_examples
 
     def example_width(self) -> int:
-        return self._pair_epochs.example_width
+        return self._pair_epochs.example_width(self.batch_size)
 
     def make_batches(self, chunk: Chunk) -> Iterator[Any]:
         override = overriding(self.sample_negatives, BPRDataModule.sample_negatives)
-        batch_type = WeightedBPRBatch if self._pair_epochs.has_weights else BPRBatch
+        batch_type = _BATCH_TYPES[
+            self._pair_epochs.options.is_shared, self._pair_epochs.has_weights
+        ]
         return ops.named(batch_type, self._pair_epochs.columns(chunk, self.reuse_order, override))
 
     def _training_pairs(self) -> ops.Ragged:

@@ -67,27 +67,38 @@ class Evaluation:
             return FixedLoader.of_slices(len(negatives), batch_size, make)
         earlier = [*SPLIT_NAMES[: SPLIT_NAMES.index(split)], *self._inputs] if mask_seen else []
         users = np.flatnonzero(self._degrees[targets])
-        return self._users_loader(users, [[targets], earlier], batch_size)
+        if not self._data.holds_out_items:
+            return self._users_loader(users, [[targets], earlier], batch_size)
+        others = torch.from_numpy(~self._data.items_of(split)).to(self._device)
+        return self._users_loader(users, [[targets], earlier], batch_size, others)
 
     def prediction_loader(self, batch_size: int | None, mask_seen: bool) -> FixedLoader[Any]:
-        """Serve every user. With `mask_seen`, `seen` has all their items, whatever the value."""
+        """Serve the source's users. With `mask_seen`, `seen` has their items of any value."""
         data, seen = self._data, [*SPLIT_NAMES, *self._inputs]
         if mask_seen and data.left_out is not None:
             if "left out" not in self.tables:
                 self._add("left out", data.left_out_pairs(data.user_ids, data.item_ids))
             seen.append("left out")
-        return self._users_loader(
-            np.arange(self._num_users), [seen if mask_seen else []], batch_size
-        )
+        # Nothing is known of what the users whom only `ids` has kept have seen.
+        users = np.arange(self._num_users) if data.source_users is None else data.source_users
+        fields = [seen if mask_seen else []]
+        return self._users_loader(users.astype(np.int64), fields, batch_size)
 
     def _add(self, name: str, pairs: Interactions) -> None:
         table = ops.Ragged.from_sorted(pairs.pairs, pairs.shape, name == "train")
         self.tables[name], self._degrees[name] = table.to(self._device), pairs.degrees()
 
     def _users_loader(
-        self, users: NDArray[np.int64], fields: Sequence[Sequence[str]], batch_size: int | None
+        self,
+        users: NDArray[np.int64],
+        fields: Sequence[Sequence[str]],
+        batch_size: int | None,
+        unranked: Tensor | None = None,
     ) -> FixedLoader[Any]:
-        """Serve `users` with their items. Each of `fields` names the splits of one field."""
+        """Serve `users` with their items. Each of `fields` names the splits of one field.
+
+        The items that `unranked` [num_items] marks count as seen by every user.
+        """
         chosen = users, torch.from_numpy(users).to(self._device), fields
         is_ranking = len(fields) == 2
         sparse_type = SparseRankingBatch if is_ranking else SparsePredictBatch
@@ -98,11 +109,13 @@ class Evaluation:
 
         def dense() -> FixedLoader[Any]:
             self._check_batch_size(min(size, len(users)), self._num_items, len(fields))
-            dense_type = RankingBatch if is_ranking else PredictBatch
+            dense_type: Any = RankingBatch if is_ranking else PredictBatch
+            if unranked is not None:
+                dense_type = partial(_among_few_items, unranked)
             make = partial(self._batch, dense_type, self._mask, *chosen)
             return FixedLoader.of_slices(len(users), size, make)
 
-        return in_layout(self._layout, dense, sparse)
+        return in_layout(self._layout if unranked is None else "dense", dense, sparse)
 
     def _check_batch_size(self, users: int, items: int, cell_bytes: int) -> None:
         batch = f"An evaluation batch of {users:,} users by {items:,} items"
@@ -131,6 +144,10 @@ class Evaluation:
         """The items that each user has in `splits`."""
         parts = [(self.tables[name], self._degrees[name][on_host]) for name in splits]
         return ops.Ragged.union_of(parts, user, self._num_items)
+
+
+def _among_few_items(unranked: Tensor, user: Tensor, target: Tensor, seen: Tensor) -> RankingBatch:
+    return RankingBatch(user, target, seen.logical_or_(unranked))
 
 
 def _candidate_batch(pairs: Tensor, negatives: Tensor, part: slice) -> CandidateBatch:

@@ -35,9 +35,12 @@ class Histories:
     pairs: Interactions
     # Once they are `matched`: the histories of the items that the model lacks, if there are any.
     unknown: "Histories | None" = None
+    # The users who stand for all, if `user_ids` has others that only `ids` has kept.
+    listed_users: NDArray[np.int32] | None = None
 
     @classmethod
     def of_splits(cls, data: SplitLog) -> Self:
+        listed_users, own_users = data.source_users, len(data.user_ids)
         if data.left_out is not None:  # cleaning may have removed users and items that a model has
             ids = data.user_ids, data.item_ids
             more = data.left_out.user_ids, data.left_out.item_ids
@@ -46,7 +49,10 @@ class Histories:
             )
         left_out = data.left_out_pairs(data.user_ids, data.item_ids)
         whole = Interactions.joined([*data.splits.values(), data.inputs, left_out])
-        return cls(data.user_ids, data.item_ids, whole)
+        if listed_users is not None:
+            removed = np.arange(own_users, len(data.user_ids), dtype=np.int32)
+            listed_users = np.concatenate([listed_users, removed])
+        return cls(data.user_ids, data.item_ids, whole, listed_users=listed_users)
 
     @classmethod
     def of_source(cls, source: Any, reading: Mapping[str, Any]) -> Self:
@@ -58,7 +64,15 @@ class Histories:
         if log.value is not None and reading["min_value"] is not None:
             is_liked = log.value >= np.float32(reading["min_value"])
             log = replace(log, value=np.where(is_liked, log.value, np.float32(0)))
+        if _lists_items_by_user(source) and len(source) > len(log.user_ids):  # some have no items
+            named = np.array([*dict.fromkeys(map(str, listed("data", list(source))))], object)
+            log = replace(log, user_ids=log.user_ids.followed_by(Ids(len(named), named))[0])
         return cls(log.user_ids, log.item_ids, log.pairs())
+
+    def all_users(self) -> NDArray[Any]:
+        """The ids of the users of the source."""
+        ids = self.user_ids.to_numpy()
+        return ids if self.listed_users is None else ids[self.listed_users]
 
     def matched(self, model: Numbering) -> "Histories":
         """The same users, with the model's indices for their items."""
@@ -66,11 +80,13 @@ class Histories:
         places, pairs = item_ids.places_of(self.item_ids), self.pairs
         shape = len(user_ids), len(item_ids)
         if np.array_equal(places, np.arange(len(places))):
-            return Histories(user_ids, item_ids, replace(pairs, shape=shape))
+            return Histories(
+                user_ids, item_ids, replace(pairs, shape=shape), None, self.listed_users
+            )
         lacking = pairs.select(places[pairs.items] < 0)
         unknown = replace(self, pairs=lacking) if len(lacking) else None
         known, _ = pairs.renumbered(np.arange(len(user_ids)), places, shape)
-        return Histories(user_ids, item_ids, known, unknown)
+        return Histories(user_ids, item_ids, known, unknown, self.listed_users)
 
     def unknown_items(self, users: NDArray[np.int64]) -> list[Any]:
         """The ids of the items that these users have and the model lacks."""
@@ -127,6 +143,7 @@ def _lists_items_by_user(source: Any) -> bool:
 def _as_table(items_by_user: Mapping[Any, Any]) -> pa.Table:
     if {"user", "item"} <= {str(key).lower().removesuffix("_id") for key in items_by_user}:
         raise DataError("data= maps each user to their items. Give columns as pyarrow.table(data).")
-    rows = [(user, item) for user, items in items_by_user.items() for item in listed("data", items)]
+    by_user = zip(listed("data", list(items_by_user)), items_by_user.values(), strict=True)
+    rows = [(user, item) for user, items in by_user for item in listed("data", items)]
     columns = ([str(row[at]) for row in rows] for at in (0, 1))
     return pa.table([pa.array(column, pa.string()) for column in columns], ["user", "item"])

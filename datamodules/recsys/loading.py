@@ -14,6 +14,7 @@ from ..core.settings import SourceOptions
 from ..errors import DataError
 from ..io.cache import Cache, Inputs
 from .candidates import EvalSampling, draw_negatives, match_negatives
+from .features.loading import FeatureOptions
 from .prepare import PrepareOptions, prepare
 from .read import find_interactions, read_interactions
 from .readers.columns import ReadOptions
@@ -36,13 +37,19 @@ class UserItemOptions(options.Options):
     eval_layout: EvalLayout
     eval_sampling: EvalSampling
     kept: KeptIds
+    features: FeatureOptions
 
     def check(self) -> None:
         self.parsed_splitting()
         split = self.splitting.split
         if self.columns.split_column is not None and split not in ("random", "column"):
             raise DataError(f"split_column and split={split!r} disagree. Leave one out.")
-        count, _ = self.eval_count_and_paths()
+        count, paths = self.eval_count_and_paths()
+        if split == "items" and (count or paths or self.eval_layout == "sparse"):
+            raise DataError(
+                "split='items' ranks all the held-out items, in dense batches. Leave "
+                "eval_negatives and eval_layout out."
+            )
         if (
             options.one_of("eval_sampling", self.eval_sampling, EvalSampling) != "uniform"
             and not count
@@ -97,8 +104,10 @@ def load_split_log(settings: UserItemOptions, notes: list[str]) -> SplitLog:
             negatives = draw_negatives(
                 log, splits, eval_count, splitting.split_seed, settings.eval_sampling
             )
-        ids = log.user_ids, log.item_ids
-        return SplitLog(log.origin, *ids, splits, negatives, roles, held_out_inputs, left_out)
+        ids, by_item = (log.user_ids, log.item_ids), splitting.split == "items"
+        return SplitLog(
+            log.origin, *ids, splits, negatives, roles, held_out_inputs, left_out, by_item
+        )
 
     with settings.given.limits.enforced():
         inputs = Inputs(find_interactions(settings.given.source, eval_paths, notes), notes=notes)

@@ -11,11 +11,12 @@ from torch import Tensor
 from .. import ops, options
 from ..core.ids import Ids
 from ..core.mining import Mining
+from ..core.pools import PoolRecipe, popularity_weights
 from ..core.samplers import NegativeSampler, check_negatives
 from ..errors import DataError
-from .tables import Interactions
+from .tables import Interactions, SplitLog
 
-NegativesMethod = Literal["uniform", "popularity", "hard"]
+NegativesMethod = Literal["uniform", "popularity", "hard", "in_batch", "mixed"]
 _MAX_CANDIDATES = 2**15  # the winner's number must fit in int16
 
 
@@ -32,6 +33,7 @@ class NegativeOptions(options.Options):
     skip_full_users: bool
     resample_every: int
     dislike_share: float
+    is_shared: bool = False
 
     def check(self) -> None:
         options.whole_number("num_negatives", self.num_negatives, 0)
@@ -67,6 +69,25 @@ class NegativeOptions(options.Options):
             )
         if self._is_mined and self.resample_every == 0:
             raise DataError("negatives='hard' needs resample_every from 1: epoch 0 is not mined.")
+        self._check_layout()
+
+    def _check_layout(self) -> None:
+        is_from_batch = self.negatives in ("in_batch", "mixed")
+        if is_from_batch and not self.is_shared:
+            raise DataError(f"negatives={self.negatives!r} needs layout='shared', which BPR has.")
+        if self.is_shared and (self.negatives == "hard" or self.dislike_share):
+            raise DataError(
+                "Hard negatives and dislikes belong to one user, and layout='shared' has one pool "
+                "for all. Leave them out, or set layout='grouped'."
+            )
+        if is_from_batch and self.distinct:
+            raise DataError("A batch's positives can repeat. Leave distinct=True out.")
+        if self.negatives == "in_batch" and self.item_weights is not None:
+            raise DataError("negatives='in_batch' draws nothing. Leave item_weights out.")
+
+    @property
+    def pool(self) -> PoolRecipe:
+        return PoolRecipe(self.negatives, self.num_negatives, self.distinct)
 
     @property
     def candidates(self) -> int:
@@ -80,6 +101,8 @@ class NegativeOptions(options.Options):
     @property
     def items_needed(self) -> int:
         """How many items a user must lack to be trained on."""
+        if self.is_shared:  # a user who has every item only gets an empty row of the mask
+            return int(self.skip_full_users)
         return self.draws_per_pair if self.distinct else min(self.num_negatives, 1)
 
     @property
@@ -91,18 +114,24 @@ class NegativeOptions(options.Options):
         settings = self.num_negatives, self.candidates, self.distinct, self.skip_full_users
         return Mining(signature if self._is_mined else None, settings)
 
-    def weights(self, train: Interactions, items: Ids) -> NDArray[np.float64] | None:
-        """[num_items], or None for uniform draws."""
+    def weights(self, train: Interactions, data: SplitLog) -> NDArray[np.float64] | None:
+        """[num_items], or None for uniform draws. Cold items get 0, to keep them unseen."""
+        weights, is_cold = None, data.cold_items()
         if self.item_weights is not None:
-            return _given_weights(self.item_weights, items)
-        if self.negatives != "popularity":
-            return None
-        counts = np.bincount(train.items, minlength=len(items))
-        exponent = self.popularity_exponent
-        # Counts are taken relative to the heaviest item, so that no exponent overflows.
-        heaviest = counts.max() if exponent > 0 else counts[counts > 0].min()
-        unseen = np.full(len(items), float(exponent == 0))
-        return np.asarray(np.power(counts / heaviest, exponent, out=unseen, where=counts > 0))
+            weights = _given_weights(self.item_weights, data.item_ids)
+        elif self.negatives == "popularity":
+            counts = np.bincount(train.items, minlength=len(data.item_ids))
+            weights = popularity_weights(counts, self.popularity_exponent)
+        if not is_cold.any():
+            return weights
+        if self.distinct:
+            raise DataError(
+                "distinct=True draws from the whole catalogue, so it cannot leave out cold items "
+                f"such as {data.item_ids[int(is_cold.argmax())]!r}. Set distinct=False."
+            )
+        if not (weights := np.where(is_cold, 0, 1.0 if weights is None else weights)).any():
+            raise DataError("item_weights are 0 for all but cold items, which are never drawn.")
+        return weights
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """(user, item, label) rows for pointwise losses."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,6 +20,8 @@ from ..limits import MAX_BATCH_BYTES, MAX_LINE_BYTES, Limits
 from ..ops import BackendName
 from .batches import ObservationBatch, WeightedObservationBatch
 from .candidates import EvalSampling
+from .features.columns import FeatureKind
+from .features.loading import FeatureOptions
 from .loading import UserItemOptions
 from .negatives import NegativeOptions, NegativesMethod, OrderOptions
 from .pair_epochs import PairEpochs, overriding
@@ -89,6 +91,9 @@ class ObservationDataModule(UserItemDataModule[ObservationBatch]):
         input_size: float = 0.8,
         split_seed: int = 0,
         ids: Any = None,
+        user_features: Any = None,
+        item_features: Any = None,
+        feature_kinds: Mapping[str, FeatureKind] | None = None,
         repeats: RepeatRule = "max",
         keep_zeros: bool = False,
         min_value: float | None = None,
@@ -148,6 +153,7 @@ class ObservationDataModule(UserItemDataModule[ObservationBatch]):
             eval_layout,
             eval_sampling,
             KeptIds(ids),
+            FeatureOptions(user_features, item_features, feature_kinds),
         )
         super().__init__(
             data,
@@ -202,7 +208,7 @@ class ObservationDataModule(UserItemDataModule[ObservationBatch]):
     def load(self) -> None:
         super().load()
         self._pair_epochs.load(self._split_log, self.notes)
-        self._pair_epochs.check_sizes(self.batch_size, self._data_options.given.limits)
+        self._pair_epochs.check_sizes(self.batch_size, self._data_options.given.limits, self.notes)
 
     def move_tables(self, device: torch.device) -> None:
         super().move_tables(device)

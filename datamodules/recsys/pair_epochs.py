@@ -62,8 +62,7 @@ class PairEpochs(OwnState):
     def num_examples(self) -> int:
         return len(self._pairs) * ops.slots_per_pair(self._layout, self.options.num_negatives)
 
-    @property
-    def example_width(self) -> int:
+    def example_width(self, batch_size: int) -> int:
         return self.options.num_negatives if self._layout == "grouped" else 1
 
     def load(self, data: SplitLog, notes: list[str]) -> None:
@@ -75,7 +74,7 @@ class PairEpochs(OwnState):
             raise DataError(f"{data.origin} has no training pair whose value is above 0.")
         self._positives, share = train, self.options.dislike_share
         self._dislikes = Dislikes.of(data, share) if share else None
-        self._weights = self.options.weights(train, data.item_ids)
+        self._weights = self.options.weights(train, data)
         degrees = train.degrees()
         if self._weights is None:
             available = train.shape[1] - degrees
@@ -90,13 +89,13 @@ class PairEpochs(OwnState):
         given = self._given_order
         self._host_order = None if given is None else _as_permutation(given, self.num_examples)
 
-    def check_sizes(self, batch_size: int, limits: Limits) -> None:
+    def check_sizes(self, batch_size: int, limits: Limits, notes: list[str]) -> None:
         """Refuse the counts that would make a batch, or the choices of mining, too large."""
         size, count = min(batch_size, self.num_examples), self.options.num_negatives
         batch = f"A training batch of {size:,} examples at num_negatives={count}"
         way_out = "Lower num_negatives or batch_size"
         # The third column of an observation is a float32 label.
-        third = 4 if self._layout == "labelled" else 8 * self.example_width
+        third = 4 if self._layout == "labelled" else 8 * self.example_width(size)
         limits.check_batch(size * (2 * 8 + third + 4 * self.has_weights), batch, way_out)
         if self.mining.signature:
             winners = len(self._pairs) * count * self._winner_type.itemsize

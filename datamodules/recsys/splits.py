@@ -13,6 +13,7 @@ from ..core.splits import (
     VAL,
     Parts,
     PerUserSplitter,
+    RandomSplitter,
     SplitOptions,
     TimeSplitter,
     WholeUsersSplitter,
@@ -22,7 +23,9 @@ from ..io.parts import SPLIT_NAMES
 from ..io.times import parse_time
 from .tables import Interactions, Log
 
-SplitMethod = Literal["random", "time", "leave_last_out", "global_time", "users", "column", "none"]
+SplitMethod = Literal[
+    "random", "time", "leave_last_out", "global_time", "users", "items", "column", "none"
+]
 
 
 @dataclass(frozen=True)
@@ -74,7 +77,8 @@ def check_source(log: Log, settings: LogSplitOptions, notes: list[str]) -> Log:
     if settings.val_from_train and (log.split is None or (log.split == VAL).any()):
         raise DataError("val_from_train is for a source that comes split, with no validation part.")
     splits_train_per_user = settings.val_from_train and settings.split != "global_time"
-    splits_anew = settings.split == "users" or (settings.needs_time and not splits_train_per_user)
+    splits_anew = settings.split in ("users", "items")
+    splits_anew |= settings.needs_time and not splits_train_per_user
     if splits_anew and log.split is not None:
         raise DataError(f"{log.origin} comes split already. Leave out split={settings.split!r}.")
     if settings.needs_time and log.time is None:
@@ -115,6 +119,9 @@ def assign_parts(log: Log, settings: LogSplitOptions, notes: list[str]) -> Parts
     elif settings.split == "users":
         is_liked = log.pairs().is_liked()
         split = WholeUsersSplitter(settings, log.user, is_liked, settings.input_size).assign(notes)
+    elif settings.split == "items":
+        used, item = np.unique(log.item, return_inverse=True)
+        split = RandomSplitter(settings, len(used), "items").assign(notes)[item]
     else:
         split = _split_per_user(log, settings, notes)
     if not (split == TRAIN).any():
@@ -138,6 +145,10 @@ def place_left_out(left_out: Log, log: Log, parts: Parts, settings: LogSplitOpti
         np.minimum.at(first_held_out, log.user[parts != TRAIN], log.time[parts != TRAIN])
         user = log.user_ids.places_of(left_out.user_ids)[left_out.user]
         split[left_out.time >= first_held_out[user]] = TEST
+    if settings.split == "items":
+        held_out = np.zeros(len(log.item_ids) + 1, bool)  # the last stands for removed items
+        held_out[log.item[parts != TRAIN]] = True
+        split[held_out[log.item_ids.places_of(left_out.item_ids)[left_out.item]]] = TEST
     return replace(left_out, split=split, time=None)
 
 

@@ -215,6 +215,9 @@ class SplitLog:
         left_out: The pairs that cleaning has dropped, if there are any. Users have seen them all
             the same. The log has ids of its own, as some were removed with their pairs. A dislike
             has the value 0, and is in the split TRAIN if training may know of it.
+        holds_out_items: Whether val and test each have items of their own, by `split="items"`.
+        items_without_pairs: bool [items], if there are item features, which can add such items.
+        source_users: The sorted indices of the source's own users, if `ids` has kept others too.
     """
 
     origin: str
@@ -225,10 +228,29 @@ class SplitLog:
     roles: list[str]
     inputs: Interactions
     left_out: Log | None
+    holds_out_items: bool = False
+    items_without_pairs: NDArray[np.bool_] | None = None
+    source_users: NDArray[np.int32] | None = None
 
     @property
     def shape(self) -> tuple[int, int]:
         return len(self.user_ids), len(self.item_ids)
+
+    def ids(self, side: str) -> Ids:
+        return self.user_ids if side == "user" else self.item_ids
+
+    def items_of(self, *splits: str) -> NDArray[np.bool_]:
+        """Mark the items that have a pair in any of these splits."""
+        marked = np.zeros(len(self.item_ids), bool)
+        for name in splits:
+            marked[self.splits[name].items] = True
+        return marked
+
+    def cold_items(self) -> NDArray[np.bool_]:
+        """Mark the items that stand for new arrivals. No user has passed them over yet."""
+        if self.holds_out_items:
+            return ~self.items_of("train")
+        return self.items_of() if self.items_without_pairs is None else self.items_without_pairs
 
     def left_out_pairs(
         self, user_ids: Ids, item_ids: Ids, of_training: bool = False
@@ -253,7 +275,8 @@ class SplitLog:
         item_ids, items = item_ids.followed_by(self.item_ids)
         change = users, items, (len(user_ids), len(item_ids))
         moved = {name: split.renumbered(*change) for name, split in self.splits.items()}
-        left_out = self.left_out
+        left_out, own = self.left_out, self.source_users
+        own = np.sort(users if own is None else users[own])
         if left_out is not None and self.user_ids.labels is None:  # the indices have not changed
             left_out = replace(left_out, user_ids=user_ids, item_ids=item_ids)
         return replace(
@@ -264,4 +287,5 @@ class SplitLog:
             negatives={name: items[ids][moved[name][1]] for name, ids in self.negatives.items()},
             inputs=self.inputs.renumbered(*change)[0],
             left_out=left_out,
+            source_users=own if len(own) < len(user_ids) else None,
         )

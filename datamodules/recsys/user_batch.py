@@ -1,6 +1,6 @@
 """Batches of users with all their items, for auto-encoders."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -13,6 +13,7 @@ from ..core.epochs import Chunk
 from ..core.evaluation import EvalLayout
 from ..core.loader import RankShard
 from ..core.numbering import KeptIds
+from ..core.samplers import NegativeSampler, SamplerChoice, check_negatives
 from ..core.settings import SourceOptions
 from ..core.storage import HOST, Storage
 from ..errors import DataError
@@ -24,33 +25,58 @@ from ..ops.packed_rows import Selection
 from ..ops.runs import Run
 from .batches import ObservationBatch, UserBatch
 from .candidates import EvalSampling
+from .features.columns import FeatureKind
+from .features.loading import FeatureOptions
 from .loading import UserItemOptions
+from .negatives import NegativeOptions
 from .prepare import PrepareOptions, RepeatRule
 from .readers.columns import ReadOptions
+from .shared_rows import SharedRows
 from .splits import LogSplitOptions, SplitMethod
 from .user_item import UserItemDataModule
 
-UserLayout = Literal["dense", "coo", "csr", "flat"]
+UserLayout = Literal["dense", "coo", "csr", "flat", "shared"]
+PoolNegatives = Literal["uniform", "popularity", "in_batch", "mixed"]
 
 
 @dataclass(frozen=True)
 class RowOptions(options.Options):
-    """The form of a batch. The last two fields exist only to explain why they are refused."""
+    """The form of a batch. Only the shared layout has negatives."""
 
     layout: UserLayout
     binarize: bool
     num_negatives: int
-    negatives: str | None
+    negatives: PoolNegatives | NegativeSampler | None
+    popularity_exponent: float
 
     def check(self) -> None:
-        if self.num_negatives or self.negatives is not None:
+        if self.layout == "shared":
+            check_negatives(self.negatives or "uniform", PoolNegatives)
+            if not self.num_negatives and self.negatives != "in_batch":
+                raise DataError("layout='shared' needs a pool. Set num_negatives, such as to 512.")
+            self.drawing()
+        elif self.num_negatives or self.negatives is not None:
             raise DataError(
                 "UserBatchDataModule draws no negatives: a batch holds each user's whole row, so "
                 "every item that is missing from it already is one. For sampled negatives use "
-                "BPRDataModule or ObservationDataModule."
+                "layout='shared', BPRDataModule or ObservationDataModule."
             )
         options.one_of("layout", self.layout, UserLayout)
         options.flag("binarize", self.binarize)
+
+    def drawing(self) -> NegativeOptions:
+        return NegativeOptions(
+            self.num_negatives,
+            self.negatives or "uniform",
+            self.popularity_exponent,
+            item_weights=None,
+            num_candidates=1,
+            distinct=False,
+            skip_full_users=False,
+            resample_every=1,
+            dislike_share=0,
+            is_shared=True,
+        )
 
 
 class UserBatchDataModule(UserItemDataModule[UserBatch]):
@@ -62,7 +88,8 @@ class UserBatchDataModule(UserItemDataModule[UserBatch]):
         source: A file, folder, table, array, sparse matrix or data set's name, or a mapping of
             train, val and test; see docs/sources.md. None gives synthetic data.
         batch_size: Users per batch.
-        layout: "dense", sparse "coo" or "csr", or "flat". See `UserBatch`.
+        layout: "dense", sparse "coo" or "csr", or "flat". See `UserBatch`. "shared" gives a
+            `SharedUserBatch`, with a pool of `num_negatives` items, and leaves out empty rows.
         binarize: Give 1 for each item whose value is above 0, rather than the value.
 
     Example:
@@ -88,7 +115,8 @@ class UserBatchDataModule(UserItemDataModule[UserBatch]):
         layout: UserLayout = "dense",
         binarize: bool = False,
         num_negatives: int = 0,
-        negatives: str | None = None,
+        negatives: PoolNegatives | NegativeSampler | None = None,
+        popularity_exponent: float = 0.75,
         split: SplitMethod = "random",
         val_size: float = 0.1,
         test_size: float = 0.1,
@@ -98,6 +126,9 @@ class UserBatchDataModule(UserItemDataModule[UserBatch]):
         input_size: float = 0.8,
         split_seed: int = 0,
         ids: Any = None,
+        user_features: Any = None,
+        item_features: Any = None,
+        feature_kinds: Mapping[str, FeatureKind] | None = None,
         repeats: RepeatRule = "max",
         keep_zeros: bool = False,
         min_value: float | None = None,
@@ -123,7 +154,9 @@ class UserBatchDataModule(UserItemDataModule[UserBatch]):
         chunk_size: int | None = None,
         backend: BackendName = "auto",
     ) -> None:
-        self._row_options = RowOptions(layout, binarize, num_negatives, negatives)
+        self._row_options = RowOptions(
+            layout, binarize, num_negatives, negatives, popularity_exponent
+        )
         data = UserItemOptions(
             SourceOptions(
                 source, cache, Limits(max_line_bytes, max_unpacked_bytes, max_batch_bytes)
@@ -155,6 +188,7 @@ class UserBatchDataModule(UserItemDataModule[UserBatch]):
             eval_layout,
             eval_sampling,
             KeptIds(ids),
+            FeatureOptions(user_features, item_features, feature_kinds),
         )
         super().__init__(
             data,
@@ -169,12 +203,19 @@ class UserBatchDataModule(UserItemDataModule[UserBatch]):
             backend=backend,
         )
         self._save_options(UserBatchDataModule, data, self._row_options)
+        self._sampler_choice = SamplerChoice(negatives)
+        self._shared = SharedRows(self._row_options.drawing()) if layout == "shared" else None
 
     def load(self) -> None:
         super().load()
         # A held-out user would be an empty row, from which a model would learn the wrong thing.
-        is_held_out = self._split_log.inputs.degrees() > 0
-        self._host_users = np.flatnonzero(~is_held_out) if is_held_out.any() else None
+        is_left_out = self._split_log.inputs.degrees() > 0
+        if self._shared is not None:
+            self._shared.load(
+                self._split_log, self.batch_size, self._source_options.limits, self.notes
+            )
+            is_left_out = self._shared.degrees == 0
+        self._host_users = np.flatnonzero(~is_left_out) if is_left_out.any() else None
 
     def move_tables(self, device: torch.device) -> None:
         super().move_tables(device)
@@ -185,6 +226,8 @@ class UserBatchDataModule(UserItemDataModule[UserBatch]):
         self._users = (
             None if self._host_users is None else torch.from_numpy(self._host_users).to(device)
         )
+        if self._shared is not None:
+            self._shared.move_tables(self._evaluation.tables["train"], self._placement)
 
     def _delivered_forms(self) -> set[Form]:
         return {torch.sparse_csr} if self._row_options.layout == "csr" else set()
@@ -205,10 +248,14 @@ class UserBatchDataModule(UserItemDataModule[UserBatch]):
         return shard
 
     def example_width(self) -> int:
-        return 1 + len(self._split_log.splits["train"]) // self.num_users
+        pool = self._shared.options.pool.example_width(self.batch_size) if self._shared else 1
+        return pool + len(self._split_log.splits["train"]) // self.num_users
 
-    def make_batches(self, chunk: Chunk) -> Iterator[UserBatch]:
+    def make_batches(self, chunk: Chunk) -> Iterator[Any]:
         table, chosen = self._evaluation.tables["train"], self._select(chunk)
+        if self._shared is not None:
+            yield from self._shared.batches(chunk, chosen)
+            return
         items: Iterator[Tensor | ObservationBatch]
         if self._row_options.layout == "dense":
             items = chunk.backend.padding.dense_rows(table, self._values, self._degrees, chosen)

@@ -18,9 +18,11 @@ from ..core.numbering import Numbering
 from ..core.rankings import BatchWriter
 from ..core.settings import BaseKeywords
 from ..core.tables import Identity
-from ..io.parts import SplitName
+from ..io.parts import HELD_OUT, SplitName
 from ..io.writer import TABLE_SUFFIXES
 from .evaluation import Evaluation
+from .features.loading import load_features
+from .features.tables import SideFeatures
 from .histories import Histories, reading_options
 from .loading import TASK, UserItemOptions, load_split_log
 from .predictions import Recommendations, recommendation_lists
@@ -57,6 +59,24 @@ class UserItemDataModule(BaseDataModule[Batch]):
         """[num_items]: the source's id of each item index. Text files give strings."""
         self._ensure_loaded()
         return self._split_log.item_ids.to_numpy()
+
+    @property
+    def user_features(self) -> SideFeatures | None:
+        """The users' side features on the device, or None. Index them with a batch's `user`."""
+        return self._features_on_device("user")
+
+    @property
+    def item_features(self) -> SideFeatures | None:
+        """The items' side features on the device, or None. Index them with `pos` or `neg`."""
+        return self._features_on_device("item")
+
+    def _features_on_device(self, side: str) -> SideFeatures | None:
+        if side not in self._data_options.features.sources:
+            return None
+        self._ensure_on_device()
+        if side not in self._moved_features:
+            self._moved_features[side] = self._side_features[side].table.to(self.device)
+        return self._moved_features[side]
 
     def matrix(self, split: str = "train") -> "scipy.sparse.csr_array[np.float32]":
         """A copy of the "train", "val" or "test" pairs and their values: [num_users, num_items].
@@ -96,11 +116,17 @@ class UserItemDataModule(BaseDataModule[Batch]):
         return recommendation_lists(self.user_ids, self.item_ids).writer(file)
 
     def load(self) -> None:
-        self._split_log = load_split_log(self._data_options, self.notes)
+        settings = self._data_options
+        data = load_split_log(settings, self.notes)
+        with settings.given.limits.enforced():
+            self._split_log, self._side_features = load_features(
+                data, settings.features, settings.columns, self.notes
+            )
 
     def move_tables(self, device: torch.device) -> None:
         limits, layout = self._source_options.limits, self._data_options.eval_layout
         self._evaluation = Evaluation(self._split_log, device, limits, layout)
+        self._moved_features: dict[str, SideFeatures] = {}
 
     def summary_lines(self) -> list[str]:
         train, val, test = self._split_log.splits.values()
@@ -114,6 +140,13 @@ class UserItemDataModule(BaseDataModule[Batch]):
             f"{len(train):,} train, {len(val):,} val, {len(test):,} test",
         ]
         lines += self._split_log.roles
+        for side, features in self._side_features.items():
+            lines.append(f"{side.title()} features: {features.encoding.describe()}")
+        if self._split_log.holds_out_items:
+            val_items, test_items = (self._split_log.items_of(name).sum() for name in HELD_OUT)
+            lines.append(
+                f"Held-out items, ranked among themselves: {val_items:,} val, {test_items:,} test"
+            )
         if len(inputs):
             val_users, test_users = (np.count_nonzero(part.degrees()) for part in (val, test))
             lines.append(
@@ -142,7 +175,7 @@ class UserItemDataModule(BaseDataModule[Batch]):
         yield self._split_log.splits["train"].pairs
 
     def resume_identity(self) -> Identity:
-        """All values, and the held-out pairs."""
+        """All values, the held-out pairs and any features."""
         for name, split in self._split_log.splits.items():
             if name != "train":
                 yield split.pairs
@@ -151,6 +184,8 @@ class UserItemDataModule(BaseDataModule[Batch]):
             yield weights
         if len(self._split_log.inputs):
             yield self._split_log.inputs.pairs
+        for features in self._side_features.values():
+            yield from features.identity()
 
     def held_out_loader(self, split: EvalSplit) -> FixedLoader[Any]:
         return self._evaluation.held_out_loader(split, self.eval_batch_size, self.mask_seen)

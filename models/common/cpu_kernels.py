@@ -11,9 +11,9 @@ from torch import Tensor
 SERIAL_WEIGHTS = 1 << 20
 
 
-def compiled() -> Any:
+def compiled(module: str = "numba_kernels") -> Any:
     """Import the kernels on first use. Numba is slow to import, and a GPU does not need it."""
-    return importlib.import_module(".numba_kernels", __package__)
+    return importlib.import_module(f".{module}", __package__)
 
 
 def zeros(rows: int, width: int) -> Tensor:

@@ -145,8 +145,9 @@ class KnowsIds(RecordsHyperparameters):
     def _meet_other_ids(self, own: Numbering, theirs: Numbering, difference: str) -> None:
         raise DataError(
             f"This {type(self).__name__} was trained on other ids than the DataModule has: "
-            f"{difference}. To use it, {self._OTHER_IDS_ADVICE}. To train on, give the DataModule "
-            "ids=model, build a model of its sizes, and call init_from(model, datamodule) on that."
+            f"{difference}. That comes of other data, or another split. To use it, "
+            f"{self._OTHER_IDS_ADVICE}. To train on, give the DataModule ids=model, build a model "
+            "of its sizes, and call init_from(model, datamodule) on that."
         )
 
     def _ids_of(self, unnamed: UnnamedData, datamodule: Any) -> Numbering | None:

@@ -64,6 +64,33 @@ def row_dot_gradients(
                 to_table[row, column] += slope * queries[at, column]
 
 
+@kernel
+def bag_sums(
+    ids: Array, weights: Array, offsets: Array, rows: Array, table: Array, sums: Array
+) -> None:
+    """sums[n] = the sum of weights * table[ids] over the bag rows[n]."""
+    for at in range(len(rows)):
+        total = sums[at]
+        total[:] = 0
+        for entry in range(offsets[rows[at]], offsets[rows[at] + 1]):
+            vector, weight = table[ids[entry]], weights[entry]
+            for column in range(len(total)):
+                total[column] += weight * vector[column]
+
+
+@kernel
+def bag_gradients(
+    ids: Array, weights: Array, offsets: Array, rows: Array, slopes: Array, to_table: Array,
+    first: int, stop: int,
+) -> None:  # fmt: skip
+    """Add the gradient of sum(slopes * sums) to the columns from `first` to `stop`."""
+    for at in range(len(rows)):
+        for entry in range(offsets[rows[at]], offsets[rows[at] + 1]):
+            row, weight = u64(ids[entry]), weights[entry]
+            for column in range(u64(first), u64(stop)):
+                to_table[row, column] += weight * slopes[at, column]
+
+
 @_regrouping
 def _triple(users: Array, items: Array, user: int, pos: int, neg: int) -> Any:
     margin = norm = np.float32(0)

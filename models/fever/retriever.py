@@ -13,7 +13,7 @@ from torchmetrics import Metric
 from freshbatch import options
 from freshbatch.core.numbering import Numbering, numbering_of
 from freshbatch.errors import DataError
-from freshbatch.fever.batches import FeverBatch, FeverEvalBatch, FeverPrediction
+from freshbatch.fever.batches import FeverBatch, FeverEvalBatch, FeverPrediction, SharedFeverBatch
 from freshbatch.fever.corpus import ClaimCorpusDataModule
 from freshbatch.ops import Ragged
 from freshbatch.ops.packed_text import PaddedText
@@ -23,6 +23,7 @@ from freshbatch.ops.top_k import TopK, top_candidates
 from ..common import overrides
 from ..common.base import BaseModel
 from ..common.known_ids import ids_attribute
+from ..common.softmax_loss import sampled_softmax
 from .metrics import EvidenceMetrics
 from .serving import SearchesEvidence, joined
 
@@ -149,7 +150,10 @@ class Retriever(Ranker, SearchesEvidence):
     def forward(self, claim: PaddedText, evidence: PaddedText) -> Tensor:
         return self._trained_score(claim, evidence)
 
-    def training_step(self, batch: FeverBatch, batch_idx: int) -> Tensor:
+    def training_step(self, batch: FeverBatch | SharedFeverBatch, batch_idx: int) -> Tensor:
+        if isinstance(batch, SharedFeverBatch):
+            self._log_loss(loss := self._shared_loss(batch), len(batch.pos))
+            return loss
         if not isinstance(batch, FeverBatch):
             raise DataError(
                 f"{type(self).__name__} trains on FeverDataModule (datamodule=fever) with "
@@ -182,6 +186,16 @@ class Retriever(Ranker, SearchesEvidence):
         products.scan(best.add)
         scores, found = best.padded_result(RANKING_DEPTH)
         return scores.masked_fill_(scores == torch.inf, torch.nan), found
+
+    def _shared_loss(self, batch: SharedFeverBatch) -> Tensor:
+        if self.loss == "pair" or overrides.as_written(type(self).score) is not Retriever.score:
+            raise DataError(
+                "layout='shared' trains the vectors of encode by a softmax. For loss='pair', or "
+                "for a score of your own, set layout='grouped'."
+            )
+        claims = self.scale * self.encode(batch.claim, "claim")
+        gold, pool = (self.encode(text, "evidence") for text in (batch.pos_text, batch.neg_text))
+        return sampled_softmax((claims * gold).sum(1), claims @ pool.T, batch.neg_mask, batch.log_q)
 
     def _trained_score(self, claim: PaddedText, evidence: PaddedText) -> Tensor:
         """`score` without a subclass's `forward`, which may turn the logits into probabilities."""

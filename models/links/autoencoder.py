@@ -119,3 +119,6 @@ class GCNAutoEncoder(LinkPredictor, StoresVectors):
 
     def _penalty(self, head: Tensor, relation: Tensor, tail: Tensor) -> Tensor:
         return self.l2 * (head.square() + tail.square()).sum(-1)
+
+    def _entity_penalty(self, vectors: Tensor) -> Tensor:
+        return self.l2 * vectors.square().sum(-1)

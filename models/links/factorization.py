@@ -62,6 +62,9 @@ class _Factorization(LinkPredictor):
         relations = self._cubed_norm(self.relations(relation))
         return self.n3 * (self._cubed_norm(head) + relations + self._cubed_norm(tail))
 
+    def _entity_penalty(self, vectors: Tensor) -> Tensor:
+        return self.n3 * self._cubed_norm(vectors)
+
 
 class DistMult(_Factorization):
     """Scores sum(head * relation * tail).
@@ -107,12 +110,17 @@ class ComplEx(_Factorization):
     _REALS_PER_DIMENSION = 2
 
     def _query(self, kept: Tensor, relation: Tensor, for_head: bool) -> Tensor:
-        (a, b), (c, d) = kept.chunk(2, -1), self.relations(relation).chunk(2, -1)
-        d = -d if for_head else d
-        return torch.cat([a * c - b * d, a * d + b * c], dim=-1)
+        return complex_product(kept, self.relations(relation), for_head)
 
     def _cubed_norm(self, vectors: Tensor) -> Tensor:
         real, imaginary = vectors.square().chunk(2, -1)
         squared = real + imaginary
         # This is several times faster than pow(1.5). The clamp keeps the gradient finite at 0.
         return (squared * squared.clamp(min=torch.finfo(squared.dtype).tiny).sqrt()).sum(-1)
+
+
+def complex_product(left: Tensor, right: Tensor, conjugates_right: bool) -> Tensor:
+    """Multiply vectors of complex numbers that hold their real parts, then their imaginary ones."""
+    (a, b), (c, d) = left.chunk(2, -1), right.chunk(2, -1)
+    d = -d if conjugates_right else d
+    return torch.cat([a * c - b * d, a * d + b * c], dim=-1)

@@ -1,4 +1,4 @@
-"""The base class of link models, with their softmax loss and their evaluation."""
+"""The base class of link models, with their scores and their evaluation."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
@@ -13,8 +13,6 @@ from freshbatch import options
 from freshbatch.errors import DataError
 from freshbatch.limits import EVAL_CELLS
 from freshbatch.links.batches import (
-    FlatLinkBatch,
-    LinkBatch,
     LinkEvalBatch,
     LinkPredictBatch,
     SparseLinkEvalBatch,
@@ -27,16 +25,15 @@ from freshbatch.ops.tiles import DotProducts, check_filters
 from freshbatch.ops.top_k import TopK, top_unseen
 
 from ..common import overrides
-from ..common.embedding import lookup, row_dots
 from ..common.fast_step import replayable
 from ..common.overrides import Method
+from .losses import LinkLosses, TrainingBatch
 from .metrics import LinkPairMetrics, LinkRankMetrics
-from .serving import ServesLinks
 
 EvalBatch = LinkEvalBatch | SparseLinkEvalBatch
 
 
-class LinkPredictor(ServesLinks, ABC):
+class LinkPredictor(LinkLosses, ABC):
     """Scores a triple as the dot product of one end's vector with a query made from the rest.
 
     Evaluation and predictions follow a subclass's `embed`, `forward`, `score_tails` or
@@ -87,10 +84,6 @@ class LinkPredictor(ServesLinks, ABC):
     def _query(self, kept: Tensor, relation: Tensor, for_head: bool) -> Tensor:
         """Turn the vectors of the `kept` end into queries [..., width] for the other end."""
 
-    def _penalty(self, head: Tensor, relation: Tensor, tail: Tensor) -> Tensor:
-        """Compute the regulariser [B] of each edge from the vectors of its ends."""
-        return head.new_zeros(len(head))
-
     def forward(self, head: Tensor, relation: Tensor, tail: Tensor) -> Tensor:
         """The score of each triple. `head`, `relation` and `tail` broadcast."""
         return self._dot_triples(head, relation, tail)
@@ -120,10 +113,9 @@ class LinkPredictor(ServesLinks, ABC):
             )
 
     @replayable
-    def training_step(self, batch: LinkBatch | FlatLinkBatch, batch_idx: int) -> Tensor:
+    def training_step(self, batch: TrainingBatch, batch_idx: int) -> Tensor:
         self._require_edges(batch)
-        loss = self._flat_loss(batch) if isinstance(batch, FlatLinkBatch) else self._loss(batch)
-        self._log_loss(loss, len(batch.head))
+        self._log_loss(loss := self._training_loss(batch), len(batch.head))
         return loss
 
     def validation_step(self, batch: EvalBatch, batch_idx: int) -> None:
@@ -158,7 +150,7 @@ class LinkPredictor(ServesLinks, ABC):
         self._log_evaluation(self.test_ranks, self.test_pairs)
 
     def _require_edges(self, batch: Any) -> None:
-        if not isinstance(batch, LinkBatch | FlatLinkBatch | EvalBatch):
+        if not isinstance(batch, TrainingBatch | EvalBatch):
             raise DataError(
                 f"{type(self).__name__} trains on edges. Use LinkDataModule (datamodule=link)."
             )
@@ -194,43 +186,6 @@ class LinkPredictor(ServesLinks, ABC):
     def _dot_all(self, kept: Tensor, relation: Tensor, for_head: bool) -> Tensor:
         vectors = self._entity_vectors()
         return self._query(functional.embedding(kept, vectors), relation, for_head) @ vectors.T
-
-    def _loss(self, batch: LinkBatch) -> Tensor:
-        """The softmax loss. If the batch has no negatives, each edge competes with every entity."""
-        vectors, relation = self.embed(), batch.relation
-        head, tail = lookup(vectors, torch.stack([batch.head, batch.tail]), self.sparse)
-        losses = []
-        if batch._corrupt != "head":
-            query = self._query(head, relation, for_head=False)
-            losses.append(self._softmax_loss(query, vectors, batch.tail, batch.neg_tail))
-        if batch._corrupt != "tail":
-            query = self._query(tail, relation, for_head=True)
-            losses.append(self._softmax_loss(query, vectors, batch.head, batch.neg_head))
-        return torch.stack(losses).mean() + self._penalty(head, relation, tail).mean()
-
-    def _softmax_loss(
-        self, query: Tensor, vectors: Tensor, answer: Tensor, negatives: Tensor
-    ) -> Tensor:
-        if negatives.shape[1] == 0:
-            if self.sparse:
-                raise DataError(
-                    "With no negatives for one end, every entity has a gradient. Raise "
-                    "num_negatives, or set sparse=False."
-                )
-            return functional.cross_entropy(query @ vectors.T, answer)
-        candidates = torch.cat([answer[:, None], negatives], dim=1)
-        scores = row_dots(query, vectors, candidates, self.sparse)
-        return functional.cross_entropy(scores, torch.zeros_like(answer))
-
-    def _flat_loss(self, batch: FlatLinkBatch) -> Tensor:
-        """The softmax loss of a flat batch. Counting its edges would wait for the device."""
-        vectors, group, label = self.embed(), batch.positive, batch.label.float()
-        head, tail = lookup(vectors, torch.stack([batch.head, batch.tail]), self.sparse)
-        score = (self._query(head, batch.relation, for_head=False) * tail).sum(-1).float()
-        top = score.detach().scatter_reduce(0, group, score.detach(), "amax")
-        total = (1 - label).index_add(0, group, (score - top[group]).exp())
-        each: Tensor = total.log() + top - score + self._penalty(head, batch.relation, tail)
-        return (each * label).sum() / label.sum()
 
     def _evaluate(
         self, ranks: LinkRankMetrics, pairs: LinkPairMetrics, batch: EvalBatch, batch_idx: int

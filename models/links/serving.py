@@ -135,13 +135,8 @@ class ServesLinks(BaseModel):
         self, schema: Schema, heads: Any, relations: Any, counts: Counts
     ) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
         """The indices of the heads and relations of those queries that the model knows."""
-        if (
-            relations is None
-            and sum("^-1" not in str(r) for r in schema.relation_ids.to_numpy()) > 1
-        ):
-            raise DataError(f"Name the relations, such as {schema.relation_ids[0]!r}.")
         heads = listed("heads", heads)
-        relations = listed("relations", schema.relation_ids[0] if relations is None else relations)
+        relations = listed("relations", schema.only_relation() if relations is None else relations)
         if len(heads) != len(relations) and 1 not in (len(heads), len(relations)):
             raise DataError(
                 f"There are {len(heads):,} heads and {len(relations):,} relations. Give one "

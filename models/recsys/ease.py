@@ -44,6 +44,8 @@ class EASE(SolvedRecommender, AutoEncoder):
         (3, 4)
     """
 
+    _can_export = False
+
     def __init__(
         self,
         num_users: int,

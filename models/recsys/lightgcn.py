@@ -17,6 +17,7 @@ from freshbatch.recsys.batches import BPRBatch
 from ..common.stored_vectors import StoresVectors
 from .bpr_loss import as_triples, bpr_loss_of_vectors, bpr_terms
 from .history import HistoryRecommender
+from .shared_loss import PoolBatch, pair_norms, pool_loss
 
 
 class LightGCN(HistoryRecommender, StoresVectors):
@@ -80,8 +81,14 @@ class LightGCN(HistoryRecommender, StoresVectors):
         nodes = self._embeddings()
         return (nodes[user] * nodes[item + self.num_users]).sum(-1)
 
-    def training_step(self, batch: BPRBatch, batch_idx: int) -> Tensor:
-        (triples, weight), sizes = as_triples(batch, self), [self.num_users, self.num_items]
+    def training_step(self, batch: BPRBatch | PoolBatch, batch_idx: int) -> Tensor:
+        sizes = [self.num_users, self.num_items]
+        if isinstance(batch, PoolBatch):
+            users, items = self.nodes.weight.split(sizes)
+            loss = pool_loss(*self._user_and_item_vectors(batch.user), batch)
+            self._log_loss(loss := loss + self.l2 * pair_norms(users, items, batch), len(batch.pos))
+            return loss
+        triples, weight = as_triples(batch, self)
         if self._overrides_vectors(LightGCN):
             ranking = bpr_loss_of_vectors(*self._user_and_item_vectors(triples[0]), triples, weight)
         else:

@@ -13,12 +13,13 @@ from ..common.embedding import Embedding
 from ..common.fast_step import replayable
 from .bpr_loss import as_triples, bpr_loss_of_vectors, bpr_terms
 from .recommender import Recommender
+from .shared_loss import PoolBatch, pair_norms, pool_loss
 
 
 class MatrixFactorization(Recommender):
     """Scores a pair by the dot product of two embeddings.
 
-    It trains on `BPRDataModule`, in either layout.
+    It trains on `BPRDataModule` by the BPR loss, or on any shared layout by `sampled_softmax`.
 
     Args:
         dim: The width of the embeddings.
@@ -78,7 +79,13 @@ class MatrixFactorization(Recommender):
         return torch.linalg.vecdot(self.users(user), self.items(item))  # type: ignore[no-any-return]
 
     @replayable
-    def training_step(self, batch: BPRBatch, batch_idx: int) -> Tensor:
+    def training_step(self, batch: BPRBatch | PoolBatch, batch_idx: int) -> Tensor:
+        if isinstance(batch, PoolBatch):
+            users, items = self._user_and_item_vectors(batch.user)
+            norms = pair_norms(self.users.weight, self.items.weight, batch, self.sparse)
+            loss = pool_loss(users, items, batch, self.sparse and items.is_leaf) + self.l2 * norms
+            self._log_loss(loss, len(batch.pos))
+            return loss
         triples, weight = as_triples(batch, self)
         ranking, norms = bpr_terms(
             self.users.weight, self.items.weight, triples, self.sparse, weight

@@ -93,6 +93,10 @@ class NeuMF(Recommender):
     def score_items(self, user: Tensor, items: Tensor) -> Tensor:
         return self.forward(user[:, None], items)
 
+    @property
+    def _can_export(self) -> bool:
+        return super()._can_export and [*map(type, self.halves.values())] == [_GMF]
+
     def _as_dot_products(self, user: Tensor) -> DotProducts | None:
         gmf, *others = self.halves.values()
         if others or type(gmf) is not _GMF:

@@ -181,6 +181,11 @@ class Recommender(ServesItems):
         return Recommendations(user, item, score, self._user_ids[user.cpu().numpy()], item_id)
 
     @property
+    def _can_export(self) -> bool:
+        """False if it is certain, even before training, that the scores are no dot products."""
+        return overrides.is_unchanged(self, "score_all")
+
+    @property
     def _takes_sparse_batches(self) -> bool:
         """A metric that a subclass has put in place of ours may read dense scores only."""
         return (type(self.ranking_metrics), type(self.coverage)) == (RankingMetrics, Coverage)

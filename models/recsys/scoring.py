@@ -56,6 +56,10 @@ class ItemScorer(BaseModel):
         """[num_users]: the users of whom `score_all` knows anything. The others' would be noise."""
         return self._served_ids().trained["user"]
 
+    def _has_item_vectors(self) -> NDArray[np.bool_]:
+        """[num_items]: the items whose place in `_item_space` is not noise."""
+        return self._served_ids().trained["item"]
+
     def _scores_from(self, history: Interactions) -> Scores:
         """The scores of users of whom nothing is known but their row of items in `history`."""
         return DotProducts(*self._fold_in(history))

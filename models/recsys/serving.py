@@ -128,7 +128,7 @@ class ServesItems(ItemScorer):
         """
         with answering(self):
             numbering, counts = self._checked_ids(), Counts()
-            is_trained = numbering.trained["item"]
+            is_trained = self._has_item_vectors()
             asked = np.flatnonzero(is_trained)
             if ids is not None:
                 asked = numbering.ids["item"].indices_of(given := listed("ids", ids))
@@ -177,11 +177,12 @@ class ServesItems(ItemScorer):
         with answering(self):
             self._checked_ids(data)
             if self._SCORES_HISTORIES and (histories := self._histories_in(data)) is not None:
-                asked, _, seen = self._find_users(None, histories, Counts())
+                asked, user, seen = self._find_users(None, histories, Counts())
                 rows = np.flatnonzero(seen.liked().degrees())
                 names = id_column(asked).take(rows)
+                own = [user[row] for row in rows.tolist()]
                 products = (
-                    self._scores_from(seen.liked().rows(rows))
+                    self._scores_by(Route.FROM_HISTORY, own, seen.rows(rows))
                     if len(rows)
                     else self._sample_scores()
                 )
@@ -250,7 +251,9 @@ class ServesItems(ItemScorer):
         """The users' ids, their indices in the model or -1, and a row of what each has seen."""
         own = self._served_ids().ids["user"]
         everyone = own if histories is None else histories.user_ids
-        asked = listed("users", everyone.to_numpy() if users is None else users)
+        if users is None:
+            users = own.to_numpy() if histories is None else histories.all_users()
+        asked = listed("users", users)
         user = own.indices_of(asked)
         if histories is None:
             nothing = Interactions(np.zeros((0, 2), np.int32), None, (len(asked), self.num_items))

@@ -26,10 +26,11 @@ def test_a_grid_over_a_glob(tmp_path):
 
 
 @pytest.mark.parametrize("trials", [("-m", "seed=0,1"), ("search=itemset",)])
-def test_trials_may_not_share_a_predictions_file(tmp_path, trials):
+@pytest.mark.parametrize("key", ["predictions", "export"])
+def test_trials_may_not_share_their_output(tmp_path, trials, key):
     if "-m" not in trials:
         pytest.importorskip("optuna")
-    status, rows = sweep(tmp_path, *trials, *SMALL, f"predictions={tmp_path}/top.csv")
+    status, rows = sweep(tmp_path, *trials, *SMALL, f"{key}={tmp_path}/top.csv")
     assert rows is None
     assert "Each trial would overwrite" in status
 

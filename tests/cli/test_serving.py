@@ -4,6 +4,7 @@ import json
 import shutil
 from pathlib import Path
 
+import pyarrow.compute
 import pyarrow.csv
 import pyarrow.parquet
 import pytest
@@ -200,3 +201,41 @@ def test_graphs_are_predicted_in_the_checkpoints_labels():
     run(*again, "predictions=labels.csv")
     (label,) = {row["prediction"] for row in read_csv(Path("old-labels.csv"))}
     assert [row["prediction"] for row in read_csv(Path("labels.csv"))] == [label] * 2
+
+
+def test_a_run_that_starts_from_a_refit_has_the_users_own_split_and_epochs():
+    first("refit=true", "trainer.max_epochs=3", "patience=0", "min_delta=1")
+    metrics = run("init_from=first/refit/checkpoints/last.ckpt", NEW, "predictions=top.parquet")
+    assert {"val/ndcg@10", "test/ndcg@10"} <= set(metrics)
+    config = torch.load("later/checkpoints/last.ckpt")["freshbatch_run"]["values"]
+    assert (config["trainer"]["max_epochs"], config["datamodule"]["split"]) == (3, "random")
+
+
+def test_only_the_new_sources_users_get_lists():
+    first()
+    some = pyarrow.csv.read_csv("old.csv")
+    some = some.filter(pyarrow.compute.not_equal(some[0], some[0][0]))
+    pyarrow.csv.write_csv(some, "new.csv")
+    for query in ("query.k=null", "query.k=2"):
+        run(f"init_from={BEST}", NEW, "predictions=top.parquet", query)
+        listed = pyarrow.parquet.read_table("top.parquet")["user_id"]
+        assert set(listed.to_pylist()) == set(some[0].to_pylist())
+
+
+def test_query_k_alone_lists_tails_for_all_heads():
+    run("datamodule=link", "trainer.max_epochs=1", "predictions=top.parquet", "query.k=2")
+    assert set(pyarrow.parquet.read_table("top.parquet")["rank"].to_pylist()) == {1, 2}
+
+
+@pytest.mark.parametrize(
+    ("overrides", "message"),
+    [
+        (["datamodule=observation", "export=vectors"], "no vectors to export"),
+        (["model=ease", "export=vectors"], "no vectors to export"),
+        (["datamodule=link", "query.heads=[0]", "predictions=top.csv"], "Name the relations"),
+    ],
+)
+def test_what_cannot_be_answered_is_refused_before_training(overrides, message):
+    with pytest.raises(SystemExit, match=message):
+        run(*overrides)
+    assert not list(Path().rglob("*.ckpt"))

@@ -77,6 +77,7 @@ def launch_sampling(every_variant):
     for table, recipe in variants if every_variant else variants[:1]:
         triton_backend.sample(table, recipe, range(2))
     triton_backend.contains(folded, indices[:, None], indices[None])
+    triton_backend.absent_mask(typed, indices, indices)
     triton_backend.draw_distinct(exact, indices, indices, indices, ops.Draws(1, 2, distinct=True))
 
 

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sized
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -10,6 +10,7 @@ from typing import Any
 from ...errors import DataError
 from ...io.archives import File, is_container, list_files
 from ...io.download import Download
+from ...io.frames import is_frame
 from ...io.jsonl import records_as_file
 from ...io.parts import (
     SPLIT_SPELLINGS,
@@ -18,6 +19,8 @@ from ...io.parts import (
     parts_of_mapping,
     split_words,
 )
+from ...io.sources import UNSPLIT as UNSPLIT_TABLE
+from ...io.sources import Parts, group_files, is_paths, list_source, name_of, one_part
 from ..synthetic import synthetic_source
 
 ADDRESS = "https://fever.ai/download/fever"
@@ -38,6 +41,7 @@ _PAGES = re.compile(r"wiki[-_]?(pages|\d+)(\..*)?|pages(\..*)?", re.IGNORECASE)
 _PAGE_FOLDER = re.compile(r"wiki[-_]?pages", re.IGNORECASE)
 _BARE_SHARD = re.compile(r"[^.]+\.(gz|bz2|xz|zst)|wiki[-_]?\d+", re.IGNORECASE)
 _EXAMPLE = "{train:train.jsonl,val:dev.jsonl,pages:wiki-pages.zip}"
+NEEDS_PAGES = f"FEVER's claims need pages: name their folder, or a mapping such as {_EXAMPLE}."
 
 
 @dataclass(frozen=True)
@@ -49,6 +53,7 @@ class Layout:
         claims: The file of each split, or a single file under UNSPLIT. For BEIR these are the
             qrels, which say what documents are relevant to each query.
         queries: BEIR's file of queries. It is None for FEVER's format.
+        text_pairs: The tables of each part, if the source has pairs of texts and no pages.
     """
 
     origin: str
@@ -56,6 +61,8 @@ class Layout:
     pages: list[File]
     candidates: list[File] = field(default_factory=list)
     queries: File | None = None
+    text_pairs: Parts | None = None
+    notes: list[str] = field(default_factory=list)
 
 
 def find_layout(source: Any) -> Layout:
@@ -64,11 +71,8 @@ def find_layout(source: Any) -> Layout:
         return _of_mapping(synthetic_source(), "synthetic claims and pages")
     if isinstance(source, Mapping):
         return _of_mapping(source, None)
-    if not isinstance(source, str | os.PathLike):
-        raise DataError(
-            f"source must be a folder, a mapping such as {_EXAMPLE} or 'fever', "
-            f"not {type(source).__name__}."
-        )
+    if not isinstance(source, str | os.PathLike) or _is_glob(source):
+        return _of_text_pairs({UNSPLIT_TABLE: source})
     if source == "fever" and not _holds_data(Path(source)):
         paths = {
             key: Download(f"{ADDRESS}/{name}", f"sha256:{digest}", "fever").fetch()
@@ -77,11 +81,43 @@ def find_layout(source: Any) -> Layout:
         return _of_mapping(paths, "FEVER (Thorne et al. 2018)")
     path = existing_path(source)
     if not is_container(path):
-        raise DataError(
-            f"{path} is one file, and claims need pages. Name the folder, or a mapping such as "
-            f"{_EXAMPLE}."
-        )
+        return _of_text_pairs({UNSPLIT_TABLE: path})
     return _of_folder(path)
+
+
+def _is_glob(source: str | os.PathLike[str]) -> bool:
+    return "*" in os.fspath(source) and not Path(source).exists()
+
+
+def _of_text_pairs(given: Mapping[Any, Any]) -> Layout:
+    parts: Parts = {}
+    notes: list[str] = []
+    for name, part in given.items():
+        if not is_paths(part):
+            parts[name] = [_as_table(part, "source" if name == UNSPLIT_TABLE else name)]
+        elif name == UNSPLIT_TABLE:
+            parts = group_files(list_source(part), notes)
+        else:
+            parts[name] = one_part(part, name, notes)
+    tables = [table for part in parts.values() for table in part]
+    origin = name_of([getattr(table, "origin", "texts in memory") for table in tables])
+    return Layout(origin, {}, [], text_pairs=parts, notes=notes)
+
+
+def _as_table(part: Any, name: str) -> Any:
+    """A frame, or a file of the rows of any other collection, such as a Hugging Face Dataset."""
+    if is_frame(part):
+        return part
+    if not isinstance(part, Iterable) or isinstance(part, bytes):
+        raise DataError(
+            f"{name} must be a table of text pairs, a folder, a mapping such as {_EXAMPLE} or "
+            f"'fever', not {type(part).__name__}."
+        )
+    if isinstance(part, Mapping):
+        if len({len(column) if isinstance(column, Sized) else -1 for column in part.values()}) > 1:
+            raise DataError(f"The columns of {name} must be lists of one length.")
+        part = (dict(zip(part, row, strict=True)) for row in zip(*part.values(), strict=True))
+    return records_as_file(part, name)
 
 
 def _holds_data(path: Path) -> bool:
@@ -94,11 +130,15 @@ def _holds_data(path: Path) -> bool:
 
 def _of_mapping(source: Mapping[Any, Any], origin: str | None) -> Layout:
     given = {key: part for key, part in source.items() if part is not None}
+    if given and set(given).isdisjoint(_KEYS) and all(isinstance(p, list) for p in given.values()):
+        return _of_text_pairs({UNSPLIT_TABLE: given})
     if unknown := [key for key in given if key not in _KEYS]:
         raise DataError(
             f"A source mapping takes train, val, test (or {UNSPLIT}, to be split), pages and "
             f"candidates, not {unknown}."
         )
+    if given and set(given) <= set(SPLIT_SPELLINGS):
+        return _of_text_pairs(parts_of_mapping(given))
     if "pages" not in given:
         raise DataError(f"The source mapping has no pages. Write it like {_EXAMPLE}.")
     pages, candidates = given.pop("pages"), given.pop("candidates", [])
@@ -149,10 +189,13 @@ def _of_folder(path: Path) -> Layout:
     if not pages and (archive := next(filter(is_container, packed), None)):
         pages = _page_shards(list_files(archive))
     if not pages:
-        raise DataError(
-            f"{path} has no wiki-pages folder or wiki-pages.zip, nor BEIR's corpus.jsonl. "
-            f"Name the files in a mapping such as {_EXAMPLE}."
-        )
+        try:
+            return _of_text_pairs({UNSPLIT_TABLE: path})
+        except DataError as error:
+            raise DataError(
+                f"{path} has no wiki-pages folder or wiki-pages.zip, nor BEIR's corpus.jsonl, nor "
+                f"only tables of text pairs. Name the files in a mapping such as {_EXAMPLE}."
+            ) from error
     return Layout(str(path), _claim_files(path, records), pages, candidates)
 
 

@@ -15,6 +15,7 @@ from suites.loader import CUT_FROM_CHUNKS, DATAMODULES
 from suites.pairs import GROUPED, TORCH_BACKEND, UNCHECKED
 from suites.retail import IMPATIENT
 from suites.serving import CALLS, PRODUCT, WIDTHS
+from suites.shared import ISIN, STEP
 from suites.stored import HIT, NO_CACHE
 from suites.training import DEFAULT_STEP, FAST_STEP, SHARE
 from table import TIMES
@@ -68,6 +69,10 @@ def _microseconds_each(row: Row) -> float:
 
 def _percent(row: Row) -> float:
     return float(100 * row["facts"][SHARE])
+
+
+def _percent_of(ours: Row, whole: Row) -> float:
+    return 100 / _speed_up(ours, whole)
 
 
 def _growth(row: Row) -> float | None:
@@ -139,6 +144,11 @@ def _targets() -> Iterator[Target]:
         work = f"Fitting ALS on Online Retail, {dim} dimensions, time over implicit's"
         case, rows = f"serving/als-retail-{dim}", (IMPLICIT, OURS)
         yield Target(work, case, rows, _speed_up, "≤", 1.5, TIMES, "cpu")
+    for size in ("1M", "20M"):
+        work, case = f"Shared pool and mask, {size} pairs,", f"shared/{size}"
+        yield cpu(f"{work} against `torch.isin`", case, 5, ISIN)
+        work = f"{work} share of the two-tower step"
+        yield Target(work, case, (OURS, STEP), _percent_of, "≤", 10, "%", "cpu")
     for key, (what, *_) in GROWING.items():
         work = f"Time at ten times the size: {what}"
         yield Target(work, f"costs/{key}", (SMALL, TEN_TIMES), _speed_up, "≤", 13, TIMES)

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import scipy.sparse
 from numpy.typing import NDArray
 
 from ..errors import DataError
@@ -50,6 +51,17 @@ def read_plain_arrays(file: File) -> dict[str, NDArray[Any]]:
             "objects, which are never loaded. Save plain arrays with np.savez."
         ) from error
     return {"": arrays} if isinstance(arrays, np.ndarray) else arrays
+
+
+def read_matrix_or_arrays(file: File) -> Any:
+    """Read the sparse matrix or the one array that a file holds, or else its arrays by name."""
+    arrays = read_plain_arrays(file)
+    if {"format", "shape", "data"} <= set(arrays):
+        try:
+            return scipy.sparse.load_npz(io.BytesIO(file.read_bytes()))
+        except (ValueError, KeyError) as error:
+            raise DataError(f"{file.origin} is a damaged sparse matrix: {error}.") from error
+    return next(iter(arrays.values())) if len(arrays) == 1 else arrays
 
 
 def holds_arrays(file: File) -> bool:

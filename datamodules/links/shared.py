@@ -67,7 +67,8 @@ class SharedEdges:
         return cls(training, sides, settings)
 
     def batches(self, chunk: Chunk) -> Iterator[SharedLinkBatch]:
-        edges = chunk.split(*self.training.columns(chunk, {}, None)[:3])
+        one_side = replace(self.training, corrupters=self.training.corrupters[:1])
+        edges = chunk.split(*one_side.columns(chunk, {}, None)[:3])
         masks_known = self.settings.exclude_known is not False
         sides = [side.batches(chunk, masks_known) for side in self.sides]
         for edge, *pools in zip(edges, *sides, strict=True):

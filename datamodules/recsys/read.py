@@ -1,6 +1,5 @@
 """Reads any `source` of user-item data into one log, and numbers its ids."""
 
-import io
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -15,7 +14,7 @@ from ..core.ids import Ids
 from ..errors import DataError
 from ..io.archives import File
 from ..io.frames import arrays_table, is_frame
-from ..io.numpy_files import read_plain_arrays
+from ..io.numpy_files import read_matrix_or_arrays
 from ..io.parts import SPLIT_NAMES, existing_path
 from ..io.sources import UNSPLIT, by_key, name_of, with_part_names
 from ..io.table import Table
@@ -122,13 +121,8 @@ def _read(
 
 def _numpy_content(file: File) -> Any:
     """Return the sparse matrix, the one array or the table of named columns that a file holds."""
-    arrays = read_plain_arrays(file)
-    if {"format", "shape", "data"} <= set(arrays):
-        try:
-            return scipy.sparse.load_npz(io.BytesIO(file.read_bytes()))
-        except (ValueError, KeyError) as error:
-            raise DataError(f"{file.origin} is a damaged sparse matrix: {error}.") from error
-    return next(iter(arrays.values())) if len(arrays) == 1 else arrays_table(arrays, file.origin)
+    content = read_matrix_or_arrays(file)
+    return arrays_table(content, file.origin) if isinstance(content, dict) else content
 
 
 def _combine(parts: list[Records], negatives: list[NegativeRecords]) -> Log:

@@ -20,7 +20,7 @@ from freshbatch.compat import attached_trainer
 from freshbatch.core.numbering import Numbering
 from freshbatch.errors import DataError
 from freshbatch.recsys.features.encoding import Encoding
-from freshbatch.recsys.features.loading import SIDES
+from freshbatch.recsys.features.loading import SIDES, with_new_ids
 from freshbatch.recsys.features.read import read_features
 from freshbatch.recsys.features.tables import GivenFeatures, SideFeatures
 from freshbatch.recsys.user_item import UserItemDataModule
@@ -187,7 +187,7 @@ class FeatureRecommender(HistoryRecommender, ABC):
         for side, features in given.items():
             encoding = self._tower(side).encoding
             assert encoding is not None
-            ids[side] = ids[side].followed_by(features.ids)[0]
+            ids[side] = with_new_ids(ids[side], features.ids, features.origin)
             trained[side] = np.pad(trained[side], (0, len(ids[side]) - len(trained[side])))
             earlier = held[side].table if side in held else None
             held[side] = _Held(encoding, encoding.encode(features, ids[side], earlier))

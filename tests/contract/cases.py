@@ -99,6 +99,11 @@ def classifier(dm):
 MF, NEUMF, VAE = map(recommender, (models.MatrixFactorization, models.NeuMF, models.MultVAE))
 HARD = {"negatives": "hard", "num_candidates": 3, "chunk_size": 2000}
 MINED = {"negatives": "mined", "num_candidates": 4, "pool_size": 5, "cache": False}
+FEATURES = {
+    "user_features": np.arange(46.0).reshape(23, 2) % 5,
+    "item_features": {item: [item % 3, item % 5] for item in range(19)},
+}
+SHARED = {"layout": "shared", "negatives": "mixed", "num_negatives": 16}
 
 CASES = {
     "bpr": Case(fb.BPRDataModule, ratings, MF, {"batch_size": 65, "num_negatives": 3} | HARD),
@@ -108,6 +113,12 @@ CASES = {
     "graph": Case(fb.DenseGraphDataModule, graphs, gin, {"batch_size": 6, "split": "random"}),
     "link": Case(fb.LinkDataModule, triples, complex_, {"batch_size": 16}),
     "itemset": Case(fb.ItemSetDataModule, items, classifier, {"batch_size": 7, "split": "random"}),
+    "two_tower": Case(
+        fb.BPRDataModule,
+        ratings,
+        recommender(models.TwoTower),
+        {"batch_size": 22} | SHARED | FEATURES,
+    ),
     "baskets": Case(
         EvaluatedBaskets, synthetic_baskets, lambda _: BasketModel(), {"batch_size": 7}
     ),

@@ -11,9 +11,9 @@ from tests.contract.file_sources import WRITERS
 
 # The first is the DataModule's own, and links to the others.
 PAGES = {
-    "bpr": ["bpr", "recommenders", "sources", "negatives"],
-    "observation": ["observation", "recommenders", "sources", "negatives"],
-    "user_batch": ["user-batch", "recommenders", "sources"],
+    "bpr": ["bpr", "recommenders", "sources", "negatives", "features"],
+    "observation": ["observation", "recommenders", "sources", "negatives", "features"],
+    "user_batch": ["user-batch", "recommenders", "sources", "features"],
     "link": ["links"],
     "graph": ["graphs"],
     "itemset": ["itemsets"],

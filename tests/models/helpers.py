@@ -23,7 +23,7 @@ aten = torch.ops.aten
 def _links(**options):
     edges = torch.randint(40, (400, 3), generator=torch.Generator().manual_seed(0))
     edges[:, 1] %= 3
-    return freshbatch.LinkDataModule(edges, batch_size=48, num_negatives=4, **options)
+    return freshbatch.LinkDataModule(edges, batch_size=48, **options)
 
 
 DATA = {
@@ -35,6 +35,10 @@ DATA = {
     "user_batch": lambda: freshbatch.UserBatchDataModule(random_matrix(), batch_size=8),
     "link": partial(_links, corrupt="both"),
     "flat_link": partial(_links, layout="flat"),
+    "shared_link": partial(_links, layout="shared", num_negatives=16),
+    "shared": lambda: freshbatch.BPRDataModule(
+        random_matrix(), batch_size=50, layout="shared", num_negatives=16
+    ),
     "graph": lambda: freshbatch.DenseGraphDataModule(synthetic_graphs(40), batch_size=8),
     "itemset": lambda: freshbatch.ItemSetDataModule(split="random"),
     "fever": lambda: freshbatch.FeverDataModule(batch_size=4, cache=False, negatives="uniform"),
@@ -45,11 +49,14 @@ _CLASSES = "num_features num_classes"
 MODELS = {
     "mf": (partial(models.MatrixFactorization, dim=8), "bpr", _USERS),
     "mf-grouped": (partial(models.MatrixFactorization, dim=8), "grouped", _USERS),
+    "mf-shared": (partial(models.MatrixFactorization, dim=8), "shared", _USERS),
+    "two_tower": (partial(models.TwoTower, dim=8), "shared", _USERS),
     "lightgcn": (partial(models.LightGCN, dim=8), "bpr", _USERS),
     "neumf": (partial(models.NeuMF, dim=8), "observation", _USERS),
     "multvae": (partial(models.MultVAE, dim=8), "user_batch", _USERS),
     "complex": (partial(models.ComplEx, dim=4), "link", _LINKS),
     "distmult-flat": (partial(models.DistMult, dim=4), "flat_link", _LINKS),
+    "rotate": (partial(models.RotatE, dim=4), "shared_link", _LINKS),
     "gae": (partial(models.GCNAutoEncoder, hidden=8, dim=4), "link", "num_entities"),
     "gin": (partial(models.DenseGIN, dim=8, num_layers=1), "graph", _CLASSES),
     "gcn": (partial(models.DenseGCN, dim=8, num_layers=1), "graph", _CLASSES),
@@ -60,7 +67,7 @@ MODELS = {
     "verdict": (partial(models.VerdictClassifier, dim=8), "verify", "vocab_size"),
 }
 # Those that take `sparse` and `fast_step`.
-TABLE_MODELS = ["mf", "mf-grouped", "neumf", "complex", "distmult-flat"]
+TABLE_MODELS = ["mf", "mf-grouped", "mf-shared", "neumf", "complex", "distmult-flat"]
 
 
 @cache

@@ -116,7 +116,7 @@ def _as_table(part: Any, name: str) -> Any:
     if isinstance(part, Mapping):
         if len({len(column) if isinstance(column, Sized) else -1 for column in part.values()}) > 1:
             raise DataError(f"The columns of {name} must be lists of one length.")
-        part = (dict(zip(part, row, strict=True)) for row in zip(*part.values(), strict=True))
+        part = [dict(zip(part, row, strict=True)) for row in zip(*part.values(), strict=True)]
     return records_as_file(part, name)
 
 

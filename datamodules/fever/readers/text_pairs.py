@@ -106,7 +106,8 @@ def _open(source: Any, origin: str, notes: list[str]) -> Table:
         return table
     if any(" " in name for name in names):
         return TableReader(replace(_SPEC, header=False), []).open(source, origin)
-    below = [cell for at in range(table.width) for cell in table.sample(at)]
+    columns = range(table.index_columns, table.width)
+    below = [cell for at in columns for cell in table.sample(at) if cell]
     if sum(" " in cell for cell in below) < 0.9 * len(below):
         raise DataError(
             f"{table.origin}: the first row {list(names)} may be a header or data. Start the file "

@@ -46,6 +46,8 @@ def kind_of(given: GivenFeatures, name: str, rows: NDArray[np.int64]) -> Feature
     column = given.columns[name]
     if not isinstance(column, pa.ChunkedArray):
         return "list" if scipy.sparse.issparse(column) else "number"
+    if pa.types.is_nested(column.type):
+        column = _as_lists(given, name, column)
     column = _with_nulls(column.take(rows)).drop_null()
     if len(column) == 0:
         return "ignore"

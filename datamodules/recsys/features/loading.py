@@ -6,7 +6,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from ... import options
+from ... import ops, options
+from ...core.ids import Ids, as_indices
 from ...core.tables import Identity
 from ...errors import DataError
 from ...io.headers import fold_name
@@ -102,12 +103,25 @@ def load_features(
     }
 
 
+def with_new_ids(known: Ids, described: Ids, origin: str) -> Ids:
+    """`known`, and then the ids that only have features. Indices stay indices."""
+    if known.labels is not None or described.labels is None:
+        return known.followed_by(described)[0]
+    indices = Ids(ops.MAX_IDS).places_of(described)
+    if (indices < 0).any():
+        raise DataError(
+            f"{origin} has the id {described[int(indices.argmin())]!r}, but the pairs have "
+            "indices. Key the features by those, or give the pairs as a table of ids."
+        )
+    return Ids(max(len(known), int(as_indices(indices, "feature", origin).max()) + 1))
+
+
 def _with_new_items(data: SplitLog, given: GivenFeatures, notes: list[str]) -> SplitLog:
     """New items come last, so that they change neither the others' indices nor the split."""
     described = given.ids
     if data.left_out is not None and described.labels is not None:  # they were removed on purpose
         described, _ = described.select(data.left_out.item_ids.places_of(described) < 0)
-    item_ids, _ = data.item_ids.followed_by(described)
+    item_ids = with_new_ids(data.item_ids, described, given.origin)
     if new := len(item_ids) - len(data.item_ids):
         notes.append(f"Items that have features but no pairs, added to the catalogue: {new:,}.")
         data = data.keeping(data.user_ids, item_ids)

@@ -12,9 +12,8 @@ from ... import ops
 from ...core.ids import Ids
 from ...errors import DataError
 from ...io import frames
-from ...io.archives import File
 from ...io.headers import USUAL_NAMES, fold_name
-from ...io.numpy_files import holds_arrays, read_plain_arrays
+from ...io.numpy_files import holds_arrays, read_matrix_or_arrays
 from ...io.roles import Role, TableSpec, last_word_in
 from ...io.sources import is_paths, one_part
 from ...io.table_reader import TableReader
@@ -39,11 +38,15 @@ def read_features(
     if is_paths(source):
         origin = parts[0].origin
         if len(parts) == 1 and holds_arrays(parts[0]):
-            return _of_matrix(_only_matrix(parts[0]), origin, side, known)
+            if isinstance(matrix := read_matrix_or_arrays(parts[0]), dict):
+                raise DataError(f"{origin} must hold one matrix, not the arrays {list(matrix)}.")
+            return _of_matrix(matrix, origin, side, known)
     elif _is_matrix(source):
         return _of_matrix(source, origin, side, known)
     elif isinstance(source, Mapping):
         parts = [frames.keyed_table(source, origin, lambda names: bool(role.named(names)))]
+    elif hasattr(source, "iloc"):
+        parts = [_with_named_ids(source.to_frame() if source.ndim == 1 else source, role)]
     elif not frames.is_frame(source):
         raise DataError(
             f"{option} takes a path, a table, a matrix or a mapping of ids to their attributes, "
@@ -72,20 +75,15 @@ def _id_role(side: str, id_column: Any) -> Role:
     )
 
 
+def _with_named_ids(frame: Any, role: Role) -> Any:
+    """A pandas frame with no column of ids has them in its index, unless that only counts rows."""
+    has_ids = role.named([*map(str, frame.columns), str(frame.index.name)])
+    counts_rows = frame.index.name is None and frame.index.dtype.kind in "iu" and frame.shape[1] > 1
+    return frame if has_ids or counts_rows else frame.rename(columns=str).rename_axis("id")
+
+
 def _is_matrix(source: Any) -> bool:
     return isinstance(source, np.ndarray | Tensor) or scipy.sparse.issparse(source)
-
-
-def _only_matrix(file: File) -> Any:
-    arrays = read_plain_arrays(file)
-    if {"data", "indptr", "indices", "shape", "format"} <= arrays.keys():  # from SciPy's save_npz
-        kind = scipy.sparse.csc_array if arrays["format"] == b"csc" else scipy.sparse.csr_array
-        matrix = kind((arrays["data"], arrays["indices"], arrays["indptr"]), tuple(arrays["shape"]))
-        matrix.check_format()
-        return matrix
-    if len(arrays) != 1:
-        raise DataError(f"{file.origin} must hold one matrix, not the arrays {list(arrays)}.")
-    return next(iter(arrays.values()))
 
 
 def _of_matrix(matrix: Any, origin: str, side: str, known: Ids) -> GivenFeatures:

@@ -136,6 +136,9 @@ RUNS |= {
     "neumf-hard": partial(_case, "observation", negatives="hard", num_candidates=3),
     "multvae-csr": partial(_case, "user_batch", layout="csr"),
     "complex-typed": partial(_with, "link-typed", CASES["link"].model),
+    "mf-shared-rows": partial(_with, "user_batch-shared", CASES["bpr"].model),
+    "complex-one_to_n": partial(_with, "link-one_to_n", CASES["link"].model),
+    "tower-shared": partial(_case, "fever", layout="shared", num_negatives=16),
     "tower-corpus": partial(_case, "fever", eval_candidates=None),
     "tower-reranked": partial(_case, "fever", mine_from="candidates"),
     "gin-negatives": partial(_with, "graph-bucketed", CASES["graph"].model),
@@ -310,7 +313,18 @@ def _answers(model, datamodule):
 
 @PROFILES
 @pytest.mark.parametrize(
-    "name", ["mf", "lightgcn", "neumf", "multvae", "ease", "als", "complex-typed", "case-fever"]
+    "name",
+    [
+        "mf",
+        "lightgcn",
+        "neumf",
+        "multvae",
+        "ease",
+        "als",
+        "two_tower",
+        "complex-typed",
+        "case-fever",
+    ],
 )
 def test_models_serve_from_the_device(name, profile):
     model, datamodule = (RUNS | UNTRAINED)[name]()

@@ -8,7 +8,7 @@ import torch
 
 import freshbatch as fb
 from tests.contract.baskets import Baskets
-from tests.contract.cases import CASES, claims, ratings
+from tests.contract.cases import CASES, SHARED, claims, ratings
 from tests.graphs.helpers import hetero, random_graphs
 from tests.helpers import random_matrix
 from tests.links.helpers import typed_edges
@@ -107,6 +107,15 @@ VARIANTS = {name: case.unmined for name, case in CASES.items()} | {
     ),
     "user_batch-users": _of("user_batch", split="users", val_size=0.2, batch_size=3),
     "bpr-users": _bpr(split="users", val_size=0.2),
+    "bpr-items": _bpr(split="items"),
+    "bpr-shared": _bpr(**SHARED, weight_column="value"),
+    "bpr-shared-distinct": _bpr(layout="shared", num_negatives=16, distinct=True),
+    "user_batch-shared": partial(fb.UserBatchDataModule, ratings(0), batch_size=4, **SHARED),
+    "fever-shared": _fever(**SHARED),
+    "link-shared": partial(
+        fb.LinkDataModule, typed_edges(), batch_size=9, corrupt="both", **SHARED
+    ),
+    "link-one_to_n": partial(fb.LinkDataModule, typed_edges(), batch_size=9, layout="one_to_n"),
     "observation-values": partial(fb.ObservationDataModule, random_matrix(), batch_size=200),
     "observation-no-negatives": _of("observation", num_negatives=0, batch_size=20),
     **{f"user_batch-{name}": _of("user_batch", layout=name) for name in ("coo", "csr", "flat")},

@@ -109,6 +109,7 @@ def test_a_retriever_trains_on_pairs_and_answers_in_their_texts(layout, tmp_path
         ("w\tx\ty\tz\na b\tc d\te f\tg h\n", "should have only texts"),
         ("cat,dog\nhot,cold\n", "may be a header or data"),
         ("query,positive\na b,c d\ne f,\n", "line 3: a row needs one query and a positive"),
+        ("positive,negative\na b,c d\n", "lacks a column of queries"),
         ("query,positive\n", "no pairs of texts"),
         ('{"id": 1, "claim": "a", "evidence": []}', "claims need pages"),
         ('{"query": "a", "positive": {"text": "b"}}', "must hold texts"),

@@ -152,6 +152,8 @@ def _positions(table: Table, notes: list[str]) -> list[int]:
             "rows that are, and remove that column."
         )
     positions = list(_SPEC.positions(table).values())
+    if any(_NEGATIVE.fullmatch(names[at]) for at in positions):
+        raise table.refusal("has negatives, but lacks a column of queries or of positives.")
     others = [at for at in range(table.index_columns, table.width) if at not in positions]
     negatives = [at for at in others if _NEGATIVE.fullmatch(names[at])]
     is_by_order = not _SPEC.is_header(names)

@@ -24,6 +24,7 @@ FeatureKind = Literal["number", "date", "category", "list", "text", "ignore"]
 # The last words of the names of columns whose numbers are labels, and not amounts.
 _CODES = {"id", "ids", "code", "zip", "zipcode", "postcode", "category", "class", "type", "group"}
 _SPELLED_NUMBER = r"^[+\-\x{2212}]?[\d.,' \x{a0}\x{202f}]*\d\.?([eE][+-]?\d+)?$|^[+-]?(?i:inf)$"
+_UNIT = r"\s*[\p{Sc}%]\s*"  # a currency's sign, or per cent
 # A list in a text cell: a|b, a;b, or a list as Python, NumPy and JSON print it.
 _BRACKETED = r"(?s)^\[.*\]$"
 _QUOTED = re.compile(r"""(['"])(.*?)\1(?=\s*[,\]'"]|\s*$)""")
@@ -70,7 +71,7 @@ def kind_of(given: GivenFeatures, name: str, rows: NDArray[np.int64]) -> Feature
 
 
 def _kind_of_text(column: pa.ChunkedArray, is_code: bool, place: str, name: str) -> FeatureKind:
-    is_number = _matches(column, _SPELLED_NUMBER)
+    is_number = _matches(pc.replace_substring_regex(column, _UNIT, ""), _SPELLED_NUMBER)
     if not _matches(column, r"^\d+$").all() and holds_dates(column[:SAMPLE_ROWS].to_pylist()):
         return "date"
     if is_number.mean() > 0.5 and not (is_code or _matches(column, r"^0\d|\|").any()):
@@ -80,14 +81,17 @@ def _kind_of_text(column: pa.ChunkedArray, is_code: bool, place: str, name: str)
             f"{place} has numbers, but also {column[int(is_number.argmin())].as_py()!r}. Mend it, "
             f"or say what it holds, as in feature_kinds={{{name!r}: 'category'}}."
         )
-    words = np.asarray(pc.count_substring_regex(column, r"[^\s|;]\s+[^\s|;]")) + 1
-    separators = np.asarray(pc.count_substring_regex(column, "[|;]"))
-    if (separators > 0).mean() > 0.05 and words.sum() < _MOST_CATEGORY_WORDS * (
-        separators + 1
-    ).sum():
-        return "list"
+    if _matches(column, "[|;]").mean() > 0.05:
+        entries = pc.utf8_trim_whitespace(pc.list_flatten(pc.split_pattern_regex(column, "[|;]")))
+        if not _is_prose(entries):
+            return "list"
+    return "text" if _is_prose(column) else "category"
+
+
+def _is_prose(column: pa.ChunkedArray) -> bool:
+    words = np.asarray(pc.count_substring_regex(column, r"\s+")) + 1
     is_varied = len(column.unique()) > _CATEGORY_SHARE * len(column) and (words > 1).mean() > 0.25
-    return "text" if is_varied or words.mean() > _MOST_CATEGORY_WORDS else "category"
+    return bool(is_varied or words.mean() > _MOST_CATEGORY_WORDS)
 
 
 def numbers_of(given: GivenFeatures, name: str, kind: FeatureKind) -> NDArray[np.floating]:
@@ -115,7 +119,7 @@ def numbers_of(given: GivenFeatures, name: str, kind: FeatureKind) -> NDArray[np
         if len(values) and kind == "date":
             numbers[filled, 0] = parse_times(values, locate, None)
         elif len(values):
-            parsed = cells.numbers_with_gaps(values, locate, None, given.delimiter)
+            parsed = cells.numbers_with_gaps(_without_unit(values, locate), locate, None, given.delimiter)
             numbers[filled] = parsed.reshape(-1, width)
     if (is_infinite := np.isinf(numbers).any(1)).any():
         raise DataError(f"{given.locate(name, int(is_infinite.argmax()))}: infinity. Mend it.")
@@ -135,7 +139,7 @@ def tokens_of(given: GivenFeatures, name: str, kind: FeatureKind) -> Tokens:
     if kind == "list" or pa.types.is_nested(column.type):
         lists = _as_lists(given, name, column).combine_chunks()
         rows, column = np.asarray(pc.list_parent_indices(lists)), pc.list_flatten(lists)
-    texts = pc.utf8_normalize(_as_text(pa.chunked_array(column)).fill_null(""), "NFC")
+    texts = pc.utf8_normalize(_as_text(pa.chunked_array(column)).fill_null(""), "NFKC")
     if kind == "text" and len(texts):
         words = split_words([texts.cast(pa.large_string()).combine_chunks()])
         return Tokens(rows[rows_of_entries(words.offsets)], words.words, words.lexicon.to_pylist())
@@ -153,9 +157,19 @@ def _with_nulls(column: pa.ChunkedArray) -> pa.ChunkedArray:
     if column.type == pa.string():
         is_mark = pc.is_in(column, pa.array(cells.MISSING_MARKS))
         others = column.filter(pc.invert(pc.or_(is_gap, is_mark)))
-        if _matches(others, r"^[\d\[+\-.\x{2212}]").all():
+        if _matches(others, r"^[\d\[+\-.\x{2212}\p{Sc}]").all():
             is_gap = pc.or_(is_gap, is_mark)
     return pc.if_else(is_gap, pa.scalar(None, column.type), column)
+
+
+def _without_unit(column: pa.ChunkedArray, locate: cells.Locate) -> pa.ChunkedArray:
+    if column.type != pa.string() or not (has_unit := _matches(column, _UNIT)).any():
+        return column
+    units = pc.replace_substring_regex(column.filter(has_unit), r"[^\p{Sc}%]", "").unique()
+    if len(units) > 1:
+        place = locate(int(has_unit.argmax()))
+        raise DataError(f"{place}: the column mixes {units.to_pylist()}. Give it one unit.")
+    return pc.replace_substring_regex(column, _UNIT, "")
 
 
 def _matches(texts: pa.ChunkedArray, pattern: str) -> NDArray[np.bool_]:

@@ -123,7 +123,10 @@ def _with_new_items(data: SplitLog, given: GivenFeatures, notes: list[str]) -> S
         described, _ = described.select(data.left_out.item_ids.places_of(described) < 0)
     item_ids = with_new_ids(data.item_ids, described, given.origin)
     if new := len(item_ids) - len(data.item_ids):
-        notes.append(f"Items that have features but no pairs, added to the catalogue: {new:,}.")
+        notes.append(
+            f"Items that have features but no pairs, added to the catalogue: {new:,}, such as "
+            f"{item_ids[len(item_ids) - 1]!r}."
+        )
         data = data.keeping(data.user_ids, item_ids)
     has_pairs = data.items_of(*data.splits)
     has_pairs[data.inputs.items] = True

@@ -57,6 +57,8 @@ from .recsys.bpr import BPRDataModule
 from .recsys.features.tables import FeatureBatch, SideFeatures
 from .recsys.observation import ObservationDataModule
 from .recsys.predictions import Recommendations
+from .recsys.sequence import SequenceDataModule
+from .recsys.sequences.batches import SequenceBatch, SequenceEvalBatch
 from .recsys.user_batch import UserBatchDataModule
 
 __all__ = [
@@ -96,6 +98,9 @@ __all__ = [
     "Ragged",
     "RankingBatch",
     "Recommendations",
+    "SequenceBatch",
+    "SequenceDataModule",
+    "SequenceEvalBatch",
     "SharedBatch",
     "SharedFeverBatch",
     "SharedLinkBatch",

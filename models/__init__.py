@@ -20,6 +20,7 @@ from .recsys.multvae import MultVAE
 from .recsys.neumf import NeuMF
 from .recsys.popularity import Popularity
 from .recsys.recommender import Recommender
+from .recsys.sasrec import SASRec
 from .recsys.two_tower import TwoTower
 
 __all__ = [
@@ -45,6 +46,7 @@ __all__ = [
     "RankingMetrics",
     "Recommender",
     "RotatE",
+    "SASRec",
     "SharedTower",
     "TwoTower",
     "VerdictClassifier",

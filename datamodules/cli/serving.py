@@ -6,7 +6,7 @@ from typing import Any
 from ..core.base import BaseDataModule
 from ..errors import DataError
 from ..links.datamodule import LinkDataModule
-from ..recsys.histories import Histories, reading_options
+from ..recsys.histories import Histories
 from ..recsys.user_item import UserItemDataModule
 from .build import build_trainer, constructor_of
 from .overrides import exists
@@ -94,7 +94,7 @@ def _with_features(model: Any, datamodule: UserItemDataModule[Any], plan: Plan) 
 
 def _histories_of(datamodule: UserItemDataModule[Any]) -> Histories:
     """Read the source without loading it, as it need not be fit to train on."""
-    given, reading = datamodule._source_options, reading_options(datamodule._data_options)
+    given, reading = datamodule._source_options, datamodule._reading_options()
     with datamodule._source_files.recording(), given.limits.enforced():
         histories = Histories.of_source(given.source, reading)
     if len(histories.pairs) == 0:

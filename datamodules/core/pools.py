@@ -140,17 +140,23 @@ class Pools:
         rows: Tensor,
         positives: Tensor,
         purpose: str = "pools",
+        steps: range | None = None,
     ) -> DrawnPools:
-        """The pools of the chunk's examples, which have these `rows` of `known` and `positives`."""
-        ids, log_q, sizes, start = [], [], [], 0
-        for batch_size, alike in groupby(chunk.sizes):  # only an epoch's last batches are shorter
+        """The pools of the chunk's examples, which have these `rows` of `known` and `positives`.
+
+        Args:
+            steps: A number for each batch that sets it apart from all others, in any chunk and on
+                any rank. By default it is the position of the batch's first example.
+        """
+        ids, log_q, start = [], [], 0
+        sizes: list[int] = []
+        for batch_size, alike in groupby(chunk.sizes):  # nearly all batches have one size
             batches = len(list(alike))
             part = slice(start, start := start + batches * batch_size)
             own, listed, drawn = self.recipe.parts(batch_size)
             row, positive = (column[part].view(batches, -1) for column in (rows, positives))
-            # A batch's first position sets it apart from all others, in any chunk and on any rank.
-            steps = chunk.positions[part][::batch_size]
-            number = torch.arange(batches, device=chunk.device) * steps.step + steps.start
+            numbers = steps[len(sizes) :] if steps else chunk.positions[part][::batch_size]
+            number = torch.arange(batches, device=chunk.device) * numbers.step + numbers.start
             key = chunk.epoch.key(number, purpose)
             pool = self._random_ids(chunk.backend, key, listed + drawn, known, row, positive)
             if listed and self.lists is not None:

@@ -15,6 +15,7 @@ from ..errors import DataError
 from ..ops.devices import Form, lacks, substitutions
 from . import transfer
 from .copying import OwnState
+from .epochs import Epoch
 from .tables import map_tables
 
 log = logging.getLogger("freshbatch.storage")
@@ -136,6 +137,11 @@ class Placement(OwnState):
         attributes = vars(owner)
         for name in attributes.keys() & set(names):
             attributes[name] = map_tables(attributes[name], self.moved)
+
+    def order_on_host(self, epoch: Epoch, size: int, positions: range) -> NDArray[np.int64]:
+        """Shuffle on the host, which has to know a batch's examples to work out its shape."""
+        backend = ops.get_backend("torch" if self.options.backend == "torch" else "auto", HOST)
+        return backend.permute(epoch.order(size), positions, HOST).numpy()
 
     def deliver(self, batches: Iterable[Any]) -> Iterator[Any]:
         """Hand out batches that were made beside the tables, copying them if need be."""

@@ -17,7 +17,7 @@ from ..core.loader import FixedLoader, RankShard
 from ..core.numbering import KeptIds, Numbering
 from ..core.predictions import Prediction, predicted_split, predictions_table
 from ..core.settings import SourceOptions
-from ..core.storage import HOST, Storage
+from ..core.storage import Storage
 from ..core.tables import Identity, raw_bytes
 from ..errors import DataError
 from ..io.cache import Cache
@@ -26,7 +26,7 @@ from ..limits import MAX_BATCH_BYTES, MAX_LINE_BYTES, Limits
 from ..ops.offsets import Counts
 from . import footprint, overview
 from .batches import DenseGraphBatch
-from .buckets import Buckets
+from .buckets import graph_buckets
 from .classes import TASK, numbering_of_classes, source_keeping
 from .column_padder import GraphRun
 from .negatives import NonEdges
@@ -190,7 +190,7 @@ class DenseGraphDataModule(BaseDataModule[DenseGraphBatch]):
         if self._graph_options.is_bucketed:
             batches = self._bucketed_batches(asked, ranks=1, drop_last=False)
         else:
-            rows = self._splits["train"][self._order(asked, count, range(count))]
+            rows = self._splits["train"][self._placement.order_on_host(asked, count, range(count))]
             batches = np.split(rows, range(self.batch_size, count, self.batch_size))
         return overview.padding_share(self._graphs.schema, self._settings, batches)
 
@@ -249,7 +249,7 @@ class DenseGraphDataModule(BaseDataModule[DenseGraphBatch]):
                 f"{'its in-degree' if settings.missing_features == 'degree' else 1}."
             )
         self._buckets = {
-            name: Buckets(graphs.schema, rows, settings, self._graph_options.max_batch_nodes)
+            name: graph_buckets(graphs.schema, rows, settings, self._graph_options.max_batch_nodes)
             for name, rows in self._splits.items()
             if self._graph_options.is_bucketed and len(rows)
         }
@@ -311,7 +311,9 @@ class DenseGraphDataModule(BaseDataModule[DenseGraphBatch]):
             mine = [batches[position] for position in positions]
             rows, sizes = np.concatenate(mine), [len(batch) for batch in mine]
         else:
-            rows = self._splits["train"][self._order(epoch, self._count_examples(), positions)]
+            rows = self._splits["train"][
+                self._placement.order_on_host(epoch, self._count_examples(), positions)
+            ]
         self._check_batches(rows, sizes)
         return self._batches(epoch.draw_key(), rows, sizes)
 
@@ -344,16 +346,10 @@ class DenseGraphDataModule(BaseDataModule[DenseGraphBatch]):
             schema, self._settings, rows, np.array(sizes), self._source_options.limits
         )
 
-    def _order(self, epoch: Epoch, size: int, positions: range) -> Counts:
-        """Shuffle on the host, which has to know a batch's graphs to work out its shape."""
-        avoids_numba = self._placement.options.backend == "torch"
-        backend = ops.get_backend("torch" if avoids_numba else "auto", HOST)
-        return backend.permute(epoch.order(size), positions, HOST).numpy()
-
     def _bucketed_batches(self, epoch: Epoch, ranks: int, drop_last: bool) -> list[Counts]:
         buckets = self._buckets["train"]
         bounds = buckets.training_bounds(self.batch_size, ranks, drop_last)
-        return buckets.training_batches(partial(self._order, epoch), bounds)
+        return buckets.training_batches(partial(self._placement.order_on_host, epoch), bounds)
 
     def _batches(self, key: int, rows: Counts, sizes: list[int]) -> Iterator[DenseGraphBatch]:
         count, negatives = self._graph_options.num_negatives, partial(self._negatives, key)

@@ -10,7 +10,7 @@ from .ragged import Ragged
 from .runs import cut, named
 from .spec import MAX_IDS, MAX_SLOTS, Draws, Layout, Permutation, Recipe, derive_key, slots_per_pair
 from .take import join_columns, put_rows, serial, take_columns, take_rows, where_equal
-from .torch_backend import assemble
+from .torch_backend import assemble, draw_places
 
 __all__ = [
     "MAX_IDS",
@@ -30,6 +30,7 @@ __all__ = [
     "cut",
     "derive_key",
     "distinct",
+    "draw_places",
     "flatten_rows",
     "get_backend",
     "join_columns",

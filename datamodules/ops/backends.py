@@ -46,6 +46,15 @@ class PadBackend(Protocol):
         The results are int64 [n, width], with 0 in the padding, and its mask.
         """
 
+    def pad_windows(
+        self, values: Tensor, stops: Tensor, lengths: Tensor, width: int, shift: int
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """Pad in front, to `width`, the `lengths` [n] int64 `values` before each of `stops` [n].
+
+        The results are [n, width], for a single batch: those values, the values `shift` places
+        later, and the mask. The padding is 0, and no length may be above `width`.
+        """
+
     def pad_values(self, values: PackedValues, axis: PaddedAxis) -> Iterator[Tensor]:
         """Pad the values that run along `axis` to [B, *outer, width, *inner]."""
 

@@ -38,6 +38,15 @@ def pad_ids(ids: Tensor, offsets: Tensor, rows: Tensor, width: int) -> tuple[Ten
     return torch.from_numpy(padded), _row_mask(bounds, chosen, width)
 
 
+def pad_windows(
+    values: Tensor, stops: Tensor, lengths: Tensor, width: int, shift: int
+) -> tuple[Tensor, Tensor, Tensor]:
+    shape = len(stops), width
+    own, later, mask = (np.zeros(shape, kind) for kind in (np.int64, np.int64, np.bool_))
+    kernels.copy_windows(values.numpy(), stops.numpy(), lengths.numpy(), shift, own, later, mask)
+    return torch.from_numpy(own), torch.from_numpy(later), torch.from_numpy(mask)
+
+
 def pad_values(values: PackedValues, axis: PaddedAxis) -> Iterator[Tensor]:
     (lanes, fill), offsets = values.for_kernels, axis.offsets.numpy()
     outer, inner = values.outer, values.inner

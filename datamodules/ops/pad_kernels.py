@@ -84,3 +84,16 @@ def mark_edges(
         targets = edges[1, offsets[row] : offsets[row + 1]]
         for edge in range(len(sources)):
             cells[np.uint64(sources[edge] * width + targets[edge])] = 1
+
+
+@kernel
+def copy_windows(
+    values: Array, stops: Counts, lengths: Counts, shift: int, own: Array, later: Array, mask: Array
+) -> None:
+    """Fill the ends of the rows of `own`, `later` and `mask` [B, width], which hold zeros."""
+    for row in range(len(stops)):
+        first, start = own.shape[1] - lengths[row], stops[row] - lengths[row]
+        for place in range(lengths[row]):
+            own[row, first + place] = values[start + place]
+            later[row, first + place] = values[start + place + shift]
+            mask[row, first + place] = True

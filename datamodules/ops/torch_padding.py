@@ -26,6 +26,15 @@ def pad_ids(ids: Tensor, offsets: Tensor, rows: Tensor, width: int) -> tuple[Ten
     return padding.gather(ids).long(), padding.mask
 
 
+def pad_windows(
+    values: Tensor, stops: Tensor, lengths: Tensor, width: int, shift: int
+) -> tuple[Tensor, Tensor, Tensor]:
+    back = torch.arange(width, 0, -1, device=stops.device)
+    mask, index = back <= lengths[:, None], stops[:, None] - back
+    own, later = (Padding((index + by) * mask, mask).gather(values) for by in (0, shift))
+    return own, later, mask
+
+
 def pad_values(values: PackedValues, axis: PaddedAxis) -> Iterator[Tensor]:
     run, widths, lanes = axis.chosen.run, axis.widths[:, None], values.outer.numel()
     if lanes not in axis.paddings:

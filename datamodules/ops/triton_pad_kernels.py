@@ -76,6 +76,21 @@ def pad_ids(
 
 
 @_unspecialised
+def pad_windows(
+    own: tl.tensor, later: tl.tensor, mask: tl.tensor, count: tl.int64, values: tl.tensor,
+    stops: tl.tensor, lengths: tl.tensor, width: tl.int64, shift: tl.int64, BLOCK: tl.constexpr,
+) -> None:  # fmt: skip
+    """Fill `own`, `later` and `mask` [rows, width]. It is a single batch, and needs no layout."""
+    cell, live = _lanes(count, BLOCK)
+    row, place = _divmod(cell, width)
+    is_real = width - place <= tl.load(lengths + row)
+    entry = values + tl.load(stops + row) - width + place
+    tl.store(own + cell, tl.load(entry, mask=is_real, other=0), mask=live)
+    tl.store(later + cell, tl.load(entry + shift, mask=is_real, other=0), mask=live)
+    tl.store(mask + cell, is_real, mask=live)
+
+
+@_unspecialised
 def pad(
     padded: tl.tensor, count: tl.int64, layout: tl.tensor, parts: tl.int64, values: tl.tensor,
     outer: tl.int64, outer_stride: tl.int64, inner: tl.int64, fill: tl.int64, offsets: tl.tensor,

@@ -51,6 +51,27 @@ def pad_ids(ids: Tensor, offsets: Tensor, rows: Tensor, width: int) -> tuple[Ten
     return padded, mask
 
 
+def pad_windows(
+    values: Tensor, stops: Tensor, lengths: Tensor, width: int, shift: int
+) -> tuple[Tensor, Tensor, Tensor]:
+    own, later = (stops.new_empty(len(stops), width) for _ in range(2))
+    mask = torch.empty_like(own, dtype=torch.bool)
+    launch(
+        kernels.pad_windows,
+        own,
+        _LANES_PER_THREAD,
+        own=own,
+        later=later,
+        mask=mask,
+        values=values,
+        stops=stops,
+        lengths=lengths,
+        width=width,
+        shift=shift,
+    )
+    return own, later, mask
+
+
 def pad_values(values: PackedValues, axis: PaddedAxis) -> Iterator[Tensor]:
     if values.tensor.dtype == torch.complex128:  # no integer type is as wide as that
         return torch_padding.pad_values(values, axis)

@@ -21,7 +21,8 @@ from .loading import UserItemOptions
 from .prepare import merge_repeats
 from .read import find_interactions, read_interactions
 from .readers.columns import ReadOptions
-from .tables import Interactions, Log, SplitLog
+from .sequences.events import Events, in_order, without_repeats
+from .tables import Interactions, Log, Sequences, SplitLog
 
 _USUAL_COLUMNS = ReadOptions(None, None, None, None, None, "auto", None, None, None)
 
@@ -58,7 +59,8 @@ class Histories:
     def of_source(cls, source: Any, reading: Mapping[str, Any]) -> Self:
         """Read any source, or a mapping of users to their items, as `reading_options` says."""
         notes: list[str] = []
-        log = merge_repeats(_read(source, reading, notes), reading["repeats"], [])
+        events = _read(source, reading, notes)
+        log = merge_repeats(events, reading["repeats"], [])
         for note in notes:
             logging.getLogger("freshbatch").warning(note)
         if log.value is not None and reading["min_value"] is not None:
@@ -67,7 +69,8 @@ class Histories:
         if _lists_items_by_user(source) and len(source) > len(log.user_ids):  # some have no items
             named = np.array([*dict.fromkeys(map(str, listed("data", list(source))))], object)
             log = replace(log, user_ids=log.user_ids.followed_by(Ids(len(named), named))[0])
-        return cls(log.user_ids, log.item_ids, log.pairs())
+        sequences = _sequences_of(events, reading, len(log.user_ids))
+        return cls(log.user_ids, log.item_ids, replace(log.pairs(), sequences=sequences))
 
     def all_users(self) -> NDArray[Any]:
         """The ids of the users of the source."""
@@ -83,6 +86,7 @@ class Histories:
             return Histories(
                 user_ids, item_ids, replace(pairs, shape=shape), None, self.listed_users
             )
+        pairs = replace(pairs, sequences=pairs.sequences and pairs.sequences.renumbered(places))
         lacking = pairs.select(places[pairs.items] < 0)
         unknown = replace(self, pairs=lacking) if len(lacking) else None
         known, _ = pairs.renumbered(np.arange(len(user_ids)), places, shape)
@@ -102,13 +106,25 @@ def reading_options(settings: UserItemOptions) -> dict[str, Any]:
     return options.storable(options.keywords(settings.columns) | cleaning)
 
 
+def _sequences_of(log: Log, reading: Mapping[str, Any], num_users: int) -> Sequences | None:
+    """The liked events in order, if the model's data had an order and this has one too."""
+    if "order" not in reading or (log.time is None and not log.has_row_order):
+        return None
+    if log.value is not None:
+        log = log.select((log.value > 0) & (log.value >= np.float32(reading["min_value"] or 0)))
+    log = without_repeats(in_order(log, by_row=False), reading["order"], [])
+    return Events(log.user, log.item, None, np.zeros(len(log), np.int8)).by_user(num_users)
+
+
 def _read(source: Any, reading: Mapping[str, Any], notes: list[str]) -> Log:
     if _lists_items_by_user(source):
         return _read_columns(_as_table(source), _USUAL_COLUMNS, (), notes)
     trained = ReadOptions(**{f.name: reading[f.name] for f in fields(ReadOptions)})
-    # No split is made, and times only decide which of a pair's rows is the last.
+    # No split is made, and times only order events, or decide which of a pair's rows is the last.
     trained = replace(trained, split_column=None)
-    unneeded = ("split",) if reading["repeats"] == "last" else ("split", "time")
+    unneeded = (
+        ("split",) if reading["repeats"] == "last" or "order" in reading else ("split", "time")
+    )
     if not is_paths(source) and not isinstance(source, Mapping):
         # The layout of the training files says nothing about a table in memory, but names do.
         names: dict[str, Any] = {

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -34,6 +34,11 @@ class NegativeOptions(options.Options):
     resample_every: int
     dislike_share: float
     is_shared: bool = False
+
+    @classmethod
+    def plain(cls, negatives: Any, popularity_exponent: float, size: int = 1) -> Self:
+        """For a DataModule that has only these options, and nothing that needs single pairs."""
+        return cls(size, negatives, popularity_exponent, None, 1, False, False, 1, 0, True)
 
     def check(self) -> None:
         options.whole_number("num_negatives", self.num_negatives, 0)

@@ -43,7 +43,13 @@ def prepare(log: Log, settings: PrepareOptions, notes: list[str]) -> tuple[Log, 
 
     Whatever is merged or left out is reported in `notes`. A left-out dislike has the value 0.
     """
-    merged = merge_repeats(log, settings.repeats, notes)
+    return select_pairs(merge_repeats(log, settings.repeats, notes), settings, notes)
+
+
+def select_pairs(
+    merged: Log, settings: PrepareOptions, notes: list[str], keeps_dislikes: bool = True
+) -> tuple[Log, Log | None]:
+    """Apply the thresholds and the k-core, and return the rows that stay and those that do not."""
     is_kept = np.ones(len(merged), bool)
 
     def keep(passes: NDArray[np.bool_], reason: str) -> None:
@@ -52,11 +58,15 @@ def prepare(log: Log, settings: PrepareOptions, notes: list[str]) -> tuple[Log, 
             is_kept[~passes] = False
 
     value = merged.value
-    if value is not None and not settings.keep_zeros:
+    if value is not None and not keeps_dislikes:
+        keep(value > 0, "Events of value 0 or below, left out: {:,}.")
+    elif value is not None and not settings.keep_zeros:
         keep(value != 0, "Pairs of value 0, left out: {:,}. Set keep_zeros=True to keep them.")
     if settings.min_value is not None:
         if value is None:
-            raise DataError(f"min_value needs values, but {log.origin} has none. Set value_column.")
+            raise DataError(
+                f"min_value needs values, but {merged.origin} has none. Set value_column."
+            )
         reason = f"Pairs below min_value={settings.min_value:g}, left out: {{:,}}."
         keep(value >= np.float32(settings.min_value), reason)
     if value is not None and (dislikes := np.count_nonzero(is_kept & (value <= 0))):
@@ -71,7 +81,7 @@ def prepare(log: Log, settings: PrepareOptions, notes: list[str]) -> tuple[Log, 
         )
         keep(in_core, f"Pairs outside k_core={settings.k_core}, left out: {{:,}}.")
     if not is_kept.any():
-        raise DataError(" ".join([f"{log.origin} holds no user-item pairs.", *notes]))
+        raise DataError(" ".join([f"{merged.origin} holds no user-item pairs.", *notes]))
     if is_kept.all():
         return merged, None
     compact = merged.select(is_kept).without_unused_ids()

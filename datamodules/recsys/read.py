@@ -91,6 +91,8 @@ def read_interactions(
 def _read(
     source: Any, role: str, settings: ReadOptions, tables: TableReader, notes: list[str]
 ) -> Records:
+    if isinstance(source, Records):
+        return source
     name = None
     if isinstance(source, File) and source.name.suffix.lower() in (".npz", ".npy"):
         name, source = source.origin, _numpy_content(source)
@@ -166,6 +168,7 @@ def _combine(parts: list[Records], negatives: list[NegativeRecords]) -> Log:
         _concatenate_optional([part.time for part in parts if len(part.user)]),
         given,
         _concatenate_optional([part.weight for part in parts if len(part.user)]),
+        all(part.has_row_order for part in parts),
     )
 
 

@@ -38,7 +38,7 @@ class LogSplitOptions(SplitOptions):
     val_time: Any
     test_time: Any
     val_from_train: bool
-    input_size: float
+    input_size: float = 0.8
 
     def check(self) -> None:
         super().check()

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from ..core.ids import Ids
 from ..core.splits import TRAIN
-from ..ops.offsets import places_in_rows
+from ..ops.offsets import offsets_of, places_in_rows
 
 
 @dataclass(frozen=True)
@@ -37,6 +37,7 @@ class Log:
         split: The index in SPLIT_NAMES of each row's split, if the source comes split.
         time: Microseconds since 1970, if the source has times and an option needs them.
         weight: Each row's weight in the loss, if `weight_column` asks for one.
+        has_row_order: False for the entries of a matrix.
     """
 
     origin: str
@@ -49,6 +50,7 @@ class Log:
     time: NDArray[np.int64] | None = None
     negatives: tuple[GivenNegatives, ...] = ()
     weight: NDArray[np.float32] | None = None
+    has_row_order: bool = True
 
     def __len__(self) -> int:
         return len(self.user)
@@ -95,6 +97,33 @@ class Log:
 
 
 @dataclass(frozen=True)
+class Sequences:
+    """User u's items in order, with any repeats, are `items[offsets[u]:offsets[u + 1]]`."""
+
+    items: NDArray[np.int32]
+    offsets: NDArray[np.int64]
+
+    def rows(self, users: NDArray[np.int64] | list[int]) -> Self:
+        """The sequences of `users`. That of -1 is empty."""
+        entry, lengths = _entries_of(self.offsets, users)
+        return type(self)(self.items[entry], offsets_of(lengths))
+
+    def renumbered(self, items: NDArray[np.int64]) -> Self:
+        """Give each item its index in `items`, in which -1 drops it."""
+        new = items[self.items]
+        return type(self)(new[new >= 0].astype(np.int32), offsets_of(new >= 0)[self.offsets])
+
+
+def _entries_of(
+    offsets: NDArray[np.int64], rows: Any
+) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """The places of the entries of `rows` in a ragged table, and their lengths. -1 has none."""
+    first = offsets[index := np.asarray(rows, np.int64)]
+    lengths = np.where(index < 0, 0, offsets[index + 1] - first)
+    return first.repeat(lengths) + places_in_rows(lengths), lengths
+
+
+@dataclass(frozen=True)
 class Interactions:
     """The user-item pairs of one split.
 
@@ -103,12 +132,14 @@ class Interactions:
         values: float32 [n], or None if every value is 1.
         shape: The number of users and the number of items.
         weights: float32 [n], if `weight_column` asks for them.
+        sequences: For a model that reads an order, each user's liked items in that order.
     """
 
     pairs: NDArray[np.int32]
     values: NDArray[np.float32] | None
     shape: tuple[int, int]
     weights: NDArray[np.float32] | None = None
+    sequences: Sequences | None = None
 
     @classmethod
     def joined(cls, parts: Sequence["Interactions"]) -> "Interactions":
@@ -154,13 +185,12 @@ class Interactions:
             entry = slice(*self.offsets[users[0] : users[0] + 2].tolist() or [0])
             pairs = self.pairs[entry] * np.array([0, 1], np.int32)
         else:
-            first = self.offsets[index := np.asarray(users, np.int64)]
-            lengths = np.where(index < 0, 0, self.offsets[index + 1] - first)
-            entry = first.repeat(lengths) + places_in_rows(lengths)
+            entry, lengths = _entries_of(self.offsets, users)
             row = np.arange(len(users), dtype=np.int32).repeat(lengths)
             pairs = np.stack([row, self.items[entry]], axis=1)
         values, weights = (c if c is None else c[entry] for c in (self.values, self.weights))
-        return type(self)(pairs, values, (len(users), self.shape[1]), weights)
+        sequences = self.sequences and self.sequences.rows(users)
+        return type(self)(pairs, values, (len(users), self.shape[1]), weights, sequences)
 
     def select(self, mask: NDArray[np.bool_]) -> Self:
         values, weights = (c if c is None else c[mask] for c in (self.values, self.weights))

@@ -65,18 +65,8 @@ class RowOptions(options.Options):
         options.flag("binarize", self.binarize)
 
     def drawing(self) -> NegativeOptions:
-        return NegativeOptions(
-            self.num_negatives,
-            self.negatives or "uniform",
-            self.popularity_exponent,
-            item_weights=None,
-            num_candidates=1,
-            distinct=False,
-            skip_full_users=False,
-            resample_every=1,
-            dislike_share=0,
-            is_shared=True,
-        )
+        negatives, exponent = self.negatives or "uniform", self.popularity_exponent
+        return NegativeOptions.plain(negatives, exponent, self.num_negatives)
 
 
 class UserBatchDataModule(UserItemDataModule[UserBatch]):
@@ -266,11 +256,8 @@ class UserBatchDataModule(UserItemDataModule[UserBatch]):
 
     def _select(self, chunk: Chunk) -> Selection:
         """The chunk's users. The host repeats a device's shuffle, rather than wait for it."""
-        on_host = chunk.index
-        if chunk.device != HOST:
-            order = chunk.epoch.order(self._count_examples())
-            on_host = ops.get_backend("auto", HOST).permute(order, chunk.positions, HOST)
-        users, index = on_host.numpy(), chunk.index
+        index, shuffled = chunk.index, (chunk.epoch, chunk.num_examples, chunk.positions)
+        users = index.numpy() if chunk.device == HOST else self._placement.order_on_host(*shuffled)
         if self._host_users is not None and self._users is not None:
             users, index = self._host_users[users], self._users[index]
         return Selection(Run(np.array(chunk.sizes), chunk.device), users, index)

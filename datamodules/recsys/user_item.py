@@ -26,6 +26,7 @@ from .features.tables import SideFeatures
 from .histories import Histories, reading_options
 from .loading import TASK, UserItemOptions, load_split_log
 from .predictions import Recommendations, recommendation_lists
+from .tables import SplitLog
 
 
 class UserItemDataModule(BaseDataModule[Batch]):
@@ -116,12 +117,24 @@ class UserItemDataModule(BaseDataModule[Batch]):
         return recommendation_lists(self.user_ids, self.item_ids).writer(file)
 
     def load(self) -> None:
-        settings = self._data_options
-        data = load_split_log(settings, self.notes)
+        settings, data = self._data_options, self._load_split_log()
         with settings.given.limits.enforced():
             self._split_log, self._side_features = load_features(
                 data, settings.features, settings.columns, self.notes
             )
+
+    def _load_split_log(self) -> SplitLog:
+        return load_split_log(self._data_options, self.notes)
+
+    def _reading_options(self) -> dict[str, Any]:
+        return reading_options(self._data_options)
+
+    def _column_lines(self) -> list[str]:
+        """Say which column was taken for what, and what kind each feature has."""
+        return self._split_log.roles + [
+            f"{side.title()} features: {features.encoding.describe()}"
+            for side, features in self._side_features.items()
+        ]
 
     def move_tables(self, device: torch.device) -> None:
         limits, layout = self._source_options.limits, self._data_options.eval_layout
@@ -139,9 +152,7 @@ class UserItemDataModule(BaseDataModule[Batch]):
             f"({pairs / users / items * 100:.3g}% dense): "
             f"{len(train):,} train, {len(val):,} val, {len(test):,} test",
         ]
-        lines += self._split_log.roles
-        for side, features in self._side_features.items():
-            lines.append(f"{side.title()} features: {features.encoding.describe()}")
+        lines += self._column_lines()
         if self._split_log.holds_out_items:
             val_items, test_items = (self._split_log.items_of(name).sum() for name in HELD_OUT)
             lines.append(
@@ -205,7 +216,7 @@ class UserItemDataModule(BaseDataModule[Batch]):
             {"user": liked.degrees() > 0, "item": counts > 0},
             {
                 "item_counts": torch.from_numpy(counts),
-                "reading": reading_options(self._data_options),
+                "reading": self._reading_options(),
             },
         )
 

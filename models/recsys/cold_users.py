@@ -44,6 +44,11 @@ class ColdUsers:
             folded = model._fold_in(pairs.renumbered(row, np.arange(shape[1]), shape)[0])
         return cls(upload(row, model.device), folded, model._popularity())
 
+    @classmethod
+    def without(cls, has_history: Tensor, popularity: Tensor) -> Self:
+        """Give the popular items to the users that `has_history` does not mark."""
+        return cls(torch.where(has_history, _KNOWN, _NO_HISTORY), None, popularity)
+
     def replace(self, scores: Tensor, user: Tensor, first: int = 0) -> Tensor:
         """`scores` [B, t] of `user` [B] for the items from `first` on, with cold users' mended."""
         row, columns = self.row[user][:, None], slice(first, first + scores.shape[1])

@@ -13,7 +13,7 @@ from freshbatch import options
 from freshbatch.compat import attached_trainer
 from freshbatch.errors import DataError
 from freshbatch.io.parts import HELD_OUT
-from freshbatch.ops import host
+from freshbatch.ops import Ragged, host
 from freshbatch.ops.tiles import DotProducts, Scores
 from freshbatch.ops.top_k import TopK, top_unseen
 from freshbatch.recsys.batches import (
@@ -24,6 +24,7 @@ from freshbatch.recsys.batches import (
     SparseRankingBatch,
 )
 from freshbatch.recsys.predictions import Recommendations
+from freshbatch.recsys.sequences.batches import SequenceEvalBatch
 from freshbatch.recsys.tables import Interactions
 from freshbatch.recsys.user_item import UserItemDataModule
 
@@ -37,7 +38,7 @@ from .coverage import Coverage
 from .ranking import evaluated_lists
 from .serving import ServesItems
 
-EvalBatch = RankingBatch | SparseRankingBatch | CandidateBatch
+EvalBatch = RankingBatch | SparseRankingBatch | CandidateBatch | SequenceEvalBatch
 
 
 class Recommender(ServesItems):
@@ -120,12 +121,17 @@ class Recommender(ServesItems):
         return row_dots(users, table, items, self.sparse and table.is_leaf)
 
     def validation_step(self, batch: EvalBatch, batch_idx: int) -> None:
-        if isinstance(batch, SparseRankingBatch):
+        if isinstance(batch, SequenceEvalBatch) and batch.candidates is not None:
+            label = torch.zeros_like(batch.candidates, dtype=torch.float32)
+            label[:, 0].fill_(1)
+            self._rank_candidates(batch, batch.candidates, label)
+        elif isinstance(batch, SparseRankingBatch | SequenceEvalBatch):
             depth = max(*self.ranking_metrics.k, *self.coverage.k)
-            judged, lists = evaluated_lists(
-                self._tiled_scores(batch), batch.target, batch.seen, depth
-            )
-            self.ranking_metrics.update(judged, batch.target)
+            target: Any = batch.target
+            if isinstance(target, Tensor):
+                target = Ragged.of_single_ids(target, self.num_items)
+            judged, lists = evaluated_lists(self._tiled_scores(batch), target, batch.seen, depth)
+            self.ranking_metrics.update(judged, target)
             self.coverage.update(ids=lists)
         elif batch[1].dtype == torch.bool:
             user, target, seen = batch
@@ -133,12 +139,8 @@ class Recommender(ServesItems):
             self.ranking_metrics.update(scores, target, seen)
             self.coverage.update(scores, seen)
         else:
-            user, candidates, label = batch
-            scores = self.score_items(user, candidates)
-            if cold := self._cold_users():
-                scores = cold.replace_chosen(scores, user, candidates)
-            self.ranking_metrics.update(scores, label)
-            self.coverage.update(scores, candidates=candidates)
+            _, candidates, label = batch
+            self._rank_candidates(batch, candidates, label)
 
     def test_step(self, batch: EvalBatch, batch_idx: int) -> None:
         self.validation_step(batch, batch_idx)
@@ -155,9 +157,9 @@ class Recommender(ServesItems):
         self._item_ids = getattr(datamodule, "item_ids", np.arange(self.num_items))
 
     def predict_step(
-        self, batch: PredictBatch | SparsePredictBatch, batch_idx: int
+        self, batch: PredictBatch | SparsePredictBatch | SequenceEvalBatch, batch_idx: int
     ) -> Recommendations:
-        if isinstance(batch, SparsePredictBatch):
+        if isinstance(batch, SparsePredictBatch | SequenceEvalBatch):
             best = TopK.of(self._tiled_scores(batch), self.top_k, batch.seen)
             self._refuse_nan(best.nans)
             score, item = best.result()
@@ -190,13 +192,25 @@ class Recommender(ServesItems):
         """A metric that a subclass has put in place of ours may read dense scores only."""
         return (type(self.ranking_metrics), type(self.coverage)) == (RankingMetrics, Coverage)
 
-    def _tiled_scores(self, batch: SparseRankingBatch | SparsePredictBatch) -> Scores:
-        """The scores of `score_all`, in tiles."""
-        if batch.seen.num_ids != self.num_items:
+    def _rank_candidates(self, batch: Any, candidates: Tensor, label: Tensor) -> None:
+        scores = self._candidate_scores(batch, candidates)
+        self.ranking_metrics.update(scores, label)
+        self.coverage.update(scores, candidates=candidates)
+
+    def _candidate_scores(self, batch: Any, candidates: Tensor) -> Tensor:
+        scores, cold = self.score_items(batch[0], candidates), self._cold_users()
+        return scores if cold is None else cold.replace_chosen(scores, batch[0], candidates)
+
+    def _check_catalogue(self, seen: Ragged) -> None:
+        if seen.num_ids != self.num_items:
             raise DataError(
                 f"{type(self).__name__} was built for {self.num_items:,} items, but the data has "
-                f"{batch.seen.num_ids:,}."
+                f"{seen.num_ids:,}."
             )
+
+    def _tiled_scores(self, batch: Any) -> Scores:
+        """The scores of `score_all`, in tiles."""
+        self._check_catalogue(batch.seen)
         scores, cold = self._scores_of(batch.user), self._cold_users()
         return scores if cold is None else MendedScores(scores, batch.user, cold)
 

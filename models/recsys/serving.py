@@ -99,7 +99,7 @@ class ServesItems(ItemScorer):
                     rows = group[first : first + SPARSE_EVAL_ROWS]
                     own = seen if len(rows) == len(asked) else seen.rows(rows)
                     scores = self._scores_by(route, [user[row] for row in rows], own)
-                    hidden = _on_device(own, self.device)
+                    hidden = _on_device(own, self.device) if self._hides_seen() else None
                     item[rows], score[rows] = best_of(self, scores, length, hidden, is_banned)
             query, item, rank, score = ranked_entries(item, score)
             names = id_column([asked[row] for row in query.tolist()]), self._named("item", item)
@@ -212,6 +212,9 @@ class ServesItems(ItemScorer):
                 "users": with_vectors({"user_id": names}, users[: len(names)]),
             }
         return write_vectors(folder, tables, data)
+
+    def _hides_seen(self) -> bool:
+        return True
 
     def _checked_ids(self, data: Any = None) -> Numbering:
         numbering = self._served_ids(data)

@@ -21,6 +21,13 @@ def ratings(seed):
     return random_matrix(23, 17, 0.4, seed).sign()
 
 
+def events(seed):
+    random = np.random.default_rng(seed)
+    return np.stack([np.arange(230) % 23, random.integers(40, size=230)], 1)[
+        random.random(230) < 0.8
+    ]
+
+
 def claims(seed):
     records = [claim(n, f"About P{(n + seed) % 30} .", [f"P{(n + seed) % 30}"]) for n in range(31)]
     return {"train": records[:23], "val": records[23:27], "test": records[27:]} | {
@@ -84,6 +91,10 @@ def retriever(dm):
     return models.SharedTower(dm.vocab_size, dim=8)
 
 
+def sasrec(dm):
+    return models.SASRec(dm.num_items, dim=4, objective=dm.objective, k=3)
+
+
 def gin(dm):
     return models.DenseGIN(dm.num_features, dm.num_classes, dim=4, num_layers=1)
 
@@ -109,6 +120,12 @@ CASES = {
     "bpr": Case(fb.BPRDataModule, ratings, MF, {"batch_size": 65, "num_negatives": 3} | HARD),
     "observation": Case(fb.ObservationDataModule, ratings, NEUMF, {"batch_size": 105}),
     "user_batch": Case(fb.UserBatchDataModule, ratings, VAE, {"batch_size": 5}),
+    "sequence": Case(
+        fb.SequenceDataModule,
+        events,
+        sasrec,
+        {"batch_size": 5, "max_length": 5, "windows": "random"},
+    ),
     "fever": Case(fb.FeverDataModule, claims, retriever, {"batch_size": 5} | MINED),
     "graph": Case(fb.DenseGraphDataModule, graphs, gin, {"batch_size": 6, "split": "random"}),
     "link": Case(fb.LinkDataModule, triples, complex_, {"batch_size": 16}),

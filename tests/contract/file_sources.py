@@ -53,6 +53,7 @@ WRITERS = {
     "bpr": (freshbatch.BPRDataModule, write_ratings),
     "observation": (freshbatch.ObservationDataModule, write_ratings),
     "user_batch": (freshbatch.UserBatchDataModule, write_ratings),
+    "sequence": (freshbatch.SequenceDataModule, write_ratings),
     "link": (freshbatch.LinkDataModule, write_edges),
     "graph": (freshbatch.DenseGraphDataModule, write_graphs),
     "itemset": (freshbatch.ItemSetDataModule, write_items),

@@ -14,6 +14,7 @@ PAGES = {
     "bpr": ["bpr", "recommenders", "sources", "negatives", "features"],
     "observation": ["observation", "recommenders", "sources", "negatives", "features"],
     "user_batch": ["user-batch", "recommenders", "sources", "features"],
+    "sequence": ["sequences", "sources", "features"],
     "link": ["links"],
     "graph": ["graphs"],
     "itemset": ["itemsets"],

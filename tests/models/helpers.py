@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from functools import cache, partial
 from unittest import mock
 
+import numpy as np
 import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -39,6 +40,9 @@ DATA = {
     "shared": lambda: freshbatch.BPRDataModule(
         random_matrix(), batch_size=50, layout="shared", num_negatives=16
     ),
+    "sequence": lambda: freshbatch.SequenceDataModule(
+        np.random.default_rng(0).integers(30, size=(300, 2)), batch_size=6, num_negatives=16
+    ),
     "graph": lambda: freshbatch.DenseGraphDataModule(synthetic_graphs(40), batch_size=8),
     "itemset": lambda: freshbatch.ItemSetDataModule(split="random"),
     "fever": lambda: freshbatch.FeverDataModule(batch_size=4, cache=False, negatives="uniform"),
@@ -51,6 +55,7 @@ MODELS = {
     "mf-grouped": (partial(models.MatrixFactorization, dim=8), "grouped", _USERS),
     "mf-shared": (partial(models.MatrixFactorization, dim=8), "shared", _USERS),
     "two_tower": (partial(models.TwoTower, dim=8), "shared", _USERS),
+    "sasrec": (partial(models.SASRec, dim=8), "sequence", "num_items"),
     "lightgcn": (partial(models.LightGCN, dim=8), "bpr", _USERS),
     "neumf": (partial(models.NeuMF, dim=8), "observation", _USERS),
     "multvae": (partial(models.MultVAE, dim=8), "user_batch", _USERS),

@@ -89,6 +89,7 @@ def launch_padding(every_variant):
     ids = indices.int()
 
     triton_padding.pad_ids(ids, indices, indices[:2], 2)
+    triton_padding.pad_windows(indices, indices[1:], indices[:2], 2, 0)
     triton_padding.block_masks(axis, axis)
     triton_padding.adjacency(edge_index, axis, axis, axis)
     for values in [torch.ones(2), None][: 1 + every_variant]:

@@ -201,7 +201,7 @@ def test_triton_kernels_compile_for_sm_80_and_sm_90(tmp_path):
     assert result.returncode == 0, result.stderr
     kernels, targets = ["permute", "draw", "sample"], [f"sm_90 {DEFAULT_WARPS}", "sm_80 4"]
     kernels += ["pad", "pad_ids", "pad_texts", "block_masks", "spread_rows"]
-    kernels += ["place_edges", "sum_edges"]
+    kernels += ["pad_windows", "place_edges", "sum_edges"]
     kernels += ["contains", "absent_mask", "distinct_codes", "distinct_merge", "distinct_ids"]
     assert set(result.stdout.splitlines()) == {f"{k} {t}" for k in kernels for t in targets}
 

@@ -119,7 +119,9 @@ def numbers_of(given: GivenFeatures, name: str, kind: FeatureKind) -> NDArray[np
         if len(values) and kind == "date":
             numbers[filled, 0] = parse_times(values, locate, None)
         elif len(values):
-            parsed = cells.numbers_with_gaps(_without_unit(values, locate), locate, None, given.delimiter)
+            parsed = cells.numbers_with_gaps(
+                _without_unit(values, locate), locate, None, given.delimiter
+            )
             numbers[filled] = parsed.reshape(-1, width)
     if (is_infinite := np.isinf(numbers).any(1)).any():
         raise DataError(f"{given.locate(name, int(is_infinite.argmax()))}: infinity. Mend it.")

@@ -111,6 +111,9 @@ VARIANTS = {name: case.unmined for name, case in CASES.items()} | {
     "bpr-shared": _bpr(**SHARED, weight_column="value"),
     "bpr-shared-distinct": _bpr(layout="shared", num_negatives=16, distinct=True),
     "user_batch-shared": partial(fb.UserBatchDataModule, ratings(0), batch_size=4, **SHARED),
+    "sequence-masked": _of("sequence", objective="masked", padding="fixed", num_negatives=0),
+    "sequence-grouped": _of("sequence", layout="grouped", num_negatives=2, eval_negatives=3),
+    "sequence-times": partial(fb.SequenceDataModule, batch_size=300, negatives="popularity"),
     "fever-shared": _fever(**SHARED),
     "link-shared": partial(
         fb.LinkDataModule, typed_edges(), batch_size=9, corrupt="both", **SHARED

@@ -1,0 +1,1 @@
+"""The parts of `SequenceDataModule`: its options, its events, and the batches made of them."""

@@ -9,6 +9,7 @@ import torch
 REQUIREMENTS = {
     "lenskit": ["lenskit==2025.8.1"],
     "recbole": ["recbole==1.2.1", "numpy==1.26.*", "pandas==2.*", "setuptools==79.*"],
+    "rectools": ["rectools[torch]==0.19.*", "numpy==1.26.*"],
     "implicit": ["implicit==0.7.*"],
     # negative_sampling can be many times slower with NumPy 2.4.
     "pyg": ["torch-geometric==2.8.*", "numpy==1.26.*"],

@@ -7,6 +7,7 @@ from itertools import product
 from typing import Any, Literal
 
 from baselines.processes import CPU_SECONDS, NDCG
+from baselines.with_rectools import VALIDATION_NDCG
 from plan import OURS
 from suites.costs import DENSE_LOOKUP, GROWING, SMALL, TEN_TIMES
 from suites.evaluation import GROWTH, IMPLICIT, MULTIPLICATION, SHAPES, STAGES
@@ -14,6 +15,7 @@ from suites.graphs import AS_DATALOADER, PYG, PYG_WORKERS
 from suites.loader import CUT_FROM_CHUNKS, DATAMODULES
 from suites.pairs import GROUPED, TORCH_BACKEND, UNCHECKED
 from suites.retail import IMPATIENT
+from suites.sequences import GOAL, LONGER, MORE_USERS, RECTOOLS
 from suites.serving import CALLS, PRODUCT, WIDTHS
 from suites.shared import ISIN, STEP
 from suites.stored import HIT, NO_CACHE
@@ -53,6 +55,13 @@ def _faster(device: str, work: str, case: str, limit: float, *rows: str, us: str
 def _retail(ours: Row, recbole: Row) -> float:
     has_arrived = ours["facts"][NDCG] >= RETAIL_NDCG
     return float(recbole["facts"][CPU_SECONDS] / ours["facts"][CPU_SECONDS]) if has_arrived else 0
+
+
+def _sooner(ours: Row, peer: Row) -> float | None:
+    """None if the peer stopped short of the goal, as its time would then mean nothing."""
+    if peer["facts"][VALIDATION_NDCG] < GOAL:
+        return None
+    return _speed_up(ours, peer) if ours["facts"][VALIDATION_NDCG] >= GOAL else 0
 
 
 def _bytes_each(count: int, field: str, row: Row) -> float | None:
@@ -110,7 +119,7 @@ def _targets() -> Iterator[Target]:
         yield Target(work, "handout", (name,), _microseconds_each, "≤", 5, " µs")
     for name in DATAMODULES:
         work = f"Loader's share of a training step, `{name}`"
-        yield Target(work, "share", (name,), _percent, "≤", 5, "%")
+        yield Target(work, "share", (name,), _percent, "≤", 3 if name == "sequence" else 5, "%")
     for name in ("bpr", "observation", "link"):
         work = f"Memory held per pair at 20M, index included, `{name}`"
         held = partial(_bytes_each, 20_000_000, "held_bytes")
@@ -149,6 +158,12 @@ def _targets() -> Iterator[Target]:
         yield cpu(f"{work} against `torch.isin`", case, 5, ISIN)
         work = f"{work} share of the two-tower step"
         yield Target(work, case, (OURS, STEP), _percent_of, "≤", 10, "%", "cpu")
+    yield cpu("CPU epoch of sequences, against RecTools", "sequence", 30, RECTOOLS)
+    for larger in (MORE_USERS, LONGER):
+        work = f"An epoch of sequences, time with {larger}"
+        yield Target(work, "sequence/growth", (OURS, larger), _speed_up, "≤", 13, TIMES)
+    work = f"SASRec on Beauty, time to a validation NDCG@10 of {GOAL}, against RecTools"
+    yield Target(work, "beauty", (OURS, "RecTools"), _sooner, "≥", 10, TIMES, "cpu")
     for key, (what, *_) in GROWING.items():
         work = f"Time at ten times the size: {what}"
         yield Target(work, f"costs/{key}", (SMALL, TEN_TIMES), _speed_up, "≤", 13, TIMES)

@@ -92,6 +92,14 @@ class Turns:
         yield
         self.end()
 
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """Leave a part of a round out of its time."""
+        before = _cpu_seconds(), self.now()
+        yield
+        cpu, wall = self._started
+        self._started = cpu + _cpu_seconds() - before[0], wall + self.now() - before[1]
+
     def repeat(self, work: Callable[[], object]) -> None:
         """Do `work` in every round."""
         while True:

@@ -10,7 +10,10 @@ from multiprocessing.connection import Connection
 import torch
 from timing import Dismissed, Result, Turns
 
-_PACKAGES = "freshbatch torch numpy numba triton lightning torch-geometric lenskit recbole implicit"
+_PACKAGES = (
+    "freshbatch torch numpy numba triton lightning "
+    "torch-geometric lenskit recbole rectools implicit"
+)
 
 
 def serve(connection: Connection) -> None:

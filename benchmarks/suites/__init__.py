@@ -15,6 +15,7 @@ from suites import (
     pairs,
     reading,
     retail,
+    sequences,
     serving,
     shared,
     sparse,
@@ -30,6 +31,7 @@ SUITES: dict[str, Callable[[Settings], Iterable[Case]]] = {
     "bpr": pairs.bpr,
     "observation": pairs.observation,
     "user_batch": pairs.user_batch,
+    "sequence": sequences.loaders,
     "itemset": pairs.itemset,
     "link": links.cases,
     "graph": graphs.cases,
@@ -46,6 +48,7 @@ SUITES: dict[str, Callable[[Settings], Iterable[Case]]] = {
     "warps": warps.cases,
     "sparse": sparse.cases,
     "retail": retail.cases,
+    "beauty": sequences.learning,
     "reading": reading.cases,
     "cache": stored.cases,
     "fever_scale": fever_scale.cases,
@@ -53,6 +56,6 @@ SUITES: dict[str, Callable[[Settings], Iterable[Case]]] = {
 
 
 def default_suites(device: str) -> list[str]:
-    elsewhere = {"making", "fast_step", "warps"} if device == "cpu" else {"retail"}
+    elsewhere = {"making", "fast_step", "warps"} if device == "cpu" else {"retail", "beauty"}
     long = {"predict_memory", "sparse", "reading", "cache", "fever_scale"}
     return [name for name in SUITES if name not in long | elsewhere]

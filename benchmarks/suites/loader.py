@@ -19,6 +19,7 @@ DATAMODULES: dict[str, Any] = {
     "bpr": freshbatch.BPRDataModule,
     "observation": freshbatch.ObservationDataModule,
     "user_batch": freshbatch.UserBatchDataModule,
+    "sequence": freshbatch.SequenceDataModule,
     "fever": freshbatch.FeverDataModule,
     "graph": freshbatch.DenseGraphDataModule,
     "link": freshbatch.LinkDataModule,

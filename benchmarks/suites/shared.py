@@ -4,6 +4,7 @@ from collections import deque
 from collections.abc import Iterator
 from functools import partial
 from itertools import islice
+from typing import Any
 
 import torch
 from plan import OURS, Case, Contender, Settings, short
@@ -60,7 +61,7 @@ def _step(turns: Turns, pairs: Pairs) -> None:
     datamodule = _datamodule(turns, pairs)
     model = TwoTower(pairs.rows, pairs.ids).take_ids(datamodule).to(turns.device)
     optimizer = torch.optim.AdamW(model.parameters(), fused=True)
-    batches = list(islice(datamodule.train_dataloader(), 4))
+    batches: list[Any] = list(islice(datamodule.train_dataloader(), 4))
 
     def steps() -> None:
         for batch in batches:

@@ -56,13 +56,13 @@ class Rounds(Callback):
         trainer.fit(model, datamodule=datamodule)
 
 
-def _defaults(name: str) -> tuple[Any, LightningModule]:
+def defaults(name: str, *overrides: str) -> tuple[Any, LightningModule]:
     """The DataModule and the model of `train.py datamodule=name`."""
     from hydra import compose, initialize_config_module
     from hydra.utils import get_object, instantiate
 
     with initialize_config_module("freshbatch.conf", version_base="1.3"):
-        config = compose("config", [f"datamodule={name}"])
+        config = compose("config", [f"datamodule={name}", *overrides])
     datamodule = instantiate(config.datamodule, _convert_="all")
     sizes = {
         size: getattr(datamodule, size)
@@ -75,7 +75,7 @@ def _defaults(name: str) -> tuple[Any, LightningModule]:
 
 def _share(turns: Turns, name: str, **options: Any) -> None:
     """The loader is timed between the steps, whose work has then pushed it out of the caches."""
-    datamodule, model = _defaults(name)
+    datamodule, model = defaults(name)
     rounds, loader_type = Rounds(turns), type(datamodule.train_dataloader())
     untimed = loader_type.__iter__
 

@@ -28,6 +28,7 @@ from .readers.records import Records, records_from_columns
 from .synthetic import synthetic_records
 from .tables import GivenNegatives, Log
 
+ROW_ORDER = "Time: the order of the rows"  # the line of the summary that says so
 _NEGATIVES = "negatives"
 _SECOND = 10**6  # a row's number counts as seconds, like a counter in a column of times
 
@@ -81,7 +82,7 @@ def read_interactions(
         parts.append(records if settings.value_column != "none" else replace(records, value=None))
     log, lines = _combine(parts, negatives), tables.summary_lines()
     if settings.time_column == "row" and not any("time = " in line for line in lines):
-        lines.append("Time: the order of the rows")
+        lines.append(ROW_ORDER)
     if UNSPLIT not in names:
         codes = np.array([SPLIT_NAMES.index(name) for name in names], np.int8)
         log = replace(log, split=codes.repeat([len(part.user) for part in parts]))

@@ -1,4 +1,4 @@
-"""The part of the two-tower model that keeps side features, and serves ids that are newer."""
+"""The base class of models that keep side features, and so can serve ids that are newer."""
 
 import copy
 import logging
@@ -7,7 +7,7 @@ from abc import ABC
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pyarrow as pa
@@ -17,16 +17,17 @@ from torch import Tensor
 from torch.nn import functional
 
 from freshbatch.compat import attached_trainer
-from freshbatch.core.numbering import Numbering
+from freshbatch.core.numbering import Numbering, numbering_of
 from freshbatch.errors import DataError
+from freshbatch.ops.runs import upload
 from freshbatch.recsys.features.encoding import Encoding
-from freshbatch.recsys.features.loading import SIDES, with_new_ids
+from freshbatch.recsys.features.loading import SIDES, LoadedFeatures, with_new_ids
 from freshbatch.recsys.features.read import read_features
 from freshbatch.recsys.features.tables import GivenFeatures, SideFeatures
 from freshbatch.recsys.user_item import UserItemDataModule
 
 from ..common.serving import DerivedValues
-from .history import HistoryRecommender
+from .recommender import Recommender
 from .tower import Tower
 
 log = logging.getLogger("freshbatch")
@@ -43,12 +44,16 @@ class _Held:
     table: SideFeatures
 
 
-class FeatureRecommender(HistoryRecommender, ABC):
+class FeatureRecommender(Recommender, ABC):
     """Takes features from the DataModule, and always reads them as its training did."""
 
-    users: Tower
-    items: Tower
+    # The sides for which the model has a `Tower`, as its attribute `users` or `items`.
+    _SIDES: ClassVar[tuple[str, ...]] = SIDES
     _held: Mapping[str, _Held] = {}
+    # Whether the weights are still those that the constructor made.
+    _is_fresh = True
+    # The ids of each side that the data has training pairs for, until a training step marks them.
+    _next_training: Mapping[str, NDArray[np.bool_]] = {}
 
     def with_features(self, user_features: Any = None, item_features: Any = None) -> Self:
         """A model for serving that has the same weights, and knows these users and items too.
@@ -69,7 +74,7 @@ class FeatureRecommender(HistoryRecommender, ABC):
         for side, source in zip(SIDES, (user_features, item_features), strict=True):
             if source is None:
                 continue
-            if self._tower(side).encoding is None:
+            if side not in self._SIDES or self._tower(side).encoding is None:
                 raise DataError(f"This {type(self).__name__} was trained without {side}_features.")
             column = numbering.facts["reading"][f"{side}_column"]
             given[side] = read_features(source, side, numbering.ids[side], column, notes, True)
@@ -86,11 +91,13 @@ class FeatureRecommender(HistoryRecommender, ABC):
         exclude: Any = None,
     ) -> pa.Table:
         """As for any recommender. A DataModule as `data` also brings its features."""
-        return HistoryRecommender.recommend(self._serving(data), users, k, data, items, exclude)
+        return super(FeatureRecommender, self._serving(data)).recommend(
+            users, k, data, items, exclude
+        )
 
     def export(self, folder: str | os.PathLike[str], data: Any = None) -> list[Path]:
         """As for any recommender. A DataModule as `data` also brings its features."""
-        return HistoryRecommender.export(self._serving(data), folder, data)
+        return super(FeatureRecommender, self._serving(data)).export(folder, data)
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_save_checkpoint(checkpoint)
@@ -102,7 +109,7 @@ class FeatureRecommender(HistoryRecommender, ABC):
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_load_checkpoint(checkpoint)
         held = {}
-        for side in SIDES:
+        for side in self._SIDES:
             (tower := self._tower(side)).adopt_saved(checkpoint["state_dict"], f"{side}s.")
             if tower.encoding is not None and side in checkpoint[_KEY]:
                 saved = (checkpoint[_KEY][side][name].to("cpu", copy=True) for name in _STORED)
@@ -112,7 +119,23 @@ class FeatureRecommender(HistoryRecommender, ABC):
             self._use_features(self._trainer_datamodule(), adopts=False)
 
     def _tower(self, side: str) -> Tower:
-        return self.users if side == "user" else self.items
+        tower: Tower = getattr(self, f"{side}s")
+        return tower
+
+    def _begin_training(self) -> None:
+        """Mark the ids that are trained from now on. Until then, the data may only be tested on."""
+        for side, is_trained in self._next_training.items():
+            marks = self._tower(side).is_trained
+            new = upload(is_trained, marks.device)
+            marks.copy_(new if self._is_fresh else marks | new)
+        self._next_training, self._is_fresh = {}, False
+
+    def _load_from_state_dict(self, *arguments: Any) -> None:
+        self._is_fresh = False
+        super()._load_from_state_dict(*arguments)
+
+    def _has_item_vectors(self) -> NDArray[np.bool_]:
+        return super()._has_item_vectors() | self._is_described("item")
 
     def _features(self, side: str) -> SideFeatures | None:
         """One side's features, on the model's device."""
@@ -140,27 +163,34 @@ class FeatureRecommender(HistoryRecommender, ABC):
         table = self._features(side)
         return self._derived.get(f"described {side}s", None, [table, self._numbering], find)
 
-    def _use_data(self, datamodule: Any, stage: str = "fit") -> None:
+    def _use_data(self, datamodule: Any, *stage: str) -> None:
         trainer = attached_trainer(self)
         is_fitting = (
             trainer is not None and trainer.state.fn == "fit" and not trainer.state.finished
         )
-        self._use_features(datamodule, adopts=is_fitting or not self.items.is_trained.any())
-        super()._use_data(datamodule, stage)
+        self._use_features(datamodule, adopts=is_fitting or self._is_fresh)
+        super()._use_data(datamodule, *stage)
+        if (theirs := numbering_of(datamodule)) is not None:
+            counts = {side: len(self._tower(side).ids) for side in self._SIDES}
+            self._next_training = {
+                side: np.pad(flags := theirs.trained[side][:count], (0, count - len(flags)))
+                for side, count in counts.items()
+            }
 
     def _start_from(
         self, weights: Mapping[str, Tensor], earlier: Numbering | None, datamodule: Any
     ) -> None:
-        for side in SIDES:
+        for side in self._SIDES:
             self._tower(side).adopt_saved(weights, f"{side}s.")
+            self._tower(side).is_trained.fill_(False)  # which is what new ids then have
         super()._start_from(weights, earlier, datamodule)
-        for side, loaded in _features_of(datamodule).items():  # new tokens get weights too
+        for side, loaded in self._features_in(datamodule).items():  # new tokens get weights too
             self._tower(side).adopt(loaded.encoding)
         self._use_features(datamodule, adopts=False)
 
     def _use_features(self, datamodule: Any, adopts: bool) -> None:
         """With `adopts`, a tower that has no features gets weights for those of the data."""
-        for side, loaded in _features_of(datamodule).items():
+        for side, loaded in self._features_in(datamodule).items():
             if (tower := self._tower(side)).encoding is None and adopts:
                 tower.adopt(loaded.encoding)
             if tower.encoding is None:
@@ -175,7 +205,7 @@ class FeatureRecommender(HistoryRecommender, ABC):
     def _serving(self, data: Any) -> Self:
         """The model that knows the features of `data` too."""
         self._checked_ids(data)
-        loaded = _features_of(data).items()
+        loaded = self._features_in(data).items()
         if not (given := {s: own.given for s, own in loaded if self._tower(s).encoding}):
             return self
         sources = data, self._numbering
@@ -199,9 +229,8 @@ class FeatureRecommender(HistoryRecommender, ABC):
         twin._held, twin._derived = held, DerivedValues()
         return twin
 
-
-def _features_of(datamodule: Any) -> dict[str, Any]:
-    if not isinstance(datamodule, UserItemDataModule):
-        return {}
-    datamodule._ensure_loaded()
-    return datamodule._side_features
+    def _features_in(self, data: Any) -> dict[str, LoadedFeatures]:
+        if not isinstance(data, UserItemDataModule):
+            return {}
+        data._ensure_loaded()
+        return {side: own for side, own in data._side_features.items() if side in self._SIDES}

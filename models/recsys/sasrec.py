@@ -14,10 +14,11 @@ from freshbatch.recsys.sequence import SequenceDataModule
 from freshbatch.recsys.sequences.batches import SequenceBatch
 from freshbatch.recsys.sequences.settings import Objective
 
-from ..common.embedding import Embedding, lookup, row_dots
+from ..common.embedding import lookup, row_dots
 from ..common.mean import weighted_mean
 from ..common.softmax_loss import sampled_softmax
 from .sequence_recommender import SequenceRecommender
+from .tower import Tower
 
 log = logging.getLogger("freshbatch")
 
@@ -31,6 +32,7 @@ class SASRec(SequenceRecommender):
 
     Args:
         dim: The width of the vectors, which `heads` must divide.
+        id_dropout: How often training hides the id of an item that has features.
         max_length: The most items that it reads. `objective` must be the DataModule's too.
         temperature: If given, scores are cosines divided by this, and not dot products.
         lr: Adam's learning rate.
@@ -53,6 +55,7 @@ class SASRec(SequenceRecommender):
         layers: int = 1,
         heads: int = 2,
         dropout: float = 0.4,
+        id_dropout: float = 0.0,
         max_length: int = 50,
         objective: Objective = "next",
         temperature: float | None = None,
@@ -67,10 +70,10 @@ class SASRec(SequenceRecommender):
             raise DataError(f"heads={heads} must divide dim={dim}.")
         self.objective = options.one_of("objective", objective, Objective)
         self.dropout = options.fraction("dropout", dropout)
+        self.id_dropout = options.fraction("id_dropout", id_dropout)
         self.temperature = temperature and options.number("temperature", temperature, 1e-3)
         self._set_learning_rate(lr, lr_decay)
-        self.items = Embedding(self.num_items, dim)
-        nn.init.normal_(self.items.weight, std=0.02)
+        self.items = Tower(self.num_items, dim, scale=0.02)
         self.hidden_item = nn.Parameter(0.02 * torch.randn(dim), self.objective == "masked")
         self.input_norm, self.output_norm = nn.LayerNorm(dim), nn.LayerNorm(dim)
         self.blocks = nn.ModuleList(
@@ -81,7 +84,7 @@ class SASRec(SequenceRecommender):
     def forward(self, items: Tensor, mask: Tensor) -> Tensor:
         """The vectors [B, L, dim] for `items` [B, L]. They are 0 where `mask` is false."""
         items = items * mask
-        states = self.items(items.clamp(max=self.num_items - 1))
+        states = self._embedded(items.clamp(max=self.num_items - 1))
         if self.objective == "masked":
             states = states.where((items < self.num_items)[..., None], self.hidden_item)
         states = functional.dropout(self.input_norm(states), self.dropout, self.training)
@@ -104,7 +107,7 @@ class SASRec(SequenceRecommender):
         return self.forward(items[:, -self.max_length :], mask[:, -self.max_length :])[:, -1]
 
     def item_vectors(self) -> Tensor:
-        return self._scored(self.items.weight)
+        return self._scored(self._embedded(None))
 
     def setup(self, stage: str) -> None:
         super().setup(stage)
@@ -116,14 +119,15 @@ class SASRec(SequenceRecommender):
                 f"The DataModule has objective={datamodule.objective!r} and max_length="
                 f"{datamodule.max_length}. Give {type(self).__name__} the same."
             )
-        if datamodule._data_options.features.sources:
-            log.warning("%s reads ids only, and not their side features.", type(self).__name__)
+        if "user" in datamodule._data_options.features.sources:
+            log.warning("%s reads the features of items, but not of users.", type(self).__name__)
 
     def training_step(self, batch: SequenceBatch, batch_idx: int) -> Tensor:
         if not isinstance(batch, SequenceBatch):
             raise DataError(
                 f"{type(self).__name__} trains on SequenceDataModule (datamodule=sequence)."
             )
+        self._begin_training()
         is_hidden = batch.items == self.num_items
         is_scored = (is_hidden if self.objective == "masked" else batch.mask).view(-1)
         # Only the CPU drops the other positions, as the host would wait for an accelerator.
@@ -143,7 +147,7 @@ class SASRec(SequenceRecommender):
         """The loss at `places` of the flattened batch, whose outputs are `vectors`."""
         target = batch.target.view(-1)[places]
         if batch.neg is not None and batch.neg_mask is not None:
-            both = self._scored(self.items(torch.cat([target, batch.neg])))
+            both = self._scored(self._embedded(torch.cat([target, batch.neg])))
             own, pool = both.split([len(target), len(batch.neg)])
             mask = batch.neg_mask.index_select(0, places // batch.items.shape[1])
             scores = (vectors * own).sum(1), vectors @ pool.T
@@ -156,8 +160,15 @@ class SASRec(SequenceRecommender):
             target = torch.zeros_like(target)
         return weighted_mean(functional.cross_entropy(logits, target, reduction="none"), weight)
 
+    def _embedded(self, items: Tensor | None) -> Tensor:
+        """[..., dim] for `items` [...], or for all items."""
+        features = self._features("item")
+        flat = None if items is None else items.reshape(-1)
+        vectors: Tensor = self.items(flat, features, self.id_dropout * (features is not None))
+        return vectors if items is None else vectors.view(*items.shape, -1)
+
     def _scored(self, vectors: Tensor) -> Tensor:
-        return functional.normalize(vectors, dim=-1) if self.temperature else vectors
+        return functional.normalize(vectors, dim=-1, eps=1e-6) if self.temperature else vectors
 
 
 class _Block(nn.Module):

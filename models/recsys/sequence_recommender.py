@@ -19,16 +19,17 @@ from freshbatch.recsys.tables import Interactions, Sequences
 
 from ..common.embedding import row_dots
 from .cold_users import ColdUsers, MendedScores
-from .recommender import Recommender
+from .feature_recommender import FeatureRecommender
 from .scoring import spread
 from .serving import Route
 
 _POSITIONS = 1 << 16  # how many are encoded at once
 
 
-class SequenceRecommender(Recommender, ABC):
+class SequenceRecommender(FeatureRecommender, ABC):
     """Has no weights for users, so it scores a session that it never saw like any other."""
 
+    _SIDES = ("item",)
     _SCORES_HISTORIES = True
     _UNLEARNED_AXES = ("user",)
 
@@ -37,6 +38,10 @@ class SequenceRecommender(Recommender, ABC):
     ) -> None:
         super().__init__(1, num_items, k=k, top_k=top_k)
         self.max_length = options.whole_number("max_length", max_length, 1)
+
+    def setup(self, stage: str) -> None:
+        super().setup(stage)
+        self._use_data(self._trainer_datamodule())
 
     @abstractmethod
     def history_vectors(self, items: Tensor, mask: Tensor) -> Tensor:
@@ -56,7 +61,7 @@ class SequenceRecommender(Recommender, ABC):
         if not isinstance(batch, SequenceEvalBatch):
             return super()._tiled_scores(batch)
         self._check_catalogue(batch.seen)
-        scores = DotProducts(self.history_vectors(batch.items, batch.mask), self.item_vectors())
+        scores = DotProducts(self.history_vectors(batch.items, batch.mask), self._item_table())
         if batch.target is not None or self._numbering is None:
             return scores
         # In prediction, a user may have no event. Each row stands for a user of its own here.
@@ -67,7 +72,7 @@ class SequenceRecommender(Recommender, ABC):
         if not isinstance(batch, SequenceEvalBatch):
             return super()._candidate_scores(batch, candidates)
         vectors = self.history_vectors(batch.items, batch.mask)
-        return row_dots(vectors, self.item_vectors(), candidates)
+        return row_dots(vectors, self._item_table(), candidates)
 
     def _checked_ids(self, data: Any = None) -> Numbering:
         self.num_users = len(self._served_ids(data).ids.get("user", ()))
@@ -106,8 +111,11 @@ class SequenceRecommender(Recommender, ABC):
             stops, own = upload(np.ascontiguousarray(part), self.device)
             padded, _, mask = pad(items, stops, own, int(part[1].max(initial=1)), 0)
             vectors.append(self.history_vectors(padded, mask))
-        table = self._derived.get("item vectors", self, [], self.item_vectors)
-        return DotProducts(torch.cat(vectors), table)
+        return DotProducts(torch.cat(vectors), self._item_table())
+
+    def _item_table(self) -> Tensor:
+        """Evaluation and serving reuse the items' vectors while the weights stay the same."""
+        return self._derived.get("item vectors", self, [], self.item_vectors)
 
     def _sample_scores(self) -> Scores:
         """A checkpoint holds no histories, so these users have one item each."""

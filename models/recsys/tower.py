@@ -1,4 +1,4 @@
-"""One side of the two-tower model: a vector for each id, plus one that its features give."""
+"""The users or the items of a model: a vector for each id, plus one that its features give."""
 
 from typing import Any
 
@@ -12,14 +12,13 @@ from freshbatch.recsys.features.tables import SideFeatures
 from ..common.bags import Bags, sum_bags
 from ..common.embedding import lookup
 
-INITIAL_SCALE = 0.1
-
 
 class Tower(nn.Module):
     """The weights for features are made by `adopt`, or by loading, as only data knows their sizes.
 
     Attributes:
-        is_trained: bool [ids]. The vector of any other id is noise, and is left out.
+        is_trained: bool [ids]. Once training has begun, any other id's vector is noise, and is left
+            out.
         stored_encoding: `encoding` as bytes, so that it goes wherever the weights go.
     """
 
@@ -28,13 +27,14 @@ class Tower(nn.Module):
     tokens: nn.Parameter | None
     numbers: nn.Parameter | None
 
-    def __init__(self, count: int, width: int) -> None:
+    def __init__(self, count: int, width: int, scale: float = 0.1) -> None:
         super().__init__()
-        self.ids = nn.Parameter(INITIAL_SCALE * torch.randn(count, width))
+        self._scale = scale
+        self.ids = nn.Parameter(scale * torch.randn(count, width))
         self.encoding: Encoding | None = None
         self.register_parameter("tokens", None)
         self.register_parameter("numbers", None)
-        self.register_buffer("is_trained", torch.zeros(count, dtype=torch.bool))
+        self.register_buffer("is_trained", torch.ones(count, dtype=torch.bool))
         self.register_buffer("stored_encoding", None)
 
     def adopt(self, encoding: Encoding | None) -> None:
@@ -98,7 +98,7 @@ class Tower(nn.Module):
             return None
         # A generator of its own leaves the run's other random numbers as they are after a resume.
         generator = torch.Generator().manual_seed(torch.initial_seed() % 2**32 + len(names))
-        weights = INITIAL_SCALE * torch.randn(
+        weights = self._scale * torch.randn(
             len(names), self.ids.shape[1], generator=generator, device="cpu"
         )
         if old is not None:

@@ -24,6 +24,7 @@ from ..common.embedding import lookup, row_dots
 from ..common.softmax_loss import sampled_softmax
 from ..common.stored_vectors import StoresVectors
 from .feature_recommender import FeatureRecommender
+from .history import HistoryRecommender
 from .serving import Route
 from .shared_loss import PoolBatch, rows_of, weights_of
 from .tower import Tower
@@ -66,7 +67,7 @@ class _History(ops.Movable):
         return torch.addr(sums, total.to(sums.dtype), mean.to(sums.dtype), alpha=-1)
 
 
-class TwoTower(FeatureRecommender, StoresVectors):
+class TwoTower(FeatureRecommender, HistoryRecommender, StoresVectors):
     """Scores a pair by the cosine of its two vectors over `temperature`, plus the item's bias.
 
     An item's vector is the sum of its id's and its features'. A user's is the sum of their id's,
@@ -120,7 +121,7 @@ class TwoTower(FeatureRecommender, StoresVectors):
         # Each item's training pairs, as a multiple of the mean.
         self.register_buffer("popularity", torch.zeros(self.num_items))
         self._history: _History | None = None
-        self._next_training: tuple[NDArray[Any], NDArray[Any]] | None = None
+        self._next_counts: NDArray[Any] | None = None
 
     def user_vectors(self, user: Tensor) -> Tensor:
         return self._user_and_item_vectors(user)[0]
@@ -165,13 +166,11 @@ class TwoTower(FeatureRecommender, StoresVectors):
         return loss
 
     def _begin_training(self) -> None:
-        """Mark the ids that are trained from now on. Until then, the data may only be tested on."""
-        if self._next_training is not None:
-            (degrees, counts), self._next_training = self._next_training, None
-            for tower, pairs in ((self.users, degrees), (self.items, counts)):
-                tower.is_trained |= upload(pairs > 0, self.device)
+        super()._begin_training()
+        if (counts := self._next_counts) is not None:
             relative = (counts / max(counts[counts > 0].mean(), 1)).astype(np.float32)
             self.popularity.copy_(upload(relative, self.device))
+            self._next_counts = None
 
     def _own_part(self, user: Tensor) -> Tensor:
         """[n, dim]: what the ids and the features of `user` give. -1 is a user who has neither."""
@@ -231,12 +230,13 @@ class TwoTower(FeatureRecommender, StoresVectors):
     def _use_history(self, pairs: "scipy.sparse.csr_array[np.float32]") -> None:
         table = np.stack(pairs.nonzero(), axis=1).astype(np.int32)
         self._history = _History.of(Interactions(table, None, pairs.shape), self.max_history)
-        self._next_training = _pair_counts(pairs)
+        self._next_counts = np.bincount(pairs.indices, minlength=self.num_items)
 
-    def _use_data(self, datamodule: Any, stage: str = "fit") -> None:
-        super()._use_data(datamodule, stage)
+    def _use_data(self, datamodule: Any, *stage: str) -> None:
+        super()._use_data(datamodule, *stage)
         if hasattr(datamodule, "matrix"):  # histories may have more, such as held-out users' input
-            self._next_training = _pair_counts(datamodule.matrix("train") > 0)
+            liked = datamodule.matrix("train") > 0
+            self._next_counts = np.bincount(liked.indices, minlength=self.num_items)
 
     def _vectors_from_graph(self) -> Tensor | None:
         """What each user's history adds to their vector."""
@@ -255,9 +255,6 @@ class TwoTower(FeatureRecommender, StoresVectors):
             return known
 
         return self._derived.get("known users", None, [self._numbering], find)
-
-    def _has_item_vectors(self) -> NDArray[np.bool_]:
-        return super()._has_item_vectors() | self._is_described("item")
 
     def _item_space(self) -> Tensor:
         return self.item_vectors()[:, :-1].float()
@@ -286,14 +283,6 @@ class TwoTower(FeatureRecommender, StoresVectors):
 
 def _squared_lengths(vectors: Tensor) -> Tensor:
     return torch.linalg.vecdot(vectors, vectors)[:, None] + _TINY  # type: ignore[no-any-return]
-
-
-def _pair_counts(pairs: Any) -> tuple[NDArray[Any], NDArray[Any]]:
-    """How many pairs each user has, and each item."""
-    users, items = pairs.nonzero()
-    return np.bincount(users, minlength=pairs.shape[0]), np.bincount(
-        items, minlength=pairs.shape[1]
-    )
 
 
 def _distinct_users(batch: PoolBatch) -> tuple[Tensor, Tensor, Tensor]:

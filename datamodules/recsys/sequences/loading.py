@@ -13,7 +13,7 @@ from ...ops.offsets import Counts
 from ..candidates import draw_negatives, match_negatives
 from ..loading import TASK, UserItemOptions
 from ..prepare import merge_repeats, select_pairs
-from ..read import find_interactions, read_interactions
+from ..read import ROW_ORDER, find_interactions, read_interactions
 from ..splits import LogSplitOptions, check_source, divide
 from ..tables import Interactions, Log, SplitLog
 from .events import Events, are_repeats, in_order, without_repeats
@@ -50,9 +50,9 @@ def load_sequence_log(data: UserItemOptions, own: EventOptions, notes: list[str]
     def build(inputs: Inputs) -> SequenceLog:
         notes = inputs.notes
         log, roles = read_interactions(inputs.parts, columns, unneeded, notes)
-        by_row = columns.time_column == "row" and any("order of the rows" in r for r in roles)
+        by_row = ROW_ORDER in roles
         if log.time is None:
-            roles.append("Time: the order of the rows, as the source has no times")
+            roles.append(f"{ROW_ORDER}, as the source has no times")
         log = in_order(_with_source_split(log, splitting, notes), by_row)
         log, left_out = select_pairs(log, data.cleaning, notes, keeps_dislikes=False)
         log = without_repeats(replace(log, value=None), own.repeats, notes)

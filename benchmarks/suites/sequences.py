@@ -24,7 +24,7 @@ _RECTOOLS_SETTINGS: dict[str, Any] = {
     "loss": "sampled_softmax",
     "n_negatives": 16,
     "session_max_len": 15,
-    "lr": 0.003,
+    "lr": 0.005,
     "dropout_rate": 0.3,
 }
 _MOST_EPOCHS = 40

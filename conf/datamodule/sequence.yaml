@@ -29,8 +29,8 @@ datamodule:
   padding: bucketed # batches of like length; fixed pads all to max_length
 
   layout: shared # or grouped, which has num_negatives for each position
-  num_negatives: 512 # 0 gives none, for a full softmax
-  negatives: uniform # or popularity, or the config of your own NegativeSampler
+  num_negatives: 1024 # 0 gives none, for a full softmax
+  negatives: popularity # or uniform, or the config of your own NegativeSampler
   popularity_exponent: 0.75
   skip_full_users: false
   resample_every: 1 # 0 keeps the first negatives for ever

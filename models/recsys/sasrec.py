@@ -34,7 +34,7 @@ class SASRec(SequenceRecommender):
         dim: The width of the vectors, which `heads` must divide.
         id_dropout: How often training hides the id of an item that has features.
         max_length: The most items that it reads. `objective` must be the DataModule's too.
-        temperature: If given, scores are cosines divided by this, and not dot products.
+        temperature: Scores are cosines divided by this, or with None dot products.
         lr: Adam's learning rate.
         lr_decay: What each epoch multiplies the learning rate by.
         k: The cut-offs of the validation and test metrics.
@@ -54,13 +54,13 @@ class SASRec(SequenceRecommender):
         dim: int = 64,
         layers: int = 1,
         heads: int = 2,
-        dropout: float = 0.4,
+        dropout: float = 0.3,
         id_dropout: float = 0.0,
         max_length: int = 50,
         objective: Objective = "next",
-        temperature: float | None = None,
+        temperature: float | None = 0.1,
         lr: float = 0.003,
-        lr_decay: float = 0.95,
+        lr_decay: float = 0.9,
         k: int | Sequence[int] = (10, 20),
         top_k: int = 10,
     ) -> None:

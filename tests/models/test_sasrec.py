@@ -27,12 +27,12 @@ def walks(users=120):
     ]
 
 
-def trained(path=None, objective="next", temperature=None, **options):
+def trained(path=None, objective="next", temperature=None, id_dropout=0.0, **options):
     options = {"batch_size": 16, "num_negatives": 16, "objective": objective} | options
     datamodule = fb.SequenceDataModule(table(walks()), **options)
     torch.manual_seed(0)
     settings = {"objective": objective, "temperature": temperature, "lr": 0.02, "dropout": 0.1}
-    model = SASRec(ITEMS, dim=16, k=1, **settings)
+    model = SASRec(ITEMS, dim=16, k=1, id_dropout=id_dropout, **settings)
     return fitted(model, datamodule, path, 40 if objective == "masked" else 6), datamodule
 
 
@@ -161,3 +161,15 @@ def test_the_command_trains_serves_a_new_source_and_starts_from_its_checkpoint(
     assert lists(pyarrow.parquet.read_table("top.parquet")) == {"b": ["i6"], "new": ["i3"]}
     run_cli(Path("c"), f"init_from={best}", "refit=true", "predictions=top.parquet", *later)
     assert set(lists(pyarrow.parquet.read_table("top.parquet"))) == {"b", "new"}
+
+
+def test_item_features_let_it_read_and_recommend_items_that_are_newer_than_its_training(tmp_path):
+    tags = {f"i{n}": [f"tag{n}"] for n in range(ITEMS)}
+    trained(tmp_path / "a.ckpt", id_dropout=0.5, item_features=tags)
+    model = SASRec.load_from_checkpoint(tmp_path / "a.ckpt", weights_only=True)
+    newer = model.with_features(item_features={"like 4": ["tag4"], "like 20": ["tag20"]})
+    found = newer.recommend(k=1, data={"a": ["i3"], "b": ["i19"]}, items=["like 4", "like 20"])
+    assert lists(found) == {"a": ["like 4"], "b": ["like 20"]}
+    assert lists(newer.recommend(k=1, data={"c": ["like 4"]})) == {"c": ["i5"]}
+    with pytest.raises(DataError, match="without user_features"):
+        model.with_features(user_features={"u1": ["x"]})

@@ -43,7 +43,7 @@ class RotatE(LinkPredictor):
         dim: int = 128,
         lr: float = 0.02,
         lr_decay: float = 0.75,
-        l2: float = 0.01,
+        l2: float = 0.03,
         k: int | Sequence[int] = (1, 3, 10),
         top_k: int = 10,
         fast_step: bool = False,

@@ -52,7 +52,7 @@ def check_pair(config: DictConfig) -> None:
         return
     fitting = _MODELS[model][1]
     if "bpr" in fitting and config.datamodule.get("layout") == "shared":
-        fitting = (*fitting, "user_batch")
+        fitting = tuple(dict.fromkeys((*fitting, "user_batch")))
     if datamodule in fitting or (not config.fit and {datamodule, *fitting} <= {*_RECOMMENDERS}):
         return
     raise DataError(

@@ -6,8 +6,14 @@ from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
 from ..errors import DataError
 from .archives import File
+from .cells import Locate, first_row
 from .headers import words_of
 
 SplitName = Literal["train", "val", "test"]
@@ -49,6 +55,18 @@ def parts_of_mapping(source: Mapping[Any, Any]) -> dict[str, Any]:
         if part is not None:
             given.setdefault(SPLIT_SPELLINGS[key], {})[key] = part
     return _one_per_split(given, "The source mapping")
+
+
+def as_splits(column: pa.ChunkedArray, locate: Locate) -> NDArray[np.int8]:
+    """Each cell's place in `SPLIT_NAMES`."""
+    names = pc.utf8_lower(column)
+    spelling = pc.index_in(names, pa.array(list(SPLIT_SPELLINGS)))
+    if (row := first_row(pc.is_null(spelling))) is not None:
+        raise DataError(
+            f"{locate(row)}: the split {column[row].as_py()!r} is not train, val or test."
+        )
+    codes = np.array([SPLIT_NAMES.index(name) for name in SPLIT_SPELLINGS.values()], np.int8)
+    return codes.take(np.asarray(spelling))
 
 
 def split_words(file: File, is_strict: bool = False) -> list[str]:

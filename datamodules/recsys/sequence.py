@@ -214,9 +214,14 @@ class SequenceDataModule(UserItemDataModule[SequenceBatch]):
         train, settings = self._split_log.splits["train"], self._window_options
         is_drawn = np.ones(train.shape[1], bool) if weights is None else weights > 0
         lacks_any = train.select(is_drawn[train.items]).degrees() < np.count_nonzero(is_drawn)
-        if lacks_any.all() or not (settings.per_position or settings.skip_full_users):
-            return np.ones_like(lacks_any)
         first, count = self._split_log.user_ids[int(lacks_any.argmin())], (~lacks_any).sum()
+        if count == 0 or not (settings.per_position or settings.skip_full_users):
+            if count and settings.has_pools:
+                self.notes.append(
+                    f"Users who have every item, so that a pool teaches nothing: {count:,}, such "
+                    f"as {first!r}. With few items, set num_negatives=0 for a full softmax."
+                )
+            return np.ones_like(lacks_any)
         if not settings.skip_full_users:
             raise DataError(
                 f"User {first!r} has every item in training, which leaves no negative (users "
@@ -299,7 +304,8 @@ class SequenceDataModule(UserItemDataModule[SequenceBatch]):
 
     def _reading_options(self) -> dict[str, Any]:
         masks = self._sequence_log.masks_seen if self._is_loaded else self.mask_seen
-        return super()._reading_options() | {"order": self._event_options.repeats, "masks": masks}
+        own = {"order": self._event_options.repeats, "masks": masks, "window": self.max_length}
+        return super()._reading_options() | own
 
     @cached_property
     def _histories(self) -> Histories:

@@ -84,7 +84,7 @@ def check_source(log: Log, settings: LogSplitOptions, notes: list[str]) -> Log:
     if settings.needs_time and log.time is None:
         raise DataError(
             f"split={settings.split!r} needs times, and {log.origin} has none. "
-            "Set time_column, to 'row' if the rows are in order of time, or use split='random'."
+            "Set time_column, to 'row' if the rows are in order of time, or use another split."
         )
     if settings.split == "column" and log.split is None:
         raise DataError(f"{log.origin} has no split column. Set split_column.")

@@ -76,8 +76,8 @@ class FeatureRecommender(Recommender, ABC):
                 continue
             if side not in self._SIDES or self._tower(side).encoding is None:
                 raise DataError(f"This {type(self).__name__} was trained without {side}_features.")
-            column = numbering.facts["reading"][f"{side}_column"]
-            given[side] = read_features(source, side, numbering.ids[side], column, notes, True)
+            reading = numbering.facts["reading"]
+            given[side] = read_features(source, side, numbering.ids[side], reading, notes, True)
         for note in notes:
             log.warning(note)
         return self._knowing(given)

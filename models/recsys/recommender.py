@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -14,7 +15,7 @@ from freshbatch.compat import attached_trainer
 from freshbatch.errors import DataError
 from freshbatch.io.parts import HELD_OUT
 from freshbatch.ops import Ragged, host
-from freshbatch.ops.tiles import DotProducts, Scores
+from freshbatch.ops.tiles import DotProducts, ScoredRows, Scores
 from freshbatch.ops.top_k import TopK, top_unseen
 from freshbatch.recsys.batches import (
     CandidateBatch,
@@ -37,6 +38,7 @@ from .cold_users import ColdUsers, MendedScores
 from .coverage import Coverage
 from .ranking import evaluated_lists
 from .serving import ServesItems
+from .window_scores import window_scores
 
 EvalBatch = RankingBatch | SparseRankingBatch | CandidateBatch | SequenceEvalBatch
 
@@ -198,7 +200,13 @@ class Recommender(ServesItems):
         self.coverage.update(scores, candidates=candidates)
 
     def _candidate_scores(self, batch: Any, candidates: Tensor) -> Tensor:
-        scores, cold = self.score_items(batch[0], candidates), self._cold_users()
+        if (cold := self._cold_users()) is not None and isinstance(batch, SequenceEvalBatch):
+            parts = torch.arange(len(candidates), device=self.device).split(self._rows_at_once())
+            chosen = [
+                window_scores(self, batch, rows).gather(1, candidates[rows]) for rows in parts
+            ]
+            return torch.cat(chosen)
+        scores = self.score_items(batch[0], candidates)
         return scores if cold is None else cold.replace_chosen(scores, batch[0], candidates)
 
     def _check_catalogue(self, seen: Ragged) -> None:
@@ -211,7 +219,12 @@ class Recommender(ServesItems):
     def _tiled_scores(self, batch: Any) -> Scores:
         """The scores of `score_all`, in tiles."""
         self._check_catalogue(batch.seen)
-        scores, cold = self._scores_of(batch.user), self._cold_users()
+        is_evaluation = isinstance(batch, SequenceEvalBatch) and batch.target is not None
+        if (cold := self._cold_users()) is not None and is_evaluation:
+            rows = torch.arange(len(batch.user), device=self.device)
+            score = partial(window_scores, self, batch)
+            return ScoredRows(score, rows, self.num_items, self._rows_at_once())
+        scores = self._scores_of(batch.user)
         return scores if cold is None else MendedScores(scores, batch.user, cold)
 
     def _dense_scores(self, user: Tensor) -> Tensor:

@@ -103,7 +103,8 @@ class SequenceRecommender(FeatureRecommender, ABC):
         return self._scores_after(seen.sequences)
 
     def _scores_after(self, sequences: Sequences) -> DotProducts:
-        lengths = np.diff(sequences.offsets).clip(max=self.max_length)
+        window = self._served_ids().facts["reading"].get("window", self.max_length)
+        lengths = np.diff(sequences.offsets).clip(max=min(window, self.max_length))
         items = upload(sequences.items.astype(np.int64), self.device)
         pad, vectors = ops.get_backend("auto", self.device).padding.pad_windows, []
         for first in range(0, len(lengths), step := max(1, _POSITIONS // self.max_length)):

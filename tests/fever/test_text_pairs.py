@@ -124,3 +124,27 @@ def test_a_table_that_is_no_pairs_is_refused(text, message, tmp_path):
 def test_pairs_have_no_verdicts():
     with pytest.raises(DataError, match="neither sentences nor verdicts"):
         FeverDataModule(FRAME, task="verify").setup()
+
+
+@pytest.mark.parametrize("name", ["gold_label", "isRelevant", "Similarity Score", "is_duplicate"])
+def test_a_column_that_judges_the_pairs_is_refused_under_any_such_name(name):
+    with pytest.raises(DataError, match="may not be positives"):
+        module(FRAME.assign(**{name: [1, 0, 1, 0]})).setup()
+
+
+def test_a_split_column_is_kept(tmp_path):
+    marked = FRAME.assign(Split=["train", "Test", "train", "train"])
+    marked.to_csv(tmp_path / "a.csv", index=False)
+    for source in (marked, tmp_path / "a.csv"):
+        assert content(module(source))[0] == ["Where is Oslo?", "Where is Rome?"]
+    with pytest.raises(DataError, match="'later' is not train"):
+        module(FRAME.assign(split="later")).setup()
+    FRAME.to_csv(tmp_path / "b.csv", index=False)
+    with pytest.raises(DataError, match="Only some files"):
+        module([tmp_path / "a.csv", tmp_path / "b.csv"]).setup()
+
+
+def test_held_out_pairs_that_training_has_the_other_way_round_are_counted():
+    source = {"train": [("a b", "c d"), ("e f", "g h")], "test": [("c d", "a b"), ("i j", "e f")]}
+    (datamodule := module(source)).setup()
+    assert "the other way round: 1." in str(datamodule)

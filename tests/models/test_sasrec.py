@@ -10,7 +10,7 @@ import torch
 
 import freshbatch as fb
 from freshbatch import DataError
-from freshbatch.models import Popularity, SASRec
+from freshbatch.models import ALS, EASE, Popularity, SASRec
 from tests.helpers import quiet_trainer, run_cli
 from tests.serving.helpers import fitted, lists, table
 
@@ -173,3 +173,21 @@ def test_item_features_let_it_read_and_recommend_items_that_are_newer_than_its_t
     assert lists(newer.recommend(k=1, data={"c": ["like 4"]})) == {"c": ["i5"]}
     with pytest.raises(DataError, match="without user_features"):
         model.with_features(user_features={"u1": ["x"]})
+
+
+def test_serving_reads_no_longer_a_window_than_training_did():
+    model, datamodule = trained(max_length=2)
+    (predicted,) = quiet_trainer().predict(model, datamodule)
+    served = model.recommend(data=datamodule)["score"].to_numpy()
+    np.testing.assert_allclose(served, predicted.score.flatten(), rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.parametrize("negatives", [None, 20])
+@pytest.mark.parametrize("model_class", [EASE, ALS])
+def test_baselines_score_held_out_sessions_from_their_input(model_class, negatives):
+    rows = [
+        (f"u{user}", f"i{user % 10}.{(user + n) % 3}") for user in range(200) for n in (0, 1, 2)
+    ]
+    datamodule = fb.SequenceDataModule(table(rows), split="users", eval_negatives=negatives)
+    model = fitted(model_class(datamodule.num_users, datamodule.num_items, k=2), datamodule)
+    assert quiet_trainer().test(model, datamodule, verbose=False)[0]["test/hit@2"] == 1

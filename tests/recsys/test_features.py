@@ -229,3 +229,40 @@ def test_split_items_ranks_each_splits_own_items_among_themselves():
     assert "Held-out items, ranked among themselves: 8 val, 4 test" in datamodule.summary()
     with pytest.raises(DataError, match="Leave eval_negatives"):
         fb.BPRDataModule(split="items", eval_negatives=5)
+
+
+def test_a_frame_with_no_named_ids_has_them_where_they_match_the_pairs():
+    pairs = pa.table({"user": ["a", "a", "b"], "item": [1, 2, 3]})
+    named = pd.DataFrame({"item": [1, 2, 3], "stars": [4, 2, 1], "price": [1.0, 2.0, 6.0]})
+    expected = described(module(named, pairs))
+    assert described(module(named.set_index("item").rename_axis(None), pairs)) == expected
+    by_column = module(named.rename(columns={"item": "ware"}), pairs)
+    assert described(by_column) == expected
+    assert "taken from its column 'ware'" in str(by_column)
+    ambiguous = pd.DataFrame({"stars": [3, 2, 1], "price": [1, 2, 6]}, index=[1, 2, 3])
+    with pytest.raises(DataError, match="index, or in its column 'stars'"):
+        module(ambiguous, pairs).setup()
+
+
+@pytest.mark.parametrize(
+    ("cells", "options", "clean"),
+    [
+        (["1,299", "2,100", "999"], {"decimal": "."}, [1299, 2100, 999]),
+        (["01/02/2020", "02/01/2020", "03/03/2020"], {"day_first": True}, [31, 1, 62]),
+    ],
+)
+def test_the_options_that_an_ambiguous_cell_asks_for_settle_it(cells, options, clean):
+    ids = {"item": ["jam", "oil", "tea"]}
+    with pytest.raises(DataError, match=next(iter(options))):
+        module(ids | {"x": cells}).setup()
+    assert described(module(ids | {"x": cells}, **options)) == described(module(ids | {"x": clean}))
+
+
+def test_commas_part_a_list_and_a_script_without_spaces_is_read_by_its_characters():
+    shop = {
+        "item": ["jam", "oil", "tea", "new"],
+        "genres": ["Action, Comedy", "Drama", "Comedy", "Drama, Action"],
+        "title": ["红色果酱", "绿色橄榄油", "上等绿茶", "红茶"],
+    }
+    found = described(module(shop))["new"]
+    assert set(found) == {"genres=drama", "genres=action", "title=红", "title=茶"}

@@ -285,3 +285,9 @@ def test_the_order_is_part_of_the_fingerprint():
 def test_what_has_no_sequences_is_refused(source, options, message):
     with pytest.raises(DataError, match=message):
         SequenceDataModule(source, **options).setup()
+
+
+def test_users_who_have_every_item_are_counted_if_they_get_a_pool():
+    for count in (0, 4):
+        (datamodule := of_lists([0, 1, 2, 0], [0, 1], split="none", num_negatives=count)).setup()
+        assert ("a pool teaches nothing: 1," in str(datamodule)) == (count > 0)

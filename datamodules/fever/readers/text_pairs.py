@@ -16,8 +16,8 @@ from ...core.splits import GroupSplitter, SplitOptions
 from ...errors import DataError
 from ...io.cache import Inputs
 from ...io.guesses import holds_numbers
-from ...io.headers import fold_name
-from ...io.parts import SPLIT_NAMES
+from ...io.headers import fold_name, words_of
+from ...io.parts import SPLIT_NAMES, as_splits
 from ...io.roles import Role, TableSpec
 from ...io.sources import UNSPLIT, with_part_names
 from ...io.table import Table
@@ -33,9 +33,13 @@ _ROLES = (
     Role("query", "text", _QUERIES, is_required=True),
     Role("positive", "text", (*_POSITIVES, "sentence2", "text2", "textb"), is_required=True),
 )
+_SPLIT = Role("split", "text", ("split",))
 _SPEC = TableSpec(_ROLES, has_raw_quotes=True, has_options=False, has_long_texts=True)
 _NEGATIVE = re.compile(r"(hard)?neg(ative)?s?(text|passage|document)?s?\d*|(sentence|text)3")
-_JUDGEMENTS = {"label", "labels", "score", "scores", "relevance", "similarity", "isduplicate"}
+# A header with such a word, as in gold_label, names a column that judges the pairs.
+_JUDGEMENTS = re.compile(
+    r"(label|score|rating|judge?ment)s?|relevan(t|ce)|similar(ity)?|(is)?(duplicate|match)|entailment"
+)
 
 
 @dataclass
@@ -76,9 +80,9 @@ def read_text_pairs(inputs: Inputs, unit: EvidenceUnit, splitting: SplitOptions)
     parts: dict[str, dict[str, _Query]] = {}
     references = 0
     for part, source in with_part_names(inputs.parts):
-        queries = parts.setdefault(part, {})
-        for query, positives, negatives in _rows(_open(source, inputs.origin, notes), roles, notes):
-            own = queries.setdefault(query, _Query())
+        table = _open(source, inputs.origin, notes)
+        for split, query, positives, negatives in _rows(table, part, roles, notes):
+            own = parts.setdefault(split, {}).setdefault(query, _Query())
             own.positives |= dict.fromkeys(positives)
             own.negatives |= dict.fromkeys(negatives)
             references += len(positives)
@@ -89,12 +93,25 @@ def read_text_pairs(inputs: Inputs, unit: EvidenceUnit, splitting: SplitOptions)
             f"{inputs.origin} has pairs of texts, with neither sentences nor verdicts. Use "
             "task='retrieve', and leave evidence out."
         )
+    if UNSPLIT in parts and len(parts) > 1:
+        raise DataError(f"Only some files of {inputs.origin} have a split column. Give all one.")
     if UNSPLIT in parts:
         parts = _split(parts[UNSPLIT], splitting)
     splits = {name: sorted(parts.get(name, {}).items()) for name in SPLIT_NAMES}
     trained = parts.get("train", {})
     if again := sum(text in trained for name in SPLIT_NAMES[1:] for text, _ in splits[name]):
         notes.append(f"Held-out queries that training has too: {again:,}.")
+    mirrored = sum(
+        other in trained and text in trained[other].positives
+        for name in SPLIT_NAMES[1:]
+        for text, query in splits[name]
+        for other in query.positives
+    )
+    if mirrored:
+        notes.append(
+            f"Held-out pairs that training has the other way round: {mirrored:,}. They flatter "
+            "the metrics, so give each pair once."
+        )
     return _as_tables(splits, unit, references, notes, list(roles))
 
 
@@ -117,13 +134,15 @@ def _open(source: Any, origin: str, notes: list[str]) -> Table:
 
 
 def _rows(
-    table: Table, roles: dict[str, None], notes: list[str]
-) -> Iterator[tuple[str, list[str], list[str]]]:
-    """Yield each row's query, positives and negatives."""
+    table: Table, part: str, roles: dict[str, None], notes: list[str]
+) -> Iterator[tuple[str, str, list[str], list[str]]]:
+    """Yield each row's split, query, positives and negatives. `part` is the whole table's split."""
     if table.width == 0:
         notes.append(f"{table.origin} is empty.")
         return
-    positions = _positions(table, notes)
+    marking = _SPLIT.named(table.names or ())[:1] if part == UNSPLIT else []
+    positions = _positions(table, marking, notes)
+    marks = as_splits(table.read(marking)[0].cast(pa.string()), table.locate) if marking else None
     named = zip(("query", "positive", *["negative"] * table.width), positions, strict=False)
     shown = (
         f"{role} = column {at}" + (f" ({table.names[at]})" if table.names else "")
@@ -138,15 +157,17 @@ def _rows(
                 f"{table.locate(row)}: a row needs one query and a positive text. Mend or remove "
                 "it."
             )
-        yield queries[0], positives, [text for texts in negatives for text in texts]
+        split = part if marks is None else SPLIT_NAMES[marks[row]]
+        yield split, queries[0], positives, [text for texts in negatives for text in texts]
 
 
-def _positions(table: Table, notes: list[str]) -> list[int]:
-    """The columns of the query, of the positive and of any negatives."""
+def _positions(table: Table, marking: list[int], notes: list[str]) -> list[int]:
+    """The columns of the query, the positive and any negatives. `marking` has that of splits."""
     names = [fold_name(name) for name in table.names or [""] * table.width]
     if "claim" in names and not _ROLES[1].named(names):
         raise DataError(f"{table.origin} holds claims. {NEEDS_PAGES}")
-    if judged := sorted(_JUDGEMENTS.intersection(names)):
+    judged = [n for n in table.names or () if any(map(_JUDGEMENTS.fullmatch, words_of(n)))]
+    if judged:
         raise table.refusal(
             f"has the column {judged[0]!r}, so some of its pairs may not be positives. Keep the "
             "rows that are, and remove that column."
@@ -154,7 +175,7 @@ def _positions(table: Table, notes: list[str]) -> list[int]:
     positions = list(_SPEC.positions(table).values())
     if any(_NEGATIVE.fullmatch(names[at]) for at in positions):
         raise table.refusal("has negatives, but lacks a column of queries or of positives.")
-    others = [at for at in range(table.index_columns, table.width) if at not in positions]
+    others = [at for at in range(table.index_columns, table.width) if at not in positions + marking]
     negatives = [at for at in others if _NEGATIVE.fullmatch(names[at])]
     is_by_order = not _SPEC.is_header(names)
     if is_by_order and len(others) == 1:

@@ -28,6 +28,8 @@ _UNIT = r"\s*[\p{Sc}%]\s*"  # a currency's sign, or per cent
 # A list in a text cell: a|b, a;b, or a list as Python, NumPy and JSON print it.
 _BRACKETED = r"(?s)^\[.*\]$"
 _QUOTED = re.compile(r"""(['"])(.*?)\1(?=\s*[,\]'"]|\s*$)""")
+# Scripts that put no spaces between words. Each of their characters counts as a word.
+_UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}]"
 # With more distinct cells than this share, cells that have spaces are text and not categories.
 _CATEGORY_SHARE = 0.5
 _MOST_CATEGORY_WORDS = 3
@@ -81,16 +83,18 @@ def _kind_of_text(column: pa.ChunkedArray, is_code: bool, place: str, name: str)
             f"{place} has numbers, but also {column[int(is_number.argmin())].as_py()!r}. Mend it, "
             f"or say what it holds, as in feature_kinds={{{name!r}: 'category'}}."
         )
-    if _matches(column, "[|;]").mean() > 0.05:
-        entries = pc.utf8_trim_whitespace(pc.list_flatten(pc.split_pattern_regex(column, "[|;]")))
-        if not _is_prose(entries):
-            return "list"
+    for separator in ("[|;]", ","):
+        if _matches(column, separator).mean() > 0.05:
+            entries = pc.list_flatten(pc.split_pattern_regex(column, separator))
+            if not _is_prose(pc.utf8_trim_whitespace(entries)):
+                return "list"
     return "text" if _is_prose(column) else "category"
 
 
 def _is_prose(column: pa.ChunkedArray) -> bool:
     words = np.asarray(pc.count_substring_regex(column, r"\s+")) + 1
-    is_varied = len(column.unique()) > _CATEGORY_SHARE * len(column) and (words > 1).mean() > 0.25
+    has_several = (words > 1) | _matches(column, _UNSPACED + "{4}")
+    is_varied = len(column.unique()) > _CATEGORY_SHARE * len(column) and has_several.mean() > 0.25
     return bool(is_varied or words.mean() > _MOST_CATEGORY_WORDS)
 
 
@@ -117,10 +121,10 @@ def numbers_of(given: GivenFeatures, name: str, kind: FeatureKind) -> NDArray[np
 
         numbers = np.full((rows, width), np.nan)
         if len(values) and kind == "date":
-            numbers[filled, 0] = parse_times(values, locate, None)
+            numbers[filled, 0] = parse_times(values, locate, given.day_first)
         elif len(values):
             parsed = cells.numbers_with_gaps(
-                _without_unit(values, locate), locate, None, given.delimiter
+                _without_unit(values, locate), locate, given.decimal, given.delimiter
             )
             numbers[filled] = parsed.reshape(-1, width)
     if (is_infinite := np.isinf(numbers).any(1)).any():
@@ -143,6 +147,7 @@ def tokens_of(given: GivenFeatures, name: str, kind: FeatureKind) -> Tokens:
         rows, column = np.asarray(pc.list_parent_indices(lists)), pc.list_flatten(lists)
     texts = pc.utf8_normalize(_as_text(pa.chunked_array(column)).fill_null(""), "NFKC")
     if kind == "text" and len(texts):
+        texts = pc.replace_substring_regex(texts, _UNSPACED, r" \0 ")
         words = split_words([texts.cast(pa.large_string()).combine_chunks()])
         return Tokens(rows[rows_of_entries(words.offsets)], words.words, words.lexicon.to_pylist())
     texts = pc.utf8_lower(pc.utf8_trim_whitespace(texts))

@@ -87,9 +87,8 @@ def load_features(
     data: SplitLog, settings: FeatureOptions, columns: ReadOptions, notes: list[str]
 ) -> tuple[SplitLog, dict[str, LoadedFeatures]]:
     """Return the log with its new items, and the features by side."""
-    id_columns = {"user": columns.user_column, "item": columns.item_column}
     given = {
-        side: read_features(source, side, data.ids(side), id_columns[side], notes)
+        side: read_features(source, side, data.ids(side), options.keywords(columns), notes)
         for side, source in settings.sources.items()
     }
     names = [name for own in given.values() for name in own.columns]

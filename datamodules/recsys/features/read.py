@@ -1,6 +1,7 @@
 """Reads `user_features` or `item_features`: a table, a mapping of ids or a matrix."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, cast
 
 import numpy as np
@@ -23,17 +24,23 @@ MATRIX = "matrix"  # the name of the only column of features that come as a matr
 
 
 def read_features(
-    source: Any, side: str, known: Ids, id_column: Any, notes: list[str], may_be_new: bool = False
+    source: Any,
+    side: str,
+    known: Ids,
+    reading: Mapping[str, Any],
+    notes: list[str],
+    may_be_new: bool = False,
 ) -> GivenFeatures:
     """Read the features of the `side` "user" or "item", in the order of their ids.
 
     Args:
         known: The ids that the pairs have, in whose order a matrix has its rows.
-        id_column: The pairs' option for that column. A table of features may use the same name.
+        reading: The pairs' options. Features may name their ids alike, and spell numbers and
+            dates alike.
         may_be_new: Whether it is no mistake if none of the ids is known.
     """
     origin = option = f"{side}_features"
-    role = _id_role(side, id_column)
+    role = _id_role(side, reading[f"{side}_column"])
     parts = one_part(source, option, notes)
     if is_paths(source):
         origin = parts[0].origin
@@ -46,7 +53,7 @@ def read_features(
     elif isinstance(source, Mapping):
         parts = [frames.keyed_table(source, origin, lambda names: bool(role.named(names)))]
     elif hasattr(source, "iloc"):
-        parts = [_with_named_ids(source.to_frame() if source.ndim == 1 else source, role)]
+        parts = [_with_named_ids(source.to_frame() if source.ndim == 1 else source, role, known)]
     elif not frames.is_frame(source):
         raise DataError(
             f"{option} takes a path, a table, a matrix or a mapping of ids to their attributes, "
@@ -58,7 +65,7 @@ def read_features(
             f"No id of {origin}, such as {given.ids[0]!r}, is among the data's {side}s, such as "
             f"{known[0]!r}. Name the column of ids {side}_id, and spell them as the data does."
         )
-    return given
+    return replace(given, decimal=reading["decimal"], day_first=reading["day_first"])
 
 
 def _id_role(side: str, id_column: Any) -> Role:
@@ -75,11 +82,25 @@ def _id_role(side: str, id_column: Any) -> Role:
     )
 
 
-def _with_named_ids(frame: Any, role: Role) -> Any:
+def _with_named_ids(frame: Any, role: Role, known: Ids) -> Any:
     """A pandas frame with no column of ids has them in its index, unless that only counts rows."""
-    has_ids = role.named([*map(str, frame.columns), str(frame.index.name)])
-    counts_rows = frame.index.name is None and frame.index.dtype.kind in "iu" and frame.shape[1] > 1
-    return frame if has_ids or counts_rows else frame.rename(columns=str).rename_axis("id")
+    if role.named([*map(str, frame.columns), str(frame.index.name)]):
+        return frame
+    by_index = frame.rename(columns=str).rename_axis("id")
+    if frame.index.name is not None or frame.index.dtype.kind not in "iu" or frame.shape[1] < 2:
+        return by_index
+    if role.hinted([*map(str, frame.columns)]):
+        return frame
+    index, first = frame.index.tolist(), frame.iloc[:, 0].tolist()
+    labels = set(map(str, known.to_numpy().tolist()))
+    in_index, in_first = (len(labels.intersection(map(str, ids))) for ids in (index, first))
+    is_distinct = len(set(map(str, first))) == len(first)
+    if is_distinct and in_index == in_first > 0 and index != first:
+        raise DataError(
+            f"The {role.name} ids of the features may be in the frame's index, or in its column "
+            f"{frame.columns[0]!r}. Name the one that has them {role.name}_id."
+        )
+    return by_index if in_index > in_first * is_distinct else frame
 
 
 def _is_matrix(source: Any) -> bool:
@@ -116,6 +137,9 @@ def _of_tables(
     read = [reader.read(part, origin) for part in parts]
     if not (read := [one for one in read if len(one.cells[role.name])]):
         raise DataError(f"{origin} has no rows.")
+    if (header := read[0].table.names) and not role.named(header):
+        (at,) = set(range(read[0].table.index_columns, len(header))) - {*read[0].unread} or {0}
+        notes.append(f"The ids of {origin} are taken from its column {header[at]!r}.")
     tables = []
     for one in read:
         names = [(one.table.names or [""] * one.table.width)[at] for at in one.unread]

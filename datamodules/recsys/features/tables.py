@@ -18,12 +18,15 @@ class GivenFeatures:
         origin: What messages call the source.
         columns: By name, an Arrow column, or a whole NumPy or SciPy matrix.
         delimiter: That of a text file, which tells how it may write numbers.
+        decimal, day_first: The DataModule's options, which the features share with the pairs.
     """
 
     origin: str
     ids: Ids
     columns: dict[str, Any]
     delimiter: str = ","
+    decimal: str | None = None
+    day_first: bool | None = None
 
     def locate(self, column: str, row: int) -> str:
         return f"{self.origin}, column {column!r}, id {self.ids[row]!r}"

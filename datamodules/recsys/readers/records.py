@@ -9,8 +9,8 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from ...errors import DataError
-from ...io.cells import Locate, first_row
-from ...io.parts import SPLIT_NAMES, SPLIT_SPELLINGS
+from ...io.cells import Locate
+from ...io.parts import as_splits
 from ...io.table_reader import Columns
 
 
@@ -38,7 +38,7 @@ def records_from_columns(columns: Columns) -> Records:
     user, item, time = cells["user"], cells["item"], cells.get("time")
     value = as_values(cells["value"], table.locate) if "value" in cells else None
     weight = _as_weights(cells["weight"], table.locate) if "weight" in cells else None
-    split = _as_splits(cells["split"], table.locate) if "split" in cells else None
+    split = as_splits(cells["split"], table.locate) if "split" in cells else None
     if table.declared.directed is False:  # the file holds one half of a symmetric matrix
         mirrored = np.flatnonzero(np.asarray(pc.not_equal(user, item)))
         user, item = (
@@ -73,14 +73,3 @@ def _as_weights(numbers: NDArray[Any], locate: Locate) -> NDArray[np.float32]:
             f"{locate(row)}: the weight {numbers[row]:g} is below 0. Mend or remove it."
         )
     return as_values(numbers, locate)
-
-
-def _as_splits(column: pa.ChunkedArray, locate: Locate) -> NDArray[np.int8]:
-    names = pc.utf8_lower(column)
-    spelling = pc.index_in(names, pa.array(list(SPLIT_SPELLINGS)))
-    if (row := first_row(pc.is_null(spelling))) is not None:
-        raise DataError(
-            f"{locate(row)}: the split {column[row].as_py()!r} is not train, val or test."
-        )
-    codes = np.array([SPLIT_NAMES.index(name) for name in SPLIT_SPELLINGS.values()], np.int8)
-    return codes.take(np.asarray(spelling))

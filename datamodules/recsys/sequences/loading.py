@@ -52,7 +52,7 @@ def load_sequence_log(data: UserItemOptions, own: EventOptions, notes: list[str]
         log, roles = read_interactions(inputs.parts, columns, unneeded, notes)
         by_row = ROW_ORDER in roles
         if log.time is None:
-            roles.append(f"{ROW_ORDER}, as the source has no times")
+            roles.append(f"{ROW_ORDER}, as no column has times and time_column names none")
         log = in_order(_with_source_split(log, splitting, notes), by_row)
         log, left_out = select_pairs(log, data.cleaning, notes, keeps_dislikes=False)
         log = without_repeats(replace(log, value=None), own.repeats, notes)

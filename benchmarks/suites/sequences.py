@@ -28,6 +28,8 @@ _RECTOOLS_SETTINGS: dict[str, Any] = {
     "dropout_rate": 0.3,
 }
 _MOST_EPOCHS = 40
+# We need about one epoch and RecTools seven, so this checks both about as often on their way.
+_CHECK_SHARE = 1 / 7
 _USERS, _ITEMS = 22_000, 12_000  # as in Amazon Beauty
 
 
@@ -37,6 +39,10 @@ def _events(users: int, stretch: int = 1) -> Any:
     lengths = stretch * (5 + random.lognormal(0.7, 1.2, users).astype(np.int64))
     user = np.arange(users).repeat(lengths)
     return np.stack([user, random.integers(_ITEMS, size=len(user))], axis=1)
+
+
+def _save_events(path: Path, users: int) -> None:
+    np.save(path, _events(users))
 
 
 def _ours(turns: Turns, users: int, stretch: int = 1, **options: Any) -> None:
@@ -62,7 +68,7 @@ def loaders(settings: Settings) -> Iterator[Case]:
         Contender(RECTOOLS_ONE, partial(theirs, negatives=1), "rectools"),
     ]
     title = f"Sequences of {users:,} users, by default with 512 shared negatives"
-    yield Case("sequence", title, rows, lambda: np.save(path, _events(users)))
+    yield Case("sequence", title, rows, partial(_save_events, path, users))
     rows = [
         Contender(OURS, ours),
         Contender(MORE_USERS, partial(ours, users=10 * users)),
@@ -84,7 +90,8 @@ class _UntilGoal(Callback):
     def on_validation_end(self, trainer: Trainer, model: Any) -> None:
         self._pause.__exit__(None, None, None)
         ndcg = float(trainer.callback_metrics["val/ndcg@10"])
-        self._turns.result.facts |= {EPOCHS: trainer.current_epoch + 1, VALIDATION_NDCG: ndcg}
+        epochs = trainer.global_step / trainer.num_training_batches
+        self._turns.result.facts |= {EPOCHS: epochs, VALIDATION_NDCG: ndcg}
         trainer.should_stop = ndcg >= GOAL
 
 
@@ -99,7 +106,7 @@ def _train(turns: Turns, source: Path) -> None:
     seed_everything(0, verbose=False)
     model = type(model)(**model.hparams)
     with turns.lap():
-        fit(max_epochs=_MOST_EPOCHS, callbacks=[_UntilGoal(turns)])
+        fit(max_epochs=_MOST_EPOCHS, val_check_interval=_CHECK_SHARE, callbacks=[_UntilGoal(turns)])
 
 
 def _write_for_peer(source: Path, path: Path) -> None:

@@ -30,6 +30,8 @@ PLAN = [
     ("evaluation", _LARGE),
     *((name, _SMALL) for name in ("bpr", "observation", "user_batch", "itemset", "link")),
     ("fever", _SMALL // 10),
+    ("sequence", _SMALL),
+    ("shared", _SMALL),
     ("warps", _LARGE),
     ("making", _HUGE),
 ]

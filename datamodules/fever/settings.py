@@ -97,8 +97,8 @@ class SlotOptions(options.Options):
             fraction = options.number("hard_fraction", self.hard_fraction, 0)
             if fraction > 1 or not self.uses_lists:
                 raise DataError(
-                    "hard_fraction must be from 0 to 1, and negatives must come from lists: "
-                    "'candidates', 'top', 'mixed' or 'mined'."
+                    "hard_fraction must be from 0 to 1, and negatives 'candidates', 'top', 'mixed' "
+                    "or 'mined'. Random draws or a sampler would ignore it."
                 )
         options.whole_number("pool_size", self.pool_size, 1)
         options.one_of("mine_from", self.mine_from, MineFrom)

@@ -138,14 +138,23 @@ class SequenceDataModule(UserItemDataModule[SequenceBatch]):
             popularity_exponent,
             skip_full_users,
         )
-        columns = user_column, item_column, value_column, time_column, split_column
         # A column of splits takes the place of the default rule, as it does for pairs.
         rule = "column" if split_column is not None and split == "leave_last_out" else split
         shares = val_size, test_size, split_seed, val_time, test_time, val_from_train
         limits = Limits(max_line_bytes, max_unpacked_bytes, max_batch_bytes)
         data = UserItemOptions(
             SourceOptions(source, cache, limits),
-            ReadOptions(*columns, format, header, decimal, day_first),
+            ReadOptions(
+                user_column,
+                item_column,
+                value_column,
+                time_column,
+                split_column,
+                format,
+                header,
+                decimal,
+                day_first,
+            ),
             PrepareOptions("max", False, min_value, k_core),
             LogSplitOptions(rule, *shares),
             eval_negatives,

@@ -63,6 +63,7 @@ class RowOptions(options.Options):
             )
         options.one_of("layout", self.layout, UserLayout)
         options.flag("binarize", self.binarize)
+        options.number("popularity_exponent", self.popularity_exponent)
 
     def drawing(self) -> NegativeOptions:
         negatives, exponent = self.negatives or "uniform", self.popularity_exponent

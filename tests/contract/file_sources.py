@@ -8,6 +8,7 @@ import torch
 from lightning_utilities import apply_to_collection
 
 import freshbatch
+from freshbatch.ops import Ragged
 from tests.fever.helpers import claim, numbered_pages, write_folder
 
 
@@ -73,6 +74,7 @@ def everything(datamodule):
 
     def plain(batch):
         batch = (batch.attributes, batch.mask_dict) if hasattr(batch, "mask_dict") else batch
+        batch = apply_to_collection(batch, Ragged, lambda table: (table.pairs, table.offsets))
         return repr(apply_to_collection(batch, torch.Tensor, lambda t: (t.dtype, t.tolist())))
 
     stages = ("train", "val", "test", "predict")

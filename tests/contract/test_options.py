@@ -15,7 +15,7 @@ from tests.contract.file_sources import WRITERS
 
 MODULES = pytest.mark.parametrize("module", [own for own, _ in WRITERS.values()], ids=WRITERS)
 # These may be data of many kinds, so they are checked when the source is loaded.
-DATA = {"source", "order", "item_weights"}
+DATA = {"source", "order", "item_weights", "user_features", "item_features"}
 
 
 @MODULES

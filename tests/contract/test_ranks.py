@@ -20,6 +20,7 @@ PROGRAM = ROOT / "tests" / "contract" / "programs" / "ranks.py"
 # as ddp_spawn does, so it takes the cases that ddp_spawn has no time for.
 LAUNCHES = {"ddp": CASES, "ddp_fork": CASES, "torchrun": CASES, "forkserver": CASES}
 LAUNCHES["ddp_spawn"] = ["graph"]
+POOLED = {"sequence", "two_tower"}  # their batches end in neg, neg_mask and log_q
 
 
 def torchrun_nodes(folder):
@@ -54,8 +55,9 @@ def reports(folder, name):
     return [torch.load(folder / f"{name}-{rank}.pt") for rank in (0, 1)]
 
 
-def examples(batches):
-    """Each example as text. Padding is left out, as its width depends on the batch."""
+def examples(batches, name):
+    """Each example as text. Padding and pools are left out, as they depend on the batch."""
+    batches = [batch[:-3] if name in POOLED else batch for batch in batches]
     return Counter(
         str([column[row][column[row] != 0].tolist() for column in batch if column.ndim < 4])
         for batch in batches
@@ -71,8 +73,11 @@ def test_ranks_share_the_epoch_and_agree_with_one_process(launched, how, name):
 
     assert ranks[0]["seen"].keys() == ranks[1]["seen"].keys()
     shares = [[b for (epoch, _), b in rank["seen"].items() if epoch == 0] for rank in ranks]
-    assert len(shares[0][0][0]) == len(shares[1][0][0]) == case.options["batch_size"]
-    assert examples(shares[0]) + examples(shares[1]) == examples(whole)
+    at = slice(None if name == "sequence" else 1)  # buckets put their short batch anywhere
+    assert {max(len(b[0]) for b in share[at]) for share in shares} == {case.options["batch_size"]}
+    assert examples(shares[0], name) + examples(shares[1], name) == examples(whole, name)
+    if name in POOLED:
+        assert not any(torch.equal(one[-3], other[-3]) for one, other in zip(*shares, strict=True))
 
     model, datamodule = case.fresh_model(), case.datamodule()
     model.load_state_dict(ranks[0]["weights"])
@@ -130,14 +135,14 @@ def test_ranks_resume_in_mid_epoch(launched, name):
 @pytest.mark.parametrize(("ranks", "drop_last"), [(3, False), (4, False), (2, True)])
 def test_shares_without_a_trainer(name, ranks, drop_last, monkeypatch):
     case, shares = CASES[name], []
-    whole = examples(one_pass(case.datamodule().train_dataloader()))
+    whole = examples(one_pass(case.datamodule().train_dataloader()), name)
     monkeypatch.setattr(torch.distributed, "is_initialized", lambda: True)
     monkeypatch.setattr(torch.distributed, "get_world_size", lambda: ranks)
     for rank in range(ranks):
         monkeypatch.setattr(torch.distributed, "get_rank", lambda rank=rank: rank)
         shares.append(one_pass(case.datamodule(drop_last=drop_last).train_dataloader()))
     assert len(set(map(len, shares))) == 1
-    together = sum(map(examples, shares), Counter())
+    together = sum((examples(share, name) for share in shares), Counter())
     if drop_last:
         assert {len(batch[0]) for share in shares for batch in share} == {
             case.options["batch_size"]

@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from freshbatch import DataError
+from freshbatch.core import words as words_module
 from freshbatch.core.words import split_words
-from freshbatch.fever import words as words_module
 from freshbatch.fever.lexical import lexical_top
 from freshbatch.ops import search_kernels
 from tests.fever.helpers import claim, first, module, page

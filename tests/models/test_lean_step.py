@@ -58,6 +58,7 @@ def test_the_detector_finds_reads(read):
 @pytest.mark.parametrize(("name", "options"), EVERY, ids=str)
 def test_a_step_neither_logs_nor_waits_for_the_device(monkeypatch, name, options):
     monkeypatch.setattr(host, "is_readable", lambda tensor: False)  # as on an accelerator
+    monkeypatch.setattr("freshbatch.ops.backends._KERNEL_BACKENDS", ())  # where Numba cannot run
     waits, logged_at = Waits(), []
 
     class Watch(Callback):

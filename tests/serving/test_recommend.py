@@ -286,8 +286,9 @@ def test_a_model_without_vectors_exports_nothing(trained, name, tmp_path):
 
 
 def test_a_mapping_keeps_users_who_have_no_items_and_matches_whole_floats():
-    datamodule = fb.BPRDataModule(pa.table({"user": [7, 8, 8], "item": [1, 1, 2]}), split="none")
-    model = models.Popularity(2, 2).take_ids(datamodule)
+    pairs = pa.table({"user": [7, 8, 9], "item": [1, 1, 2]})
+    datamodule = fb.BPRDataModule(pairs, split="none")
+    model = models.Popularity(3, 2).take_ids(datamodule)
     found = model.recommend(k=1, data={7.0: [1], "new": []})
     assert lists(found) == {"7": [2], "new": [1]}
     assert lists(model.recommend(k=1, data={"new": []})) == {"new": [1]}

@@ -165,13 +165,15 @@ def _positions(table: Table, marking: list[int], notes: list[str]) -> list[int]:
     """The columns of the query, the positive and any negatives. `marking` has that of splits."""
     names = [fold_name(name) for name in table.names or [""] * table.width]
     if "claim" in names and not _ROLES[1].named(names):
-        raise DataError(f"{table.origin} holds claims. {NEEDS_PAGES}")
+        raise DataError(f"{table.origin} holds claims and no pages. {NEEDS_PAGES}")
     judged = [n for n in table.names or () if any(map(_JUDGEMENTS.fullmatch, words_of(n)))]
     if judged:
         raise table.refusal(
             f"has the column {judged[0]!r}, so some of its pairs may not be positives. Keep the "
             "rows that are, and remove that column."
         )
+    if table.width < len(_ROLES):
+        raise table.refusal(f"has one column, but pairs of texts need two. {NEEDS_PAGES}")
     positions = list(_SPEC.positions(table).values())
     if any(_NEGATIVE.fullmatch(names[at]) for at in positions):
         raise table.refusal("has negatives, but lacks a column of queries or of positives.")

@@ -4,8 +4,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
-from torch import Tensor
+from torch.nn import functional
 
 from ... import ops
 from ...core.loader import FixedLoader
@@ -13,12 +14,11 @@ from ...core.splits import TEST
 from ...core.storage import Placement
 from ...io.parts import SPLIT_NAMES
 from ...limits import EVAL_CELLS, SPARSE_EVAL_ROWS, Limits
-from ...ops.offsets import Counts, offsets_of, places_in_rows
+from ...ops.offsets import Counts, offsets_of
 from ...ops.row_sets import distinct_pairs
 from ...ops.runs import upload
-from ..tables import Interactions
 from .batches import SequenceEvalBatch
-from .events import Events
+from .events import Events, are_repeats
 from .loading import SequenceLog
 from .settings import WindowOptions
 from .stream import Stream
@@ -35,6 +35,15 @@ class _Histories:
     users: Counts
     stops: Counts
     lengths: Counts
+
+
+@dataclass(frozen=True)
+class _Seen:
+    """History i has seen the `counts[i]` distinct items from `items[starts[i]]` on."""
+
+    items: NDArray[np.int32]
+    starts: Counts
+    counts: Counts
 
 
 class SequenceEvaluation:
@@ -57,7 +66,11 @@ class SequenceEvaluation:
         ranked = events.item[stops, None]
         if negatives is not None:
             ranked = np.hstack([ranked, negatives[order]])
-        return self._loader(_Batches(self, histories, stream, ranked, None), batch_size)
+        is_new = ~are_repeats(events.user, events.item)
+        new_before = offsets_of(is_new.astype(np.int64))
+        starts = new_before[stops - histories.lengths]
+        seen = _Seen(events.item[is_new], starts, new_before[stops] - starts)
+        return self._loader(_Batches(self, histories, stream, ranked, seen), batch_size)
 
     def prediction_loader(self, batch_size: int | None, users: Counts) -> FixedLoader[Any]:
         """Serve `users` with all their events. One who has none gets a row of padding."""
@@ -67,7 +80,12 @@ class SequenceEvaluation:
         stops[owners], lengths[owners] = events.offsets[1:], np.diff(events.offsets)
         histories = _Histories(events, users, stops[users], lengths[users])
         left_out = pairs.left_out_pairs(pairs.user_ids, pairs.item_ids)
-        return self._loader(_Batches(self, histories, stream, None, left_out), batch_size)
+        cells = np.stack([events.user, events.item], axis=1)
+        cells = cells if left_out is None else np.concatenate([cells, left_out.pairs])
+        cells = distinct_pairs(*cells.astype(np.int64).T)
+        counts = np.bincount(cells[:, 0], minlength=len(stops))
+        seen = _Seen(cells[:, 1], offsets_of(counts)[users], counts[users])
+        return self._loader(_Batches(self, histories, stream, None, seen), batch_size)
 
     def _up_to(self, part: int) -> tuple[Events, Stream]:
         if part not in self._streams:
@@ -84,46 +102,48 @@ class SequenceEvaluation:
         return FixedLoader.of_slices(count, size, batches)
 
 
-@dataclass(frozen=True)
 class _Batches:
-    """Calling it with a slice of the histories makes their batch.
+    """Calling it with a slice of the histories makes their batch, from tables on the device.
 
-    Attributes:
+    Args:
         ranked: [histories, 1 + N], each one's target and any negatives. Prediction has none.
-        left_out: In prediction, what users have seen beside their events.
     """
 
-    owner: SequenceEvaluation
-    histories: _Histories
-    stream: Stream
-    ranked: NDArray[np.int32] | None
-    left_out: Interactions | None
+    def __init__(
+        self,
+        owner: SequenceEvaluation,
+        histories: _Histories,
+        stream: Stream,
+        ranked: NDArray[np.int32] | None,
+        seen: _Seen,
+    ) -> None:
+        self.owner, self.histories, self.stream = owner, histories, stream
+        self._seen_counts = counts = seen.counts * owner._data.masks_seen
+        columns = histories.users, histories.stops, histories.lengths, seen.starts, counts
+        self._columns = upload(np.stack(columns), owner._device)
+        self._seen_items = upload(seen.items[: None if counts.any() else 0].copy(), owner._device)
+        self.ranked = None if ranked is None else upload(ranked, owner._device)
 
     def width(self, part: slice) -> int:
         most, is_fixed = self.owner._settings.max_length, self.owner._settings.padding == "fixed"
         return most if is_fixed else min(most, int(self.histories.lengths[part].max(initial=1)))
 
     def __call__(self, part: slice) -> SequenceEvalBatch:
-        own, device, width = self.histories, self.owner._device, self.width(part)
-        columns = np.stack([own.users[part], own.stops[part], own.lengths[part].clip(max=width)])
-        user, stops, lengths = upload(columns, device)
-        backend = ops.get_backend(self.owner._backend_name, device)
-        items, _, mask, time = self.stream.windows(backend, stops, lengths, width)
+        (user, stops, lengths), width = self._columns[:3, part].clone(), self.width(part)
+        backend = ops.get_backend(self.owner._backend_name, user.device)
+        items, _, mask, time = self.stream.windows(backend, stops, lengths.clamp(max=width), width)
         target = candidates = None
         if self.ranked is not None:
-            ranked: Tensor = upload(self.ranked[part].astype(np.int64), device)
+            ranked = self.ranked[part].long()
             target, candidates = ranked[:, 0].clone(), ranked if ranked.shape[1] > 1 else None
         return SequenceEvalBatch(user, items, mask, time, target, self._seen(part), candidates)
 
     def _seen(self, part: slice) -> ops.Ragged:
-        own, data = self.histories, self.owner._data
-        lengths = own.lengths[part] * data.masks_seen
-        row = np.arange(len(lengths)).repeat(lengths)
-        item = own.events.item[(own.stops[part] - lengths)[row] + places_in_rows(lengths)]
-        if self.left_out is not None and data.masks_seen:
-            more = self.left_out.rows(own.users[part])
-            row, item = np.concatenate([row, more.users]), np.concatenate([item, more.items])
-        pairs = distinct_pairs(row, item.astype(np.int64))
-        counts, device = np.bincount(pairs[:, 0], minlength=len(lengths)), self.owner._device
-        tables = upload(pairs, device), upload(offsets_of(counts), device)
-        return ops.Ragged.of_device_pairs(*tables, len(data.pairs.item_ids), int(counts.max()))
+        (starts, counts), on_host = self._columns[3:, part], self._seen_counts[part]
+        offsets, total = functional.pad(counts.cumsum(0), (1, 0)), int(on_host.sum())
+        row = torch.repeat_interleave(counts, output_size=total)
+        places = torch.arange(total, device=row.device) + (starts - offsets[:-1])[row]
+        num_items = len(self.owner._data.pairs.item_ids)
+        item = (row * num_items + self._seen_items[places]).sort().values - row * num_items
+        pairs = torch.stack([row, item], dim=1).int()
+        return ops.Ragged.of_device_pairs(pairs, offsets, num_items, int(on_host.max()))

@@ -204,7 +204,7 @@ class Ragged(RowSets):
     def _checked_rows(self, given: Any) -> Tensor:
         """The kernels check no bounds, so a wrong row must not reach them."""
         rows = self._as_indices("rows", given).contiguous()
-        if not rows.is_cpu:  # this raises on the device, so the host need not wait
+        if not host.is_readable(rows):  # this raises on the device, so the host need not wait
             self.offsets[1:].index_select(0, rows.view(-1))
         elif rows.numel() and rows.numpy().view(np.uint64).max() >= len(self):
             wrong = int(rows[(rows < 0) | (rows >= len(self))][0])

@@ -17,6 +17,8 @@ def window_scores(model: ItemScorer, batch: SequenceEvalBatch, rows: Tensor) -> 
     user = batch.user[rows]
     scores = model.score_all(user).to(torch.float32, copy=True)
     is_cold = upload(~model._has_own_scores(), user.device)[user, None]
+    if not is_cold.any():
+        return scores
     row, place = batch.mask[rows].nonzero().unbind(1)
     pairs = distinct_pairs(row.cpu().numpy(), batch.items[rows[row], place].cpu().numpy())
 

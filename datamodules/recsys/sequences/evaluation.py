@@ -31,7 +31,6 @@ _POSITIONS = EVAL_CELLS // 64
 class _Histories:
     """History i is the `lengths[i]` events before the event `stops[i]`, of the user `users[i]`."""
 
-    events: Events
     users: Counts
     stops: Counts
     lengths: Counts
@@ -62,7 +61,7 @@ class SequenceEvaluation:
         lengths = events.places()[targets]
         order = np.argsort(lengths.clip(max=self._settings.max_length), kind="stable")
         stops = targets[order]
-        histories = _Histories(events, events.user[stops].astype(np.int64), stops, lengths[order])
+        histories = _Histories(events.user[stops].astype(np.int64), stops, lengths[order])
         ranked = events.item[stops, None]
         if negatives is not None:
             ranked = np.hstack([ranked, negatives[order]])
@@ -78,7 +77,7 @@ class SequenceEvaluation:
         stops, lengths = np.zeros((2, len(pairs.user_ids)), np.int64)
         owners = events.user[events.offsets[:-1]]
         stops[owners], lengths[owners] = events.offsets[1:], np.diff(events.offsets)
-        histories = _Histories(events, users, stops[users], lengths[users])
+        histories = _Histories(users, stops[users], lengths[users])
         left_out = pairs.left_out_pairs(pairs.user_ids, pairs.item_ids)
         cells = np.stack([events.user, events.item], axis=1)
         cells = cells if left_out is None else np.concatenate([cells, left_out.pairs])

@@ -4,7 +4,7 @@ import importlib.util
 import os
 import shutil
 import sysconfig
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Literal, Protocol
@@ -14,6 +14,7 @@ from torch import Tensor
 
 from ..errors import DataError
 from . import torch_backend
+from .neighbours import InEdges, Neighbourhood, Sampling, Seeds
 from .offsets import Counts
 from .packed_rows import PackedValues, PaddedAxis, Selection
 from .packed_text import PackedText, PaddedText
@@ -115,12 +116,28 @@ class PadBackend(Protocol):
         """
 
 
+class NeighbourBackend(Protocol):
+    """The part of a back end that samples the neighbourhoods of a large graph's nodes."""
+
+    def neighbourhoods(
+        self, graph: Sequence[InEdges], sampling: Sampling, seeds: Seeds
+    ) -> Iterator[Neighbourhood]:
+        """Sample around each batch of `seeds`. `graph` has a table for each edge type."""
+
+    def gather_rows(self, values: Tensor, rows: Tensor) -> Tensor:
+        """`values[rows]`, for a table that is much larger than a CPU's cache."""
+
+
 class Backend(Protocol):
     """Indices are contiguous int64 and are trusted to be in range: kernels check no bounds."""
 
     @property
     def padding(self) -> PadBackend:
         """The operations that pad."""
+
+    @property
+    def neighbours(self) -> NeighbourBackend:
+        """The operations that sample neighbourhoods."""
 
     def permute(self, permutation: Permutation, positions: range, device: torch.device) -> Tensor:
         """The slots [n] that stand at `positions` of the permutation."""

@@ -120,3 +120,32 @@ def prefetch(_: Any, array: Any, index: Any) -> Any:
         builder.call(function, [address, *flags])
 
     return numba.void(array, index), emit
+
+
+@numba.extending.intrinsic  # type: ignore[untyped-decorator]
+def stream_words(_: Any, source: Any, at: Any, target: Any, to: Any) -> Any:
+    """Copy 16 bytes to a place that is aligned to 16, without reading that into the cache first.
+
+    Call `end_streaming` before another thread reads them.
+    """
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        def address(array: int) -> Any:
+            data = context.make_array(signature.args[array])(
+                context, builder, arguments[array]
+            ).data
+            vectors = ir.VectorType(cgutils.int32_t, 4).as_pointer()
+            return builder.bitcast(builder.gep(data, [arguments[array + 1]]), vectors)
+
+        store = builder.store(builder.load(address(0), align=1), address(2), align=16)
+        store.set_metadata("nontemporal", builder.module.add_metadata([cgutils.int32_t(1)]))
+
+    return numba.void(source, at, target, to), emit
+
+
+@numba.extending.intrinsic  # type: ignore[untyped-decorator]
+def end_streaming(_: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        builder.fence("seq_cst")
+
+    return numba.void(), emit

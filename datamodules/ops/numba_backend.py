@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from . import distinct_kernels, mask_kernels, numba_padding, torch_backend
+from . import distinct_kernels, mask_kernels, numba_neighbours, numba_padding, torch_backend
 from . import numba_kernels as kernels
 from .draw_kernels import Fields, Table
 from .jit import Array
@@ -13,6 +13,7 @@ from .spec import Divisor, Draws, Permutation, Recipe, slots_per_pair
 from .threads import run_in_parts
 
 padding = numba_padding
+neighbours = numba_neighbours
 draw_below = torch_backend.draw_below  # This has no kernel.
 
 _SAMPLERS = {"triples": kernels.triples, "grouped": kernels.grouped, "labelled": kernels.labelled}

@@ -1,7 +1,6 @@
 """The readable reference, which runs on any device. `Backend` describes its main functions.
 
 Unlike the kernels, it waits for the device a few times per chunk to learn what is left to draw.
-Unsigned arithmetic is done in int64, whose products wrap to the same low bits.
 """
 
 from collections.abc import Callable
@@ -9,22 +8,22 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from . import spec, torch_padding
+from . import spec, torch_neighbours, torch_padding
 from .row_sets import RowSets
 from .spec import Draws, Permutation, Recipe
 from .take import serial, take_columns
+from .torch_random import LOW_32, random_bits, scale, shift_right, uniform
 from .weights import Weights
 
 padding = torch_padding
-
-_LOW_32 = 0xFFFFFFFF
+neighbours = torch_neighbours
 
 # (row [n], member [n], counter [n]) -> drawn [n]
 DrawFunction = Callable[[Tensor, Tensor, Tensor], Tensor]
 
 
 def permute(permutation: Permutation, positions: range, device: torch.device) -> Tensor:
-    keys = _random(permutation.key, torch.arange(2 * permutation.rounds, device="cpu")) & _LOW_32
+    keys = random_bits(permutation.key, torch.arange(2 * permutation.rounds, device="cpu")) & LOW_32
     round_keys = keys.view(-1, 2).tolist()
     slots = _feistel(_as_tensor(positions, device), permutation, round_keys)
     while len(outside := (slots >= permutation.size).nonzero().view(-1)):
@@ -57,26 +56,26 @@ def draw(
 def _guess(table: RowSets, rows: Tensor, counters: Tensor, key: int, stream: int) -> Tensor:
     """Draw from all the ids in each row's range, whether the row holds them or not."""
     first, size = table.id_range(rows)
-    guess = first + _uniform(key, counters, stream, size)
+    guess = first + uniform(key, counters, stream, size)
     if (weights := table.weights) is None:
         return guess
-    bits = _random(key ^ spec.COIN_KEY, counters * spec.STREAMS + stream)
+    bits = random_bits(key ^ spec.COIN_KEY, counters * spec.STREAMS + stream)
     keep, other = weights.alias[guess].unbind(1)
-    return guess.where(_shift_right(bits, 64 - weights.coin_bits) < keep, other)
+    return guess.where(shift_right(bits, 64 - weights.coin_bits) < keep, other)
 
 
 def _search(table: RowSets, rows: Tensor, counters: Tensor, key: int) -> Tensor:
     """Draw from the ids that each row lacks, by a binary search."""
     if table.weights is None:
-        rank = _uniform(key, counters, spec.GUESSES, table.num_absent(rows))
+        rank = uniform(key, counters, spec.GUESSES, table.num_absent(rows))
         return _absent_id(table, rows, rank)
-    bits = _random(key, counters * spec.STREAMS + spec.GUESSES)
+    bits = random_bits(key, counters * spec.STREAMS + spec.GUESSES)
     return _weighted_absent_id(table, table.weights, rows, bits)
 
 
 def draw_below(table: RowSets, rows: Tensor, counters: Tensor, key: int, limits: Tensor) -> Tensor:
     num_absent = table.num_absent(rows) - (table.num_ids - limits)
-    return _absent_id(table, rows, _uniform(key, counters, spec.GUESSES, num_absent))
+    return _absent_id(table, rows, uniform(key, counters, spec.GUESSES, num_absent))
 
 
 def draw_distinct(
@@ -84,7 +83,7 @@ def draw_distinct(
 ) -> Tensor:
     k = torch.arange(draws.per_pair, device=rows.device)
     left = (available[:, None] - k).clamp_(min=0)
-    codes = _uniform(draws.key, groups[:, None] * draws.per_pair + k, spec.GUESSES, left)
+    codes = uniform(draws.key, groups[:, None] * draws.per_pair + k, spec.GUESSES, left)
     return _absent_id(table, rows[:, None], _decoded(codes)).masked_fill_(left == 0, -1)
 
 
@@ -119,7 +118,7 @@ def sample(table: RowSets, recipe: Recipe, positions: range) -> tuple[Tensor, Te
 
 def draw_places(lengths: Tensor, counters: Tensor, key: int) -> Tensor:
     """Draw a uniform position in each of the rows that have `lengths`, or 0 in an empty one."""
-    return _uniform(key, counters, spec.GUESSES, lengths)
+    return uniform(key, counters, spec.GUESSES, lengths)
 
 
 def assemble(
@@ -158,30 +157,9 @@ def _as_tensor(positions: range, device: torch.device) -> Tensor:
     return torch.arange(len(positions), device=device) * positions.step + positions.start
 
 
-def _signed(constant: int) -> int:
-    return constant - (constant >> 63 << 64)
-
-
-def _shift_right(bits: Tensor, by: int) -> Tensor:
-    return (bits >> by) & ((1 << (64 - by)) - 1)
-
-
-def _random(key: int, index: Tensor) -> Tensor:
-    bits = index * _signed(spec.GOLDEN) + key
-    bits = (bits ^ _shift_right(bits, 30)) * _signed(spec.MIX_1)
-    bits = (bits ^ _shift_right(bits, 27)) * _signed(spec.MIX_2)
-    return bits ^ _shift_right(bits, 31)
-
-
-def _uniform(key: int, counters: Tensor, stream: int, bound: Tensor | int) -> Tensor:
-    """floor(random / 2**64 * bound), in halves so that nothing overflows for bound < 2**31."""
-    bits = _random(key, counters * spec.STREAMS + stream)
-    return (_shift_right(bits, 32) * bound + ((bits & _LOW_32) * bound >> 32)) >> 32
-
-
 def _stir(digit: Tensor, other: Tensor, key: int, radix: int) -> Tensor:
-    bits = (other ^ key) * spec.ROUND_1 & _LOW_32
-    bits = (bits ^ (bits >> 15)) * spec.ROUND_2 & _LOW_32
+    bits = (other ^ key) * spec.ROUND_1 & LOW_32
+    bits = (bits ^ (bits >> 15)) * spec.ROUND_2 & LOW_32
     return (digit + (bits * radix >> 32)) % radix
 
 
@@ -214,14 +192,6 @@ def _absent_id(table: RowSets, rows: Tensor, rank: Tensor) -> Tensor:
     return rank + _count_members(table, rows, lambda member, j: member - j <= rank)
 
 
-def _scale(bits: Tensor, bound: Tensor) -> Tensor:
-    """floor(bits / 2**64 * bound), by long multiplication."""
-    high, low = _shift_right(bits, 32), bits & _LOW_32
-    first = high * (bound & _LOW_32) + _shift_right(low * (bound & _LOW_32), 32)
-    second = low * (bound >> 32) + (first & _LOW_32)
-    return high * (bound >> 32) + _shift_right(first, 32) + _shift_right(second, 32)
-
-
 def _weighted_absent_id(table: RowSets, weights: Weights, rows: Tensor, bits: Tensor) -> Tensor:
     """Like `_absent_id`, but it picks a point within the total weight of the absent ids."""
     start, below = table.offsets[rows], weights.below
@@ -229,7 +199,7 @@ def _weighted_absent_id(table: RowSets, weights: Weights, rows: Tensor, bits: Te
     def weight_of_first(members: Tensor) -> Tensor:
         return weights.held[start + members] - weights.held[start]
 
-    point = _scale(bits, below[-1] - weight_of_first(table.offsets[rows + 1] - start))
+    point = scale(bits, below[-1] - weight_of_first(table.offsets[rows + 1] - start))
     passed = _count_members(table, rows, lambda id_, j: below[id_] - weight_of_first(j) <= point)
     return torch.searchsorted(below, point + weight_of_first(passed), right=True) - 1
 
@@ -237,9 +207,9 @@ def _weighted_absent_id(table: RowSets, weights: Weights, rows: Tensor, bits: Te
 def _distinct_rank(num_absent: Tensor, counters: Tensor, draws: Draws) -> Tensor:
     """Decode a Lehmer code: draw k picks among what the pair's k earlier draws left over."""
     k = counters % draws.per_pair
-    rank = _uniform(draws.key, counters, spec.GUESSES, num_absent - k)
+    rank = uniform(draws.key, counters, spec.GUESSES, num_absent - k)
     for earlier in reversed(range(draws.per_pair - 1)):
-        taken = _uniform(draws.key, counters - k + earlier, spec.GUESSES, num_absent - earlier)
+        taken = uniform(draws.key, counters - k + earlier, spec.GUESSES, num_absent - earlier)
         rank += (earlier < k) & (rank >= taken)
     return rank
 

@@ -5,13 +5,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from . import torch_backend, triton_distinct, triton_padding
+from . import torch_backend, triton_distinct, triton_neighbours, triton_padding
 from . import triton_kernels as kernels
 from .row_sets import RowSets
 from .spec import Divisor, Draws, Permutation, Recipe
 from .triton_launch import launch
 
 padding = triton_padding
+neighbours = triton_neighbours
 # This has no kernel. Torch runs it for many batches at once, and never waits for the device.
 draw_below = torch_backend.draw_below
 

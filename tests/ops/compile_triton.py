@@ -15,10 +15,11 @@ from triton.compiler import ASTSource, make_backend
 from triton.runtime.jit import JITFunction, create_function_from_signature
 
 from freshbatch import ops
-from freshbatch.ops import triton_backend, triton_pad_kernels, triton_padding
+from freshbatch.ops import triton_backend, triton_neighbours, triton_pad_kernels, triton_padding
 from freshbatch.ops.packed_rows import PackedValues, PaddedAxis, Selection
 from freshbatch.ops.packed_text import PackedText
 from freshbatch.ops.runs import Run
+from freshbatch.ops.torch_neighbours import Rows
 from freshbatch.ops.triton_launch import DEFAULT_WARPS, WARPS_VARIABLE
 
 
@@ -79,6 +80,10 @@ def launch_sampling(every_variant):
     triton_backend.contains(folded, indices[:, None], indices[None])
     triton_backend.absent_mask(typed, indices, indices)
     triton_backend.draw_distinct(exact, indices, indices, indices, ops.Draws(1, 2, distinct=True))
+    rows = Rows(indices, indices, indices)
+    triton_neighbours.pick_by_weight(rows, indices, 1, 1, False)
+    for is_replaced in [False, True][: 1 + every_variant]:
+        triton_neighbours.pick_uniformly(rows, indices, indices, 1, 2, is_replaced)
 
 
 def launch_padding(every_variant):

@@ -203,6 +203,7 @@ def test_triton_kernels_compile_for_sm_80_and_sm_90(tmp_path):
     kernels += ["pad", "pad_ids", "pad_texts", "block_masks", "spread_rows"]
     kernels += ["pad_windows", "place_edges", "sum_edges"]
     kernels += ["contains", "absent_mask", "distinct_codes", "distinct_merge", "distinct_ids"]
+    kernels += ["uniform_neighbours", "weighted_neighbours"]
     assert set(result.stdout.splitlines()) == {f"{k} {t}" for k in kernels for t in targets}
 
 

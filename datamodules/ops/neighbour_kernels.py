@@ -1,0 +1,228 @@
+"""Serial CPU kernels for one hop of sampling. neighbours.py defines the terms.
+
+Like the other kernels, they use unsigned integers and prefetch. An array that a graph does not
+have, such as its times, is passed as an empty one.
+"""
+
+import numpy as np
+from numba import uint32 as u32
+from numba import uint64 as u64
+
+from . import spec
+from .draw_kernels import scaled, search_bits
+from .jit import Array, end_streaming, high_product, inlined, kernel, prefetch, step, stream_words
+from .neighbours import DRAW_BITS
+
+_AHEAD = 32
+_BLOCK, _MOST_RANKS = 256, 1 << 16  # nodes that draw together, and the most draws that they hold
+_LINE_BYTES, _ENTRIES_PER_LINE = 64, 8
+_SHORT_ROW = 32  # so much of each row is fetched while the draws are computed
+
+
+@inlined
+def _count_up_to(values: Array, start: int, length: int, limit: int) -> int:
+    """How many of `length` ascending values from `start` on are at most `limit`."""
+    count = u64(0)
+    while length:
+        half = length >> u64(1)
+        if values[start + count + half] <= limit:
+            count += length - half
+        length = half
+    return count
+
+
+@kernel
+def spans(
+    offsets: Array, times: Array, nodes: Array, limits: Array, fanout: int, replace: bool,
+    starts: Array, available: Array, bounds: Array,
+) -> None:  # fmt: skip
+    """Find each node's row, how much of it can be drawn, and where its draws go in the result."""
+    bounds[0] = total = u64(0)
+    for i in range(len(nodes)):
+        if i + _AHEAD < len(nodes):
+            prefetch(offsets, nodes[i + _AHEAD])
+        starts[i] = start = offsets[nodes[i]]
+        length = offsets[nodes[i] + u64(1)] - start
+        if len(times):
+            length = _count_up_to(times, start, length, limits[i])
+        available[i] = length
+        if fanout >= 0 and length:
+            length = u64(fanout) if replace else min(length, u64(fanout))
+        total += length
+        bounds[i + 1] = total
+
+
+@step
+def _pick_uniformly(
+    key: int, replace: bool, count: int, counters: Array, lengths: Array, ranks: Array
+) -> None:
+    """Fill `ranks` [draws, block] for `count` nodes. The loops over the nodes vectorise.
+
+    Without replacement, draw k picks among what the earlier ones left: a Lehmer code.
+    """
+    for k in range(len(ranks)):
+        taken = u64(0 if replace else k)
+        for i in range(count):
+            ranks[k, i] = scaled(search_bits(key, counters[i] + u64(k)), lengths[i] - taken)
+    for earlier in range(-1 if replace else len(ranks) - 2, -1, -1):
+        before = ranks[earlier]
+        for k in range(earlier + 1, len(ranks)):
+            own = ranks[k]
+            for i in range(count):
+                own[i] += u32(own[i] >= before[i])
+
+
+@step
+def _pick_by_weight(
+    key: int, counter: int, start: int, length: int, replace: bool, weights: Array, cuts: Array,
+    out: Array,
+) -> None:  # fmt: skip
+    """Each draw picks a point of the row's total weight. Without replacement, it cuts its edge out.
+
+    `cuts` has where each edge was cut from the line that was left, and how long it was.
+    """
+    left = weights[start + length] - weights[start]
+    for k in range(len(out)):
+        point = drawn = high_product(search_bits(key, counter + u64(k)), left)
+        for earlier in range(-1 if replace else k - 1, -1, -1):
+            if point >= cuts[0, earlier]:
+                point += cuts[1, earlier]
+        point += weights[start]
+        out[k] = entry = start + _count_up_to(weights, start + u64(1), length, point)
+        if not replace:
+            cuts[0, k] = drawn - (point - weights[entry])
+            cuts[1, k] = weights[entry + u64(1)] - weights[entry]
+            left -= cuts[1, k]
+
+
+@kernel
+def pick(
+    key: int, width: int, replace: bool, entries: Array, weights: Array, nodes: Array,
+    starts: Array, available: Array, bounds: Array, first_target: int, sources: Array,
+    targets: Array, ids: Array,
+) -> None:  # fmt: skip
+    """Draw the edges of `nodes`, whose positions start at `first_target`.
+
+    A node that takes its whole row draws nothing, and all others draw `width` of the `entries`,
+    each of which is one uint64.
+    """
+    picked, done = ids, bounds[0]
+    block = max(1, min(_BLOCK, _MOST_RANKS // max(1, width)))
+    ranks, cuts = np.empty((width, block), np.uint32), np.empty((2, width), np.uint64)
+    waiting, counters, lengths = np.empty((3, block), np.uint64)
+    for first in range(0, len(nodes), block):
+        count = 0
+        for i in range(u64(first), u64(min(first + block, len(nodes)))):
+            begin, end, start = bounds[i], bounds[i + u64(1)], starts[i]
+            for at in range(start, start + min(available[i], u64(_SHORT_ROW)), _ENTRIES_PER_LINE):
+                prefetch(entries, at)
+            for at in range(begin, end):
+                picked[at], targets[at] = start + at - begin, u64(first_target) + i
+            waiting[count], lengths[count] = i, available[i]
+            counters[count] = nodes[i] << u64(DRAW_BITS)
+            count += available[i] > (u64(0) if replace else end - begin)
+        if count and not len(weights):
+            _pick_uniformly(u64(key), replace, count, counters, lengths, ranks)
+        for j in range(count):
+            begin, start = bounds[waiting[j]], starts[waiting[j]]
+            if len(weights):
+                out = picked[begin : begin + u64(width)]
+                _pick_by_weight(
+                    u64(key), counters[j], start, lengths[j], replace, weights, cuts, out
+                )
+            else:
+                for k in range(u64(width)):
+                    picked[begin + k] = start + u64(ranks[k, j])
+        stop = bounds[min(first + block, len(nodes))]
+        for at in range(done, stop):
+            if at + u64(4 * _AHEAD) < stop:
+                prefetch(entries, picked[at + u64(4 * _AHEAD)])
+            entry = entries[picked[at]]
+            sources[at], ids[at] = u64(u32(entry)), entry >> u64(32)
+        done = stop
+
+
+@kernel
+def number_directly(table: Array, nodes: Array, count: int, met: Array) -> int:
+    """Replace the nodes `met` by their positions in `nodes`, and append the new ones to that.
+
+    `count` nodes are known so far, and the new count is returned. `table` has a 0 for each node.
+    """
+    for i in range(count):
+        table[nodes[i]] = i + 1
+    total = u64(count)
+    for i in range(len(met)):
+        if i + _AHEAD < len(met):
+            prefetch(table, met[i + _AHEAD])
+        node = met[i]
+        is_new = u64(table[node] == 0)
+        nodes[total] = node  # this is overwritten unless the node is new, and saves a branch
+        total += is_new
+        table[node] = number = u64(table[node]) + total * is_new
+        met[i] = number - u64(1)
+    return total
+
+
+@inlined
+def _slot(node: int, owner: int, shift: int) -> int:
+    return (node * u64(spec.GOLDEN) + owner * u64(spec.MIX_1)) >> u64(shift)
+
+
+@kernel
+def number_by_hash(
+    table: Array, shift: int, nodes: Array, owners: Array, count: int, met: Array, met_by: Array
+) -> int:
+    """The same through a hash table of 2**(64 - shift) zeros.
+
+    If `met_by` gives each node's seed, a node is new once for each seed, which `owners` records.
+    """
+    is_disjoint, last, total = len(met_by) > 0, u64(len(table) - 1), u64(0)
+    for i in range(-count, len(met)):  # the known nodes first
+        if 0 <= i + _AHEAD < len(met) and not is_disjoint:
+            prefetch(table, _slot(met[i + _AHEAD], u64(0), shift))
+        node, owner = nodes[total] if i < 0 else met[i], u64(0)
+        if is_disjoint:
+            owner = owners[total] if i < 0 else met_by[i]
+        slot = _slot(node, owner, shift)
+        while table[slot]:
+            at = u64(table[slot]) - u64(1)
+            if nodes[at] == node and (not is_disjoint or owners[at] == owner):
+                break
+            slot = (slot + u64(1)) & last
+        if not table[slot]:
+            nodes[total] = node
+            if is_disjoint:
+                owners[total] = owner
+            total += u64(1)
+            table[slot] = total
+        if i >= 0:
+            met[i] = u64(table[slot]) - u64(1)
+    return total
+
+
+@kernel
+def take_rows(words: Array, width: int, rows: Array, out: Array, streams: bool) -> None:
+    """Copy `rows` of a flat table whose rows have `width` words, and prefetch those to come.
+
+    A result that `streams` bypasses the cache. Each of its rows must be aligned to 16 bytes.
+    """
+    if width == 1:  # the processor overlaps these reads by itself
+        for i in range(len(rows)):
+            out[i] = words[rows[i]]
+        return
+    per_line = _LINE_BYTES // words.itemsize
+    ahead, size = max(2, 4 * _AHEAD * per_line // (width + per_line)), u64(width)
+    for i in range(len(rows)):
+        if i + ahead < len(rows):
+            coming = rows[i + ahead] * size
+            for at in range(0, min(width, _AHEAD * per_line), per_line):
+                prefetch(words, coming + u64(at))
+            prefetch(words, coming + size - u64(1))
+        source, target = rows[i] * size, u64(i) * size
+        if streams:
+            for at in range(0, width, 4):
+                stream_words(words, source + u64(at), out, target + u64(at))
+        else:
+            for at in range(size):
+                out[target + at] = words[source + at]
+    end_streaming()

@@ -5,6 +5,7 @@ The names below and those of `freshbatch.models` are the public interface. Submo
 
 from .core.base import BaseDataModule
 from .core.epochs import Chunk
+from .core.features.tables import FeatureBatch, SideFeatures
 from .core.predictions import Prediction
 from .core.samplers import NegativeSampler
 from .errors import DataError
@@ -54,7 +55,6 @@ from .recsys.batches import (
     WeightedSharedBatch,
 )
 from .recsys.bpr import BPRDataModule
-from .recsys.features.tables import FeatureBatch, SideFeatures
 from .recsys.observation import ObservationDataModule
 from .recsys.predictions import Recommendations
 from .recsys.sequence import SequenceDataModule

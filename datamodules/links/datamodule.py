@@ -12,6 +12,7 @@ from torch import Tensor
 
 from .. import ops, options
 from ..core.base import BaseDataModule, EvalSplit
+from ..core.edges.columns import EdgeColumns
 from ..core.epochs import Chunk
 from ..core.evaluation import EvalLayout
 from ..core.loader import FixedLoader
@@ -34,7 +35,6 @@ from .numbering import TASK, graph_keeping, numbering_of_graph
 from .predictions import LinkPrediction, tail_lists
 from .read import find_edges, read_edges
 from .readers.blocks import checked_sizes
-from .readers.columns import EdgeColumns
 from .settings import LinkLayout, LinkNegatives, LinkOptions
 from .shared import QueryRows, SharedEdges
 from .splits import LinkSplitOptions, split_edges, unseen_entities

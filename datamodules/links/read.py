@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from ..core.edges.columns import EdgeColumns
+from ..core.edges.read import EdgeTables
 from ..errors import DataError
 from ..io.archives import File
 from ..io.cache import Inputs
@@ -27,8 +29,6 @@ from ..io.sources import (
     with_part_names,
 )
 from .readers.blocks import number_blocks
-from .readers.columns import EdgeColumns
-from .readers.files import EdgeTables
 from .readers.objects import is_pyg_graph, pyg_nodes, read_object
 from .synthetic import SYNTHETIC_ORIGIN, synthetic_triples
 from .tables import PARTS, EdgeLog

@@ -10,6 +10,7 @@ from torch import Tensor
 from .. import ops, options
 from ..core.epochs import Chunk, Epoch
 from ..core.evaluation import EvalLayout
+from ..core.features.columns import FeatureKind
 from ..core.mining import ScoreFunction
 from ..core.numbering import KeptIds
 from ..core.samplers import NegativeSampler, SamplerChoice
@@ -20,8 +21,7 @@ from ..limits import MAX_BATCH_BYTES, MAX_LINE_BYTES, Limits
 from ..ops import BackendName
 from .batches import BPRBatch, SharedBatch, WeightedBPRBatch, WeightedSharedBatch
 from .candidates import EvalSampling
-from .features.columns import FeatureKind
-from .features.loading import FeatureOptions
+from .features import FeatureOptions
 from .loading import UserItemOptions
 from .negatives import NegativeOptions, NegativesMethod, OrderOptions
 from .pair_epochs import PairEpochs, overriding

@@ -14,7 +14,7 @@ from ..core.settings import SourceOptions
 from ..errors import DataError
 from ..io.cache import Cache, Inputs
 from .candidates import EvalSampling, draw_negatives, match_negatives
-from .features.loading import FeatureOptions
+from .features import FeatureOptions
 from .prepare import PrepareOptions, prepare
 from .read import find_interactions, read_interactions
 from .readers.columns import ReadOptions

@@ -11,6 +11,7 @@ import torch
 from .. import options
 from ..core.base import EvalSplit
 from ..core.epochs import Chunk
+from ..core.features.columns import FeatureKind
 from ..core.loader import FixedLoader, RankShard
 from ..core.numbering import KeptIds
 from ..core.samplers import NegativeSampler, SamplerChoice
@@ -24,8 +25,7 @@ from ..limits import MAX_BATCH_BYTES, MAX_LINE_BYTES, Limits
 from ..ops import BackendName
 from ..ops.offsets import Counts
 from .candidates import EvalSampling
-from .features.columns import FeatureKind
-from .features.loading import FeatureOptions
+from .features import FeatureOptions
 from .histories import Histories
 from .loading import UserItemOptions
 from .negatives import NegativeOptions

@@ -11,6 +11,7 @@ from torch import Tensor
 from .. import ops, options
 from ..core.epochs import Chunk
 from ..core.evaluation import EvalLayout
+from ..core.features.columns import FeatureKind
 from ..core.loader import RankShard
 from ..core.numbering import KeptIds
 from ..core.samplers import NegativeSampler, SamplerChoice, check_negatives
@@ -25,8 +26,7 @@ from ..ops.packed_rows import Selection
 from ..ops.runs import Run
 from .batches import ObservationBatch, UserBatch
 from .candidates import EvalSampling
-from .features.columns import FeatureKind
-from .features.loading import FeatureOptions
+from .features import FeatureOptions
 from .loading import UserItemOptions
 from .negatives import NegativeOptions
 from .prepare import PrepareOptions, RepeatRule

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from .. import ops, options
 from ..core.base import BaseDataModule, EvalSplit
+from ..core.features.tables import SideFeatures
 from ..core.loader import Batch, FixedLoader
 from ..core.numbering import Numbering
 from ..core.rankings import BatchWriter
@@ -21,8 +22,7 @@ from ..core.tables import Identity
 from ..io.parts import HELD_OUT, SplitName
 from ..io.writer import TABLE_SUFFIXES
 from .evaluation import Evaluation
-from .features.loading import load_features
-from .features.tables import SideFeatures
+from .features import load_features
 from .histories import Histories, reading_options
 from .loading import TASK, UserItemOptions, load_split_log
 from .predictions import Recommendations, recommendation_lists

@@ -17,13 +17,13 @@ from torch import Tensor
 from torch.nn import functional
 
 from freshbatch.compat import attached_trainer
+from freshbatch.core.features.encoding import Encoding
+from freshbatch.core.features.read import read_features
+from freshbatch.core.features.tables import GivenFeatures, SideFeatures
 from freshbatch.core.numbering import Numbering, numbering_of
 from freshbatch.errors import DataError
 from freshbatch.ops.runs import upload
-from freshbatch.recsys.features.encoding import Encoding
-from freshbatch.recsys.features.loading import SIDES, LoadedFeatures, with_new_ids
-from freshbatch.recsys.features.read import read_features
-from freshbatch.recsys.features.tables import GivenFeatures, SideFeatures
+from freshbatch.recsys.features import SIDES, LoadedFeatures, with_new_ids
 from freshbatch.recsys.user_item import UserItemDataModule
 
 from ..common.serving import DerivedValues

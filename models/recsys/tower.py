@@ -6,8 +6,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from freshbatch.recsys.features.encoding import Encoding
-from freshbatch.recsys.features.tables import SideFeatures
+from freshbatch.core.features.encoding import Encoding
+from freshbatch.core.features.tables import SideFeatures
 
 from ..common.bags import Bags, sum_bags
 from ..common.embedding import lookup

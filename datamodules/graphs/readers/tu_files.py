@@ -1,9 +1,6 @@
 """Reads the text files of one TU data set (Morris et al. 2020), and checks that they agree."""
 
-import io
 import math
-import re
-import warnings
 from dataclasses import dataclass
 from decimal import Decimal
 from itertools import chain
@@ -15,7 +12,7 @@ from numpy.typing import NDArray
 
 from ...errors import DataError
 from ...io.archives import File, is_container, list_files
-from ...io.text import read_text
+from ...io.number_files import locate_row, numbers_text, parse_file, parse_numbers, require_whole
 from ...ops.offsets import starts_of
 
 # float64, or Python's numbers for labels that are too large for float64 to tell apart.
@@ -70,14 +67,14 @@ def read_set(files: dict[str, File]) -> TUFiles:
             tables[role], later = _read_labels(files[role])
             later_pairs |= {role: later} if later else {}
         else:
-            tables[role] = _parse_file(files[role], *_text(files[role]))
+            tables[role] = parse_file(files[role], *numbers_text(files[role]))
     graph_of_node = _read_numbers(files["graph_indicator"], 1, None, "graph")[:, 0]
     edges = _read_numbers(files["a"], 2, len(graph_of_node), "node")
     graphs = graph_of_node[edges]
     if len(across := np.flatnonzero(graphs[:, 0] != graphs[:, 1])):
         first, second = graphs[across[0]] + 1
         raise DataError(
-            f"{_locate(files['a'], across[0])}: the edge joins graphs {first} and {second}. "
+            f"{locate_row(files['a'], across[0])}: the edge joins graphs {first} and {second}. "
             f"Check it against {files['graph_indicator'].name.name}."
         )
     # Graphs with no nodes show only in the labels.
@@ -94,7 +91,7 @@ def read_set(files: dict[str, File]) -> TUFiles:
                 f"{of}s. It needs one line for each, and no header."
             )
         if role.endswith("labels") and role != "graph_labels":
-            _require_whole(files[role], table.astype(np.float64, copy=False))
+            require_whole(files[role], table.astype(np.float64, copy=False))
     if "graph_labels" in tables:
         _require_int64(files["graph_labels"], tables["graph_labels"])
     if not labelled and num_graphs > len(graph_of_node) + _MOST_EMPTY_GRAPHS:
@@ -117,23 +114,18 @@ def _roles(edges: File, files: list[File]) -> dict[str, File]:
 
 
 def _read_numbers(file: File, width: int, limit: int | None, of: str) -> NDArray[np.int64]:
-    table = _parse_file(file, *_text(file))
+    table = parse_file(file, *numbers_text(file))
     if len(table) and table.shape[1] != width:
         raise DataError(f"{file.origin} has {table.shape[1]} numbers a line, but needs {width}.")
     table = table.reshape(-1, width)
-    _require_whole(file, table)
+    require_whole(file, table)
     limit = 2**31 if limit is None else limit
     if len(outside := np.argwhere((table < 1) | (table > limit))):
         raise DataError(
-            f"{_locate(file, outside[0][0])}: there is no {of} {table[*outside[0]]:.0f}. "
+            f"{locate_row(file, outside[0][0])}: there is no {of} {table[*outside[0]]:.0f}. "
             f"The format numbers {of}s from 1" + (f", here to {limit:,}." if of == "node" else ".")
         )
     return table.astype(np.int64) - 1
-
-
-def _require_whole(file: File, table: Table) -> None:
-    if len(odd := np.argwhere(~np.isfinite(table) | (table != np.floor(table)))):
-        raise DataError(f"{_locate(file, odd[0][0])}: {table[*odd[0]]} is not a whole number.")
 
 
 def _require_int64(file: File, labels: Table) -> None:
@@ -143,7 +135,7 @@ def _require_int64(file: File, labels: Table) -> None:
     for row, column in np.argwhere(np.isfinite(labels.astype(np.float64))):
         if not -(2**63) <= labels[row, column] < 2**63:
             raise DataError(
-                f"{_locate(file, row)}: the class {labels[row, column]} does not fit in int64. "
+                f"{locate_row(file, row)}: the class {labels[row, column]} does not fit in int64. "
                 "Renumber the classes, or give a regression target as graph_attributes."
             )
 
@@ -154,27 +146,19 @@ def are_classes(labels: Table) -> bool:
     return not (rounded[np.isfinite(rounded)] % 1).any()
 
 
-def _text(file: File) -> tuple[str, str | None]:
-    """Return the text, stripped of trailing blanks and delimiters, and the delimiter it uses."""
-    text = read_text(file).decode()
-    if re.search(r"[ \t,;](?:\n|\Z)", text):
-        text = "\n".join(line.rstrip(" \t,;") for line in text.split("\n"))
-    return text, next((mark for mark in ";,\t" if mark in text), None)
-
-
 def _read_labels(file: File) -> tuple[Table, int]:
     """Return the exact labels, and how many later pairs were left out if they are temporal."""
-    text, delimiter = _text(file)
+    text, delimiter = numbers_text(file)
     later_pairs = 0
     try:
-        table = _parse_file(file, text, delimiter)
+        table = parse_file(file, text, delimiter)
     except DataError:
         if (temporal := _first_labels(text, delimiter)) is None:
             raise
         text, later_pairs = temporal
-        table = _parse(text, delimiter)
+        table = parse_numbers(text, delimiter)
     if (np.abs(table) >= _EXACT_BELOW).any():
-        table = _parse(text, delimiter, dtype=object, converters=_exact)
+        table = parse_numbers(text, delimiter, dtype=object, converters=_exact)
     return table, later_pairs
 
 
@@ -188,7 +172,7 @@ def _first_labels(text: str, delimiter: str | None) -> tuple[str, int] | None:
     if odd.any():
         return None
     try:
-        times = _parse("\n".join(chain(*rows)), delimiter).reshape(pairs.sum(), 2)[:, 0]
+        times = parse_numbers("\n".join(chain(*rows)), delimiter).reshape(pairs.sum(), 2)[:, 0]
     except ValueError:
         return None
     is_in_order = np.diff(times, prepend=-np.inf) >= 0
@@ -201,41 +185,3 @@ def _first_labels(text: str, delimiter: str | None) -> tuple[str, int] | None:
 def _exact(cell: str) -> int | float:
     rounded = float(cell)
     return int(Decimal(cell)) if _EXACT_BELOW <= abs(rounded) < math.inf else rounded
-
-
-def _parse_file(file: File, text: str, delimiter: str | None) -> Table:
-    try:
-        return _parse(text, delimiter)
-    except ValueError as error:
-        width = None
-        for number, line in enumerate(text.split("\n"), 1):
-            try:
-                cells = _parse(line, delimiter).size
-            except ValueError:
-                cells = -1
-            width = width or cells
-            if cells == -1 or cells not in (0, width):
-                wanted = f"{width} number(s)" if width > 0 else "numbers"
-                raise DataError(
-                    f"{file.origin}, line {number}: {line[:60]!r} is not {wanted} with commas "
-                    "between them. TU files have no header, and a point as the decimal mark."
-                ) from error
-        raise DataError(f"{file.origin} cannot be read: {error}") from error
-
-
-def _parse(text: str, delimiter: str | None, **conversion: Any) -> Table:
-    with warnings.catch_warnings(action="ignore"):  # NumPy warns about an empty edge file.
-        table: Table = np.loadtxt(
-            io.StringIO(text),
-            delimiter=delimiter,
-            ndmin=2,
-            comments=None,
-            quotechar='"',
-            **conversion,
-        )
-    return table
-
-
-def _locate(file: File, row: int) -> str:
-    filled = [number for number, line in enumerate(_text(file)[0].split("\n"), 1) if line]
-    return f"{file.origin}, line {filled[row]}"

@@ -10,6 +10,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from ...core.edges.blocks import BIPARTITE, PLAIN, Block, EdgeType, split_by_label
+from ...core.edges.columns import LABEL_NAMES, ROLES, EdgeColumns
 from ...core.ids import as_indices
 from ...errors import DataError
 from ...io.headers import fold_name
@@ -17,8 +19,6 @@ from ...io.parts import SPLIT_NAMES, SPLIT_SPELLINGS
 from ...io.table import typed_table
 from ...itemsets.item_columns import as_tensor
 from ...itemsets.tables import ItemSet, ItemSetDict
-from .blocks import BIPARTITE, PLAIN, Block, EdgeType, split_by_label
-from .columns import LABEL_NAMES, ROLES, EdgeColumns
 
 
 def is_pyg_graph(source: Any) -> bool:

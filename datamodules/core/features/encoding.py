@@ -12,9 +12,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from ...core.ids import Ids
 from ...errors import DataError
 from ...io.headers import fold_name
+from ..ids import Ids
 from .columns import FeatureKind, Tokens, kind_of, numbers_of, tokens_of
 from .tables import GivenFeatures, SideFeatures
 

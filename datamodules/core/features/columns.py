@@ -9,7 +9,6 @@ import pyarrow.compute as pc
 import scipy.sparse
 from numpy.typing import NDArray
 
-from ...core.words import split_words
 from ...errors import DataError
 from ...io import cells
 from ...io.guesses import holds_dates
@@ -17,6 +16,7 @@ from ...io.headers import words_of
 from ...io.table import SAMPLE_ROWS
 from ...io.times import parse_times
 from ...ops.offsets import rows_of_entries
+from ..words import split_words
 from .tables import GivenFeatures
 
 FeatureKind = Literal["number", "date", "category", "list", "text", "ignore"]

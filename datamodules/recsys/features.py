@@ -6,17 +6,17 @@ from typing import Any, Self
 
 import numpy as np
 
-from ... import ops, options
-from ...core.ids import Ids, as_indices
-from ...core.tables import Identity
-from ...errors import DataError
-from ...io.headers import fold_name
-from ..readers.columns import ReadOptions
-from ..tables import SplitLog
-from .columns import FeatureKind
-from .encoding import Encoding, rows_of
-from .read import read_features
-from .tables import GivenFeatures, SideFeatures
+from .. import ops, options
+from ..core.features.columns import FeatureKind
+from ..core.features.encoding import Encoding, rows_of
+from ..core.features.read import read_features
+from ..core.features.tables import GivenFeatures, SideFeatures
+from ..core.ids import Ids, as_indices
+from ..core.tables import Identity
+from ..errors import DataError
+from ..io.headers import fold_name
+from .readers.columns import ReadOptions
+from .tables import SplitLog
 
 SIDES = ("user", "item")
 

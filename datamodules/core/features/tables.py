@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ... import ops
-from ...core.ids import Ids
+from ..ids import Ids
 
 
 @dataclass(frozen=True, eq=False)

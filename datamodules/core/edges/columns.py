@@ -77,7 +77,7 @@ class EdgeColumns(options.Options):
             if not found and len(placed) == len(_ENDS):
                 guesses.check_ids(table, placed, free[len(_ENDS) :], may_be_matrix=False)
             return placed
-        if len(free) + len(found) > len(ROLES):
+        if len(free) + len(found.keys() & {*ROLES}) > len(ROLES):
             raise table.refusal(
                 f"has {table.width} columns. Set head_column and tail_column, and relation_column "
                 "if there is one."

@@ -1,4 +1,4 @@
-"""Reads `user_features` or `item_features`: a table, a mapping of ids or a matrix."""
+"""Reads the features of users, items or nodes: a table, a mapping of ids or a matrix."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -10,7 +10,6 @@ import scipy.sparse
 from torch import Tensor
 
 from ... import ops
-from ...core.ids import Ids
 from ...errors import DataError
 from ...io import frames
 from ...io.headers import USUAL_NAMES, fold_name
@@ -18,6 +17,7 @@ from ...io.numpy_files import holds_arrays, read_matrix_or_arrays
 from ...io.roles import Role, TableSpec, last_word_in
 from ...io.sources import is_paths, one_part
 from ...io.table_reader import TableReader
+from ..ids import Ids
 from .tables import GivenFeatures
 
 MATRIX = "matrix"  # the name of the only column of features that come as a matrix
@@ -31,7 +31,7 @@ def read_features(
     notes: list[str],
     may_be_new: bool = False,
 ) -> GivenFeatures:
-    """Read the features of the `side` "user" or "item", in the order of their ids.
+    """Read the features of a `side`, such as "user" or "item", in the order of their ids.
 
     Args:
         known: The ids that the pairs have, in whose order a matrix has its rows.
@@ -69,10 +69,11 @@ def read_features(
 
 
 def _id_role(side: str, id_column: Any) -> Role:
-    usual = [name + ending for ending in ("id", "") for name in USUAL_NAMES[side]]
-    usual.insert(len(USUAL_NAMES[side]), "id")  # beside an id, a column "product" is a feature
+    names = USUAL_NAMES[side] if side in ("user", "item") else (fold_name(side), "node", "vertex")
+    usual = [name + ending for ending in ("id", "") for name in names]
+    usual.insert(len(names), "id")  # beside an id, a column "product" is a feature
     own = [fold_name(id_column)] if isinstance(id_column, str) else []
-    hints = last_word_in(*USUAL_NAMES[side])
+    hints = last_word_in(*names)
     return Role(
         side,
         "id",

@@ -1,5 +1,6 @@
 """Reads edges from tables: pairs of nodes or head, relation and tail, with perhaps labels."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -12,11 +13,11 @@ from ...errors import DataError
 from ...io.cells import first_row
 from ...io.guesses import holds_fractions
 from ...io.headers import fold_name, is_number
-from ...io.roles import Positions
+from ...io.roles import Positions, Role
 from ...io.table import SAMPLE_ROWS, Declared, Table
 from ...io.table_reader import Columns, TableReader
 from .blocks import BIPARTITE, PLAIN, Block, split_by_label
-from .columns import LABEL_NAMES, EdgeColumns
+from .columns import LABEL_NAMES, ROLES, EdgeColumns
 
 _LABELS = dict.fromkeys(("-1", "-1.0", "0", "0.0", "false"), 0)
 _LABELS |= dict.fromkeys(("1", "+1", "1.0", "+1.0", "true"), 1)
@@ -25,13 +26,21 @@ _LABELS |= dict.fromkeys(("1", "+1", "1.0", "+1.0", "true"), 1)
 class EdgeTables:
     """Reads the files and frames of one source, starting with the training data.
 
+    Args:
+        extra: Further roles, whose columns become the blocks' `values`.
+        spelling: The `decimal` and `day_first` that those are read with.
+
     Attributes:
         declared: What the first table says about the graph.
     """
 
-    def __init__(self, settings: EdgeColumns, notes: list[str]) -> None:
+    def __init__(
+        self, settings: EdgeColumns, notes: list[str], extra: Sequence[Role] = (), **spelling: Any
+    ) -> None:
         self._settings, self._notes = settings, notes
-        self.reader = TableReader(replace(settings.spec(), order=self._in_order), notes)
+        roles = [*settings.spec().roles, *extra]
+        spec = replace(settings.spec(), roles=roles, order=self._in_order, **spelling)
+        self.reader = TableReader(spec, notes)
         self.declared = Declared()
         self._edge_type = PLAIN
         self._first_positions: Positions = {}
@@ -59,7 +68,9 @@ class EdgeTables:
         may_hold_types = table.header and "relation" not in columns.positions
         way_out = "If one holds the relations, set relation_column." if may_hold_types else ""
         self.reader.note_unread(table, unread, way_out)
-        block = Block(table.origin, part, self._edge_type, **columns.cells)
+        ids = {role: cells for role, cells in columns.cells.items() if role in ROLES}
+        values = {role: cells for role, cells in columns.cells.items() if role not in ROLES}
+        block = Block(table.origin, part, self._edge_type, **ids, values=values)
         return split_by_label(block, label, self._notes)
 
     def _in_order(self, table: Table, found: Positions, free: list[int]) -> Positions:
@@ -108,7 +119,7 @@ class EdgeTables:
         relation, names = self._settings.spec().roles[1], table.names or ()
         is_named = positions["relation"] in relation.named(names) + relation.hinted(names)
         is_declared = table.declared.sizes == 1 and positions["relation"] > positions["tail"]
-        if not is_named and not is_declared and not _are_triples(**columns.cells):
+        if not is_named and not is_declared and not _are_triples(*map(columns.cells.get, ROLES)):
             raise table.refusal(
                 "has three columns, but the second does not look like relations. Set "
                 "relation_column=1 if it is, relation_column=2 if the relation comes last, or "
@@ -118,7 +129,8 @@ class EdgeTables:
 
 def _refuse_comments(columns: Columns) -> None:
     """A "#" marks a comment only among numeric ids. Among words, it may start a hashtag."""
-    for column in (column for column in columns.cells.values() if column.type == pa.string()):
+    ids = (cells for role, cells in columns.cells.items() if role in ROLES)
+    for column in (column for column in ids if column.type == pa.string()):
         is_marked = pc.starts_with(column, "#")
         if row := first_row(is_marked):
             others = pc.unique(column.filter(pc.invert(is_marked))).to_pylist()

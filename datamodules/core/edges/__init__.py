@@ -1,0 +1,1 @@
+"""Reads tables of edges, for link prediction and for sampled neighbourhoods."""

@@ -1,0 +1,1 @@
+"""Reads and encodes the features of users, items and nodes."""

@@ -1,0 +1,101 @@
+"""Finds and reads the files of a data set in the Open Graph Benchmark's raw layout."""
+
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..errors import DataError
+from .archives import File, is_container, list_files
+from .number_files import locate_row, numbers_text, parse_file, require_whole
+from .parts import SPLIT_SPELLINGS, existing_path
+
+_MARKS = ("raw/num-node-list", "raw/num-node-dict", "raw/data")
+_ENDING = re.compile(r"\.(csv|tsv|txt|npz|npy|pt)(\.(gz|xz|bz2|zst))?$", re.IGNORECASE)
+_FRACTION = re.compile(r"[.eEnN]")
+
+
+def find_ogb(source: Any) -> dict[str, File] | None:
+    """The files of an OGB folder or archive by names such as "raw/edge", or None if it is none."""
+    if not isinstance(source, str | os.PathLike) or not os.path.exists(os.path.expanduser(source)):  # noqa: PTH110, PTH111 - these never raise
+        return None
+    if not is_container(path := existing_path(source)):
+        return None
+    is_raw = path.absolute().name == "raw" and any(path.glob("num-node-*"))
+    files = list_files(Path(os.path.normpath(path / "..")) if is_raw else path)
+    names = {file: _ENDING.sub("", str(file.name)) for file in files}
+    roots = {
+        name.removesuffix(mark)
+        for name in names.values()
+        for mark in _MARKS
+        if f"/{name}".endswith(f"/{mark}")
+    }
+    if len(roots) > 1:
+        raise DataError(f"{source} holds several OGB data sets: {sorted(roots)}. Name one.")
+    for root in roots:
+        # An unpacked copy may lie beside a file. The order of their names lets OGB's own win.
+        own = {name.removeprefix(root): f for f, name in names.items() if name.startswith(root)}
+        return {name: file for name, file in own.items() if name.startswith(("raw/", "split/"))}
+    return None
+
+
+@dataclass(frozen=True)
+class OgbFolder:
+    """`files` are those that `find_ogb` found, and messages call them `origin`."""
+
+    files: dict[str, File]
+    origin: str
+
+    def file(self, name: str) -> File:
+        if name not in self.files:
+            raise DataError(f"{self.origin} is in OGB's layout, but lacks {name}.csv.gz.")
+        return self.files[name]
+
+    def values(self, name: str, rows: int, of: str) -> NDArray[Any]:
+        """[rows, columns]: int64 if it is written in whole numbers, as OGB decides, else float32."""
+        file = self.file(name)
+        text, delimiter = numbers_text(file, has_gaps=True)
+        table = parse_file(file, text, delimiter)
+        if len(table) != rows:  # the rows of gaps may be empty lines after all
+            text, delimiter = numbers_text(file)
+            table = parse_file(file, text, delimiter)
+        if len(table) != rows:
+            raise DataError(
+                f"{file.origin} has {len(table):,} lines, but there are {rows:,} {of}. It needs "
+                "one line for each, and no header."
+            )
+        return table.astype(np.float32 if _FRACTION.search(text) else np.int64)
+
+    def indices(self, name: str, width: int, limits: Any = 2**31) -> NDArray[np.int64]:
+        """[n, width] whole numbers from 0 to below `limits`, which broadcast."""
+        table = parse_file(file := self.file(name), *numbers_text(file))
+        if len(table) and table.shape[1] != width:
+            raise DataError(f"{file.origin} has {table.shape[1]} numbers a line, not {width}.")
+        require_whole(file, table := table.reshape(-1, width))
+        if np.ndim(limits) == 2 and len(limits) != len(table):
+            raise DataError(f"{file.origin} has {len(table):,} lines, and not {len(limits):,}.")
+        if len(outside := np.argwhere((table < 0) | (table >= limits))):
+            at = tuple(outside[0])
+            raise DataError(
+                f"{locate_row(file, at[0])}: {table[at]:.0f} is outside 0 to "
+                f"{np.broadcast_to(limits, table.shape)[at] - 1:,}."
+            )
+        return table.astype(np.int64)
+
+    def split_files(self, notes: list[str]) -> dict[str, dict[str, str]]:
+        """The files' names by split, and then by node type, or by "" where there are no types."""
+        paths = [name.split("/") for name in self.files if name.startswith("split/")]
+        paths = [path for path in paths if len(path) in (3, 4) and path[-1] in SPLIT_SPELLINGS]
+        schemes = sorted({path[1] for path in paths})
+        if len(schemes) > 1:
+            if "scaffold" not in schemes:
+                raise DataError(f"{self.origin} has the splits {schemes}. Keep one of the folders.")
+            notes.append(f"{self.origin} has the splits {schemes}, of which scaffold is used.")
+        found: dict[str, dict[str, str]] = {}
+        for path in (path for path in paths if len(schemes) == 1 or path[1] == "scaffold"):
+            found.setdefault(SPLIT_SPELLINGS[path[-1]], {})["".join(path[2:-1])] = "/".join(path)
+        return found

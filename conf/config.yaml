@@ -8,7 +8,7 @@ defaults:
 seed: 0 # seeds the model's initial weights, the shuffle and the negatives
 
 # The validation metric that picks the best checkpoint and stops training early.
-# Each DataModule's file sets it.
+# Each DataModule's file sets it. auto takes the model's attribute `monitor`, or else val/loss.
 monitor: val/loss
 mode: min
 patience: 5 # validations without improvement; null never stops early

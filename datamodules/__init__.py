@@ -20,6 +20,8 @@ from .fever.datamodule import FeverDataModule
 from .graphs.batches import DenseGraphBatch
 from .graphs.dense import DenseGraphDataModule
 from .graphs.dense_loader import DensePaddingCollater, DensePaddingDataLoader
+from .graphs.neighbor import NeighborDataModule
+from .graphs.neighbors.batches import NeighborBatch
 from .itemsets.datamodule import ItemSetDataModule
 from .itemsets.tables import HeteroItemSet, ItemSet, ItemSetDict
 from .links.batches import (
@@ -89,6 +91,8 @@ __all__ = [
     "LinkPredictBatch",
     "LinkPrediction",
     "NegativeSampler",
+    "NeighborBatch",
+    "NeighborDataModule",
     "ObservationBatch",
     "ObservationDataModule",
     "OneToNBatch",

@@ -7,6 +7,7 @@ from .fever.metrics import EvidenceMetrics, VerdictMetrics, fever_score
 from .fever.trigram_towers import CLSM, SharedTower
 from .fever.verdict import VerdictClassifier
 from .graphs.dense_networks import DenseGCN, DenseGIN, GraphTransformer
+from .graphs.neighbor_networks import GCN, GraphSAGE
 from .links.autoencoder import GCNAutoEncoder
 from .links.factorization import ComplEx, DistMult
 from .links.metrics import LinkPairMetrics, LinkRankMetrics
@@ -27,6 +28,7 @@ __all__ = [
     "ALS",
     "CLSM",
     "EASE",
+    "GCN",
     "BiEncoder",
     "ComplEx",
     "Coverage",
@@ -35,6 +37,7 @@ __all__ = [
     "DistMult",
     "EvidenceMetrics",
     "GCNAutoEncoder",
+    "GraphSAGE",
     "GraphTransformer",
     "LightGCN",
     "LinkPairMetrics",

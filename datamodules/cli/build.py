@@ -31,9 +31,12 @@ def build_model(
     """
     constructor = constructor_of(node)
     signature = inspect.signature(constructor)
+    is_ours = node._target_.startswith("freshbatch.")
     given = {str(name): saved[str(name)] for name in node if name in saved}
     for name in signature.parameters:
-        if name in node or not name.startswith(("num_", "vocab_")):
+        is_size = name.startswith(("num_", "vocab_")) or name == "edge_types"
+        # A size that a checkpoint of ours lacks is newer than it, and would change its weights.
+        if name in node or not is_size or (is_ours and saved and name not in saved):
             continue
         if keeps_sizes and name in saved:
             given[name] = saved[name]

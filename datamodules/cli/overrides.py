@@ -13,8 +13,8 @@ from ..errors import DataError
 
 _OVERRIDE = re.compile(r"([+~]*[\w.@/-]+)=(.*)", re.DOTALL)
 _SOURCE_KEY = re.compile(
-    r"\+*(datamodule\.(source(\.\w+)?|eval_negatives|ids|(user|item)_features)|query\.(?!k$)\w+"
-    r"|ckpt_path|init_from|predictions|export)"
+    r"\+*(datamodule\.((source|seeds)(\.\w+)?|predict_seeds|eval_negatives|ids"
+    r"|(user|item)_features)|query\.(?!k$)\w+|ckpt_path|init_from|predictions|export)"
 )
 _FOLDER_KEY = re.compile(r"\+*hydra\.(run|sweep)\.dir")
 # A key has two letters or more, unlike a Windows drive. Unlike a URL scheme, no "//" follows it.

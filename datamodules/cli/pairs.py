@@ -15,6 +15,7 @@ _DATAMODULES = {
     "SequenceDataModule": "sequence",
     "FeverDataModule": "fever",
     "DenseGraphDataModule": "graph",
+    "NeighborDataModule": "neighbor",
     "LinkDataModule": "link",
     "ItemSetDataModule": "itemset",
 }
@@ -38,6 +39,8 @@ _MODELS = {
     "DenseGIN": (("dense_gin",), ("graph",)),
     "DenseGCN": (("dense_gcn",), ("graph",)),
     "GraphTransformer": (("graph_transformer",), ("graph",)),
+    "GraphSAGE": (("sage",), ("neighbor",)),
+    "GCN": (("gcn",), ("neighbor",)),
     "ComplEx": (("complex",), ("link",)),
     "DistMult": (("distmult",), ("link",)),
     "RotatE": (("rotate",), ("link",)),

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from ..fever.batches import SharedFeverBatch
 from ..fever.datamodule import FeverDataModule
 from ..graphs.dense import DenseGraphDataModule
+from ..graphs.neighbor import NeighborDataModule
 from ..io.parts import SPLIT_NAMES
 from ..itemsets.datamodule import ItemSetDataModule
 from ..itemsets.tables import by_type
@@ -98,6 +99,25 @@ def _graphs(datamodule: DenseGraphDataModule) -> list[Panel]:
         Sizes("Nodes per training graph", "nodes", "graphs", schema.total("node")[rows]),
         Sizes("Edges per training graph", "edges", "graphs", schema.total("edge")[rows]),
         Bars("Padding in training batches", datamodule.padding_share(), are_shares=True),
+    ]
+
+
+@panels.register
+def _neighbourhoods(datamodule: NeighborDataModule) -> list[Panel]:
+    prepared = datamodule._data.prepared
+    degrees: dict[str, Any] = {}
+    for own in prepared.messages:
+        degrees[own.kind[2]] = degrees.get(own.kind[2], 0) + own.edges.offsets.diff().numpy()
+    batch = next(iter(datamodule.train_dataloader()))
+    counts = (
+        batch.num_sampled_nodes_dict.values() if batch.node_types else [batch.num_sampled_nodes]
+    )
+    by_hop = [sum(own) for own in zip(*counts, strict=True)]
+    hops = {f"hop {hop}" if hop else "seeds": count for hop, count in enumerate(by_hop)}
+    return [
+        Sizes("Neighbours per node", "edges", "nodes", np.concatenate([*degrees.values()])),
+        Bars("Nodes in one training batch", dict(hops)),
+        Bars("Seeds", {name: len(seeds) for name, seeds in prepared.seeds.items()}),
     ]
 
 

@@ -86,10 +86,11 @@ class _Run:
         self._plan, self._query, self._datamodule = plan, query, datamodule
         self._is_refit = is_refit
         self.config = config = plan.config
-        self._stored_config = plan.stored_config
         self._folder, self._in_sweep = plan.folder, plan.in_sweep
         self._saved = saved = None if plan.has_other_data else plan.saved
         self._model = plan.model(datamodule)
+        settings.choose_monitor(config, plan.typed, self._model)
+        self._stored_config = plan.stored_config
         has_weights = bool(list(self._model.parameters()))
         self.trains = config.fit and has_weights
         if saved:

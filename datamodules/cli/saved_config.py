@@ -17,14 +17,24 @@ RUN_KEY = "freshbatch_run"
 _FORMAT = 1
 
 # These keys say what one command does, so a later command does not inherit them.
-_ACTIONS = ("ckpt_path", "fit", "test", "refit", "predictions", "query", "export", "plots")
+_ACTIONS = (
+    "ckpt_path",
+    "fit",
+    "test",
+    "refit",
+    "predictions",
+    "query",
+    "export",
+    "plots",
+    "datamodule.predict_seeds",
+)
 # A command that only evaluates does not inherit these, as it may well run on another machine.
 _TRAINING_ONLY = (
     *(f"trainer.{name}" for name in ("accelerator", "devices", "strategy", "num_nodes")),
     "datamodule.device",
     "tensorboard",
 )
-_PATHS = ("source", "eval_negatives", "ids", "user_features", "item_features")
+_PATHS = ("source", "seeds", "eval_negatives", "ids", "user_features", "item_features")
 # Hydra calls whatever a _target_ names, which would undo the safety of a weights_only load.
 _TRUSTED = re.compile(
     r"(freshbatch(\.models(\.(item_classifier|retriever))?)?"

@@ -80,6 +80,14 @@ def check(config: DictConfig, typed: Collection[str]) -> None:
             _check_trainer_value(name, value)
 
 
+def choose_monitor(config: DictConfig, typed: Collection[str], model: object) -> None:
+    """Replace `monitor: auto` by the metric that the model names as its `monitor`, or val/loss."""
+    if config.monitor == "auto":
+        named = getattr(model, "monitor", None)
+        config.monitor = named if isinstance(named, str) else "val/loss"
+        config.mode = direction(config, {*typed, "monitor"})
+
+
 def direction(config: DictConfig, typed: Collection[str]) -> str:
     """Return "min" or "max", going by the metric's name if only the monitor was typed.
 

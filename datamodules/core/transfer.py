@@ -2,7 +2,8 @@
 
 import copy
 import dataclasses
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache
 from typing import Any, Generic, TypeVar
 
@@ -32,6 +33,16 @@ def copied_ahead(batches: Iterable[Batch], device: torch.device) -> Iterator[Bat
         yield from arrived
         arrived = group.receive(device)
     yield from arrived
+
+
+def made_ahead(batches: Iterable[Batch]) -> Generator[Batch, None, None]:
+    """Yield the same batches, and make each on another thread while the one before is in use."""
+    iterator, end = iter(batches), object()
+    with ThreadPoolExecutor(1, thread_name_prefix="freshbatch-ahead") as pool:
+        coming: Future[Any] = pool.submit(next, iterator, end)
+        while (batch := coming.result()) is not end:
+            coming = pool.submit(next, iterator, end)
+            yield batch
 
 
 def map_tensors(batch: Any, function: Callable[[Tensor], Tensor]) -> Any:

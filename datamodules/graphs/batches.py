@@ -12,24 +12,10 @@ import torch
 from lightning_utilities import apply_to_collection
 from torch import Tensor
 
-from ..ops import to_device
 from ..ops.offsets import Counts
+from .attributes import AttributeBatch
 from .keys import FIXED, AxisKind, Key, Store, nest
 from .tables import Schema
-
-_USUAL = ("x", "y", "pos", "adj", "edge_index", "edge_attr", "edge_mask")
-
-
-class Attributes(dict[Any, Any]):
-    """One type's attributes, as `store["x"]` or `store.x`."""
-
-    def __getattr__(self, name: str) -> Any:
-        if name in self:
-            return self[name]
-        raise AttributeError(f"This type has no {name!r}, only {list(self)}.")
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        self[name] = value
 
 
 class Origin:
@@ -44,7 +30,7 @@ class Origin:
 
 
 @dataclass(eq=False, repr=False)
-class DenseGraphBatch:
+class DenseGraphBatch(AttributeBatch):
     """B graphs, padded to N nodes and E edges. Read and set attributes by name: `batch.x`.
 
     The usual ones are `x` [B, N, F], `node_mask` [B, N], `edge_index` [B, 2, E], `edge_attr`
@@ -66,6 +52,9 @@ class DenseGraphBatch:
         >>> batch[0]["x"].shape
         torch.Size([2, 4])
     """
+
+    _USUAL = ("x", "y", "pos", "adj", "edge_index", "edge_attr", "edge_mask")
+    _OWN = ("num_nodes", "attributes", "mask_dict", "_origin")
 
     # Every field must have B rows, because Lightning reads the batch size from the fields.
     num_nodes: Tensor
@@ -102,20 +91,6 @@ class DenseGraphBatch:
         """What each axis after the first runs over: ("node", "graph") for `x`."""
         return tuple(axis.kind for axis in self._origin.schema.forms[Key(store, (name,))].axes)
 
-    def to(self, device: str | torch.device | int, non_blocking: bool = False) -> Self:
-        """Return a copy of the batch on `device`. This batch stays where it is."""
-        # torch.device() refuses a dtype, which would turn masks and indices into floats.
-        target = torch.device(device)
-        if self.num_nodes.device == target:
-            return self._map(lambda tensor: tensor.to(target, non_blocking=non_blocking))
-        return self._map(
-            lambda t: to_device(_unbroadcast(t), target, non_blocking=non_blocking).expand_as(t)
-        )
-
-    def pin_memory(self) -> Self:
-        """Return a copy in pinned memory. `DataLoader(pin_memory=True)` calls this."""
-        return self._map(lambda tensor: _unbroadcast(tensor).pin_memory().expand_as(tensor))
-
     def to_data_list(self) -> list[Any]:
         """The graphs without padding and in their original class, as `batch[i]` gives them."""
         return [self[place] for place in range(len(self))]
@@ -132,13 +107,10 @@ class DenseGraphBatch:
     def __len__(self) -> int:
         return self.num_graphs
 
-    def __contains__(self, name: Any) -> bool:
-        return name in self.attributes
-
     def __getitem__(self, which: Any) -> Any:
         """A name or type gives an attribute, and a number gives a graph without its padding."""
         if isinstance(which, str | tuple):
-            return self.attributes[which]
+            return self._named(which)
         place = operator.index(which)
         if not -len(self) <= place < len(self):
             raise IndexError(f"There is no graph {place} in a batch of {len(self)}.")
@@ -146,32 +118,6 @@ class DenseGraphBatch:
         if graph_type is dict or not (graph_type or importlib.util.find_spec("torch_geometric")):
             return stores.pop(None, {}) | stores
         return self._as_pyg(stores)
-
-    def __setitem__(self, name: Any, value: Any) -> None:
-        self.attributes[name] = value
-
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("_") or name == "attributes":  # unset while a copy is being made
-            raise AttributeError(name)
-        if name in self.attributes:
-            return self.attributes[name]
-        if name in _USUAL:
-            return None
-        if name.endswith("_dict"):
-            stem, stores = name.removesuffix("_dict"), self.attributes.items()
-            if found := {t: s[stem] for t, s in stores if isinstance(s, Attributes) and stem in s}:
-                return found
-        raise AttributeError(f"The batch has no {name!r}, only {list(self.attributes)}.")
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        if name in ("num_nodes", "attributes", "mask_dict", "_origin"):
-            object.__setattr__(self, name, value)
-        else:
-            self.attributes[name] = value
-
-    def __repr__(self) -> str:
-        shapes = apply_to_collection(self.attributes, Tensor, lambda tensor: list(tensor.shape))
-        return f"DenseGraphBatch({', '.join(f'{name}={shape}' for name, shape in shapes.items())})"
 
     def _map(self, function: Callable[[Tensor], Tensor]) -> Self:
         batch = copy.copy(self)
@@ -213,8 +159,3 @@ class DenseGraphBatch:
             for name, value in attributes.items():
                 (graph if store is None else graph[store])[name] = value
         return graph
-
-
-def _unbroadcast(tensor: Tensor) -> Tensor:
-    """Drop the repeats of a broadcast view, which need not be copied to a device."""
-    return tensor[tuple(slice(None if stride else 1) for stride in tensor.stride())]

@@ -13,8 +13,9 @@ from ..ops import PadBackend
 from ..ops.offsets import Counts, offsets_of
 from ..ops.packed_rows import PaddedAxis, Selection
 from ..ops.runs import INDEX_BYTES, Run, upload
+from .attributes import Attributes
 from .axes import names_nodes
-from .batches import Attributes, DenseGraphBatch, Origin
+from .batches import DenseGraphBatch, Origin
 from .column_padder import ColumnPadder, GraphRun, Widths, broadcast
 from .columns import Column
 from .keys import Axis, Key, Store, edges_key, ends, nest

@@ -56,7 +56,7 @@ class OgbFolder:
         return self.files[name]
 
     def values(self, name: str, rows: int, of: str) -> NDArray[Any]:
-        """[rows, columns]: int64 if it is written in whole numbers, as OGB decides, else float32."""
+        """[rows, columns]: int64 if it is written in whole numbers, as in OGB, else float32."""
         file = self.file(name)
         text, delimiter = numbers_text(file, has_gaps=True)
         table = parse_file(file, text, delimiter)
@@ -72,7 +72,8 @@ class OgbFolder:
 
     def indices(self, name: str, width: int, limits: Any = 2**31) -> NDArray[np.int64]:
         """[n, width] whole numbers from 0 to below `limits`, which broadcast."""
-        table = parse_file(file := self.file(name), *numbers_text(file))
+        file = self.file(name)
+        table = parse_file(file, *numbers_text(file))
         if len(table) and table.shape[1] != width:
             raise DataError(f"{file.origin} has {table.shape[1]} numbers a line, not {width}.")
         require_whole(file, table := table.reshape(-1, width))

@@ -31,7 +31,8 @@ _CONVERTED = re.compile(
 )
 ROWS_AT_ONCE = 1 << 16
 _PREDICTION_COLUMNS = re.compile(
-    rb'_id,rank,[a-z_,]+,score$|(row|graph|node|target),prediction(,score)?$|, "predicted_\w+": '
+    rb"_id,rank,[a-z_,]+,score$|(row|graph|node|tail|target),prediction(,score)?$"
+    rb'|, "predicted_\w+": '
 )
 
 

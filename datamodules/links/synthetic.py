@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .readers.blocks import PLAIN, Block
+from ..core.edges.blocks import PLAIN, Block
 
 SYNTHETIC_ORIGIN = "synthetic knowledge graph (pass a source to use your own)"
 _ENTITIES, _RELATIONS, _DIMENSIONS, _ANSWERS = 400, 6, 3, 4

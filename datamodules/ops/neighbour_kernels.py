@@ -4,6 +4,8 @@ Like the other kernels, they use unsigned integers and prefetch. An array that a
 have, such as its times, is passed as an empty one.
 """
 
+from typing import Any
+
 import numpy as np
 from numba import uint32 as u32
 from numba import uint64 as u64
@@ -20,7 +22,7 @@ _SHORT_ROW = 32  # so much of each row is fetched while the draws are computed
 
 
 @inlined
-def _count_up_to(values: Array, start: int, length: int, limit: int) -> int:
+def _count_up_to(values: Array, start: int, length: int, limit: int) -> Any:
     """How many of `length` ascending values from `start` on are at most `limit`."""
     count = u64(0)
     while length:
@@ -143,7 +145,7 @@ def pick(
 
 
 @kernel
-def number_directly(table: Array, nodes: Array, count: int, met: Array) -> int:
+def number_directly(table: Array, nodes: Array, count: int, met: Array) -> Any:
     """Replace the nodes `met` by their positions in `nodes`, and append the new ones to that.
 
     `count` nodes are known so far, and the new count is returned. `table` has a 0 for each node.
@@ -164,14 +166,14 @@ def number_directly(table: Array, nodes: Array, count: int, met: Array) -> int:
 
 
 @inlined
-def _slot(node: int, owner: int, shift: int) -> int:
+def _slot(node: int, owner: int, shift: int) -> Any:
     return (node * u64(spec.GOLDEN) + owner * u64(spec.MIX_1)) >> u64(shift)
 
 
 @kernel
 def number_by_hash(
     table: Array, shift: int, nodes: Array, owners: Array, count: int, met: Array, met_by: Array
-) -> int:
+) -> Any:
     """The same through a hash table of 2**(64 - shift) zeros.
 
     If `met_by` gives each node's seed, a node is new once for each seed, which `owners` records.

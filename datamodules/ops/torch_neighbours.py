@@ -228,9 +228,10 @@ class _Chunk:
             self._grouped(own.scopes, own.new_nodes(0, own.stops[-1]) >= 0, np.diff(own.stops))
             for own in self._types
         ]
-        for edges, own, drawn in zip(graph, found, joined, strict=True):
+        for edges, by_hop, drawn in zip(graph, found, joined, strict=True):
             scopes = self._types[edges.target_type].scopes[drawn.targets]
-            groups.append(self._grouped(scopes, drawn.ids >= 0, [0, *(len(d.ids) for d in own)]))
+            per_hop = [0, *(len(one.ids) for one in by_hop)]
+            groups.append(self._grouped(scopes, drawn.ids >= 0, per_hop))
         bounds = torch.stack([own for _, own in groups])
         counts = np.diff(bounds.tolist()).reshape(len(groups), self._count, hops + 1)
         sizes: list[list[int]] = counts.sum(2).tolist()

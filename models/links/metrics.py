@@ -5,11 +5,11 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 from torchmetrics import Metric
-from torchmetrics.functional.classification import binary_auroc, binary_average_precision
 from torchmetrics.utilities import dim_zero_cat
 
 from freshbatch.errors import DataError
 
+from ..common.curves import area_under
 from ..common.metrics import cutoffs
 
 
@@ -103,12 +103,6 @@ class LinkPairMetrics(Metric):
         edges, negatives = (dim_zero_cat(s).cpu().double() for s in (self.edges, self.negatives))
         if not len(edges) or not len(negatives):
             return {}
-        inf = float("inf")
-        scores = torch.cat(
-            [edges.nan_to_num(-inf, inf, -inf), negatives.nan_to_num(inf, inf, -inf)]
-        )
-        # torchmetrics would apply a sigmoid to raw scores, which makes the large ones tie.
-        order = scores.unique(return_inverse=True)[1].double() / len(scores)
-        label = (torch.arange(len(scores)) < len(edges)).long()
-        values = {"auc": binary_auroc(order, label), "ap": binary_average_precision(order, label)}
+        curves = {"auc": "roc", "ap": "precision"}
+        values = {name: area_under(curve, edges, negatives) for name, curve in curves.items()}
         return {self.prefix + name: value.float().to(self.device) for name, value in values.items()}

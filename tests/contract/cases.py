@@ -10,6 +10,7 @@ from lightning.pytorch import Callback
 import freshbatch as fb
 from freshbatch import models
 from freshbatch.core.transfer import map_tensors
+from freshbatch.graphs.neighbors.synthetic import synthetic_graph
 from freshbatch.graphs.synthetic import synthetic_graphs
 from freshbatch.models.itemsets.classifier import ItemClassifier
 from tests.contract.baskets import BasketModel, EvaluatedBaskets, synthetic_baskets
@@ -37,6 +38,10 @@ def claims(seed):
 
 def graphs(seed):
     return synthetic_graphs(31, seed)
+
+
+def large_graph(seed):
+    return synthetic_graph(41, seed)
 
 
 def triples(seed):
@@ -99,6 +104,11 @@ def gin(dm):
     return models.DenseGIN(dm.num_features, dm.num_classes, dim=4, num_layers=1)
 
 
+def sage(dm, kind=models.GraphSAGE):
+    sizes = {"num_nodes": dm.num_nodes, "edge_types": dm.edge_types}
+    return kind(dm.num_features, dm.num_classes, dim=4, **sizes)
+
+
 def complex_(dm):
     return models.ComplEx(dm.num_entities, dm.num_relations, dim=4)
 
@@ -128,6 +138,9 @@ CASES = {
     ),
     "fever": Case(fb.FeverDataModule, claims, retriever, {"batch_size": 5} | MINED),
     "graph": Case(fb.DenseGraphDataModule, graphs, gin, {"batch_size": 6, "split": "random"}),
+    "neighbor": Case(
+        fb.NeighborDataModule, large_graph, sage, {"batch_size": 7, "fanouts": [3, 2]}
+    ),
     "link": Case(fb.LinkDataModule, triples, complex_, {"batch_size": 16}),
     "itemset": Case(fb.ItemSetDataModule, items, classifier, {"batch_size": 7, "split": "random"}),
     "two_tower": Case(

@@ -39,6 +39,15 @@ def write_graphs(folder):
         (folder / f"TOY_{role}.txt").write_text("".join(f"{line}\n" for line in lines))
 
 
+def write_large_graph(folder):
+    edges = [f"n{n},n{(n + step) % 20}\n" for n in range(20) for step in (1, 5)]
+    (folder / "edges.csv").write_text("source,target\n" + "".join(edges))
+    nodes = [f"n{n},{n / 4},{'abc'[n % 3]},{'xy'[n % 2]}\n" for n in range(20)]
+    (folder / "nodes.csv").write_text("id,size,colour,label\n" + "".join(nodes))
+    for name, own in {"train": range(12), "val": range(12, 16), "test": range(16, 20)}.items():
+        (folder / f"{name}.txt").write_text("".join(f"n{n}\n" for n in own))
+
+
 def write_items(folder):
     for at, name in enumerate(("train", "val", "test")):
         features = np.arange(at, at + 60, dtype=np.float32).reshape(20, 3)
@@ -57,6 +66,7 @@ WRITERS = {
     "sequence": (freshbatch.SequenceDataModule, write_ratings),
     "link": (freshbatch.LinkDataModule, write_edges),
     "graph": (freshbatch.DenseGraphDataModule, write_graphs),
+    "neighbor": (freshbatch.NeighborDataModule, write_large_graph),
     "itemset": (freshbatch.ItemSetDataModule, write_items),
     "fever": (freshbatch.FeverDataModule, write_claims),
 }

@@ -17,6 +17,7 @@ PAGES = {
     "sequence": ["sequences", "sources", "features"],
     "link": ["links"],
     "graph": ["graphs"],
+    "neighbor": ["neighbors"],
     "itemset": ["itemsets"],
     "fever": ["fever"],
 }

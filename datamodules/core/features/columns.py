@@ -51,7 +51,7 @@ def kind_of(given: GivenFeatures, name: str, rows: NDArray[np.int64]) -> Feature
         return "list" if scipy.sparse.issparse(column) else "number"
     if pa.types.is_nested(column.type):
         column = _as_lists(given, name, column)
-    column = _with_nulls(column.take(rows)).drop_null()
+    column = with_nulls(column.take(rows)).drop_null()
     if len(column) == 0:
         return "ignore"
     is_code = not _CODES.isdisjoint(words_of(name)[-1:])
@@ -105,7 +105,7 @@ def numbers_of(given: GivenFeatures, name: str, kind: FeatureKind) -> NDArray[np
         numbers: Any = column if isinstance(column, np.ndarray) else column.toarray()
         numbers = numbers.astype(np.result_type(numbers.dtype, np.float32), copy=False)
     else:
-        column = _with_nulls(column)
+        column = with_nulls(column)
         filled = np.flatnonzero(np.asarray(column.is_valid()))
         values, width = column.drop_null(), 1
         is_listed = values.type == pa.string() and _matches(values, _BRACKETED).any()
@@ -141,7 +141,7 @@ def tokens_of(given: GivenFeatures, name: str, kind: FeatureKind) -> Tokens:
             raise DataError(f"{given.locate(name, int(wrong[0]))}: NaN or infinity. Mend it.")
         names = list(map(str, range(cell.shape[1])))
         return Tokens(cell.row.astype(np.int64), cell.col, names, cell.data.astype(np.float32))
-    column, rows = _with_nulls(column), np.arange(len(column))
+    column, rows = with_nulls(column), np.arange(len(column))
     if kind == "list" or pa.types.is_nested(column.type):
         lists = _as_lists(given, name, column).combine_chunks()
         rows, column = np.asarray(pc.list_parent_indices(lists)), pc.list_flatten(lists)
@@ -156,7 +156,7 @@ def tokens_of(given: GivenFeatures, name: str, kind: FeatureKind) -> Tokens:
     return Tokens(rows[is_filled], encoded.indices.to_numpy(), encoded.dictionary.to_pylist())
 
 
-def _with_nulls(column: pa.ChunkedArray) -> pa.ChunkedArray:
+def with_nulls(column: pa.ChunkedArray) -> pa.ChunkedArray:
     """Make every gap a null. A mark such as NA is one among numbers, and else a category."""
     if pa.types.is_nested(column.type):
         return column

@@ -12,6 +12,7 @@ from torch import Tensor
 from ... import ops
 from ...errors import DataError
 from ...io import frames
+from ...io.archives import File
 from ...io.headers import USUAL_NAMES, fold_name
 from ...io.numpy_files import holds_arrays, read_matrix_or_arrays
 from ...io.roles import Role, TableSpec, last_word_in
@@ -41,8 +42,9 @@ def read_features(
     """
     origin = option = f"{side}_features"
     role = _id_role(side, reading[f"{side}_column"])
-    parts = one_part(source, option, notes)
-    if is_paths(source):
+    are_files = isinstance(source, list) and any(isinstance(part, File) for part in source)
+    parts = source if are_files else one_part(source, option, notes)
+    if are_files or is_paths(source):
         origin = parts[0].origin
         if len(parts) == 1 and holds_arrays(parts[0]):
             if isinstance(matrix := read_matrix_or_arrays(parts[0]), dict):

@@ -232,7 +232,9 @@ def _blocks(
     if len(columns) == 3 and edge_type not in (PLAIN, BIPARTITE):
         raise DataError(f"The type of {name} names its relation, so it takes pairs, not triples.")
     roles = ROLES if len(columns) == 3 else ("head", "tail")
-    indices = {r: as_indices(c, r, f"T{name[1:]}") for r, c in zip(roles, columns, strict=True)}
+    indices: dict[str, Any] = {
+        r: as_indices(c, r, f"T{name[1:]}") for r, c in zip(roles, columns, strict=True)
+    }
     return split_by_label(Block(name, part, edge_type, **indices), label, notes)
 
 

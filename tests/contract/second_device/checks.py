@@ -143,6 +143,8 @@ RUNS |= {
     "tower-shared": partial(_case, "fever", layout="shared", num_negatives=16),
     "tower-corpus": partial(_case, "fever", eval_candidates=None),
     "tower-reranked": partial(_case, "fever", mine_from="candidates"),
+    "sage-typed-links": partial(_with, "neighbor-typed-links", CASES["neighbor"].model),
+    "neighbor-gcn": partial(_with, "neighbor", partial(CASES["neighbor"].model, kind=models.GCN)),
     "gin-negatives": partial(_with, "graph-bucketed", CASES["graph"].model),
 }
 UNTRAINED = {

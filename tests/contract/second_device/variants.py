@@ -10,6 +10,7 @@ import freshbatch as fb
 from tests.contract.baskets import Baskets
 from tests.contract.cases import CASES, SHARED, claims, ratings
 from tests.graphs.helpers import hetero, random_graphs
+from tests.graphs.large_graphs import typed_graph, weighted_graph
 from tests.helpers import random_matrix
 from tests.links.helpers import typed_edges
 
@@ -92,6 +93,7 @@ def _stream():
 _DISLIKES = {"min_value": 3, "dislike_share": 0.5, "weight_column": "value"}
 _ITEMS = partial(fb.ItemSetDataModule, batch_size=4, split="random")
 _GRAPHS = partial(fb.DenseGraphDataModule, batch_size=3)
+_NEIGHBORS = partial(partial, fb.NeighborDataModule, fanouts=[3, 2], batch_size=4)
 _TYPED_ITEMS = {"a": columns_of_every_type(), "b": columns_of_every_type(9)}
 
 VARIANTS = {name: case.unmined for name, case in CASES.items()} | {
@@ -132,6 +134,10 @@ VARIANTS = {name: case.unmined for name, case in CASES.items()} | {
     "graph-cut": _of("graph", max_nodes=6, oversize="cut", float_pad=-1.0),
     "graph-types": partial(_GRAPHS, graphs_of_every_type(), adj="edge_attr", float_pad=-1.0),
     "graph-hetero": partial(_GRAPHS, [hetero(2 + n % 3, n % 4 or None) for n in range(20)]),
+    "neighbor-weights": _NEIGHBORS(weighted_graph(), weight_attr="edge_weight"),
+    "neighbor-times": _NEIGHBORS(weighted_graph(), time_attr="time", replace=True, task="link"),
+    "neighbor-typed": _NEIGHBORS(typed_graph(), eval_fanouts=-1),
+    "neighbor-typed-links": _NEIGHBORS(typed_graph(), task="link", edge_type="paper_author"),
     "link-both": _of("link", corrupt="both", reciprocal=True, exclude_known=True),
     "link-flat": _of("link", layout="flat", full_ranking=False, eval_negatives=2),
     "link-sampler": _of("link", negatives=AbsentSampler()),

@@ -1,5 +1,6 @@
 """The peers' environments. Each needs versions that freshbatch, or another peer, rules out."""
 
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -14,6 +15,10 @@ REQUIREMENTS = {
     # negative_sampling can be many times slower with NumPy 2.4.
     "pyg": ["torch-geometric==2.8.*", "numpy==1.26.*"],
 }
+# pyg-lib has no build for our torch, so conda-forge gives it an older one.
+CONDA = {
+    "pyg-lib": (["python=3.11", "pyg-lib=0.4", "pytorch=2.7.*=cpu*"], ["torch-geometric==2.6.*"])
+}
 # RecBole reads its own checkpoints, which hold more than weights.
 VARIABLES = {"TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD": "1"}
 
@@ -26,19 +31,31 @@ def find(folder: Path, peer: str) -> Path | None:
 
 
 def make(folder: Path) -> bool:
-    """Make or complete all of them, with the release of torch that is here. True if all worked."""
-    same_torch = f"torch=={torch.__version__.partition('+')[0]}"
-    for peer, requirements in REQUIREMENTS.items():
+    """Make or complete all of them. True if all worked."""
+    for peer in (*REQUIREMENTS, *CONDA):
         print(f"Making {folder / peer}", flush=True)
         (folder / peer / _STAMP).unlink(missing_ok=True)
-        install = [str(folder / peer / "bin" / "python"), "-m", "pip", "install", "--quiet"]
-        steps = (
-            [sys.executable, "-m", "venv", str(folder / peer)],
-            [*install, same_torch],  # first, or a peer's own range would pull in another
-            [*install, same_torch, *requirements],
-        )
-        if all(subprocess.run(step, check=False).returncode == 0 for step in steps):
-            (folder / peer / _STAMP).write_text("\n".join([same_torch, *requirements, ""]))
+        steps = _steps(peer, folder / peer)
+        if steps and all(subprocess.run(step, check=False).returncode == 0 for step in steps):
+            (folder / peer / _STAMP).touch()
         else:
             print(f"{peer} could not be installed, and will be shown as missing.", file=sys.stderr)
-    return all(find(folder, peer) for peer in REQUIREMENTS)
+    return all(find(folder, peer) for peer in (*REQUIREMENTS, *CONDA))
+
+
+def _steps(peer: str, place: Path) -> list[list[str]]:
+    """The commands that make an environment, with the release of torch that is here if it can."""
+    install = [str(place / "bin" / "python"), "-m", "pip", "install", "--quiet"]
+    if peer in REQUIREMENTS:
+        same_torch = f"torch=={torch.__version__.partition('+')[0]}"
+        return [
+            [sys.executable, "-m", "venv", str(place)],
+            [*install, same_torch],  # first, or a peer's own range would pull in another
+            [*install, same_torch, *REQUIREMENTS[peer]],
+        ]
+    if (conda := next(filter(shutil.which, ("micromamba", "mamba", "conda")), None)) is None:
+        print(f"{peer} needs micromamba, mamba or conda.", file=sys.stderr)
+        return []
+    packages, from_pypi = CONDA[peer]
+    create = [conda, "create", "--yes", "--quiet", "--prefix", str(place), "-c", "conda-forge"]
+    return [[*create, "pip", *packages], [*install, *from_pypi]]

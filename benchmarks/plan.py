@@ -7,6 +7,7 @@ from pathlib import Path
 from timing import Turns
 
 SEQUENCE_BATCH, SEQUENCE_LENGTH = 128, 50
+SEED_BATCH = 1024
 OURS = "freshbatch"
 NEGATIVES, BATCH_SIZE = 4, 4096
 DIM, TOP_K = 64, 20  # of the vectors and lists in ranking

@@ -13,6 +13,7 @@ from suites.costs import DENSE_LOOKUP, GROWING, SMALL, TEN_TIMES
 from suites.evaluation import GROWTH, IMPLICIT, MULTIPLICATION, SHAPES, STAGES
 from suites.graphs import AS_DATALOADER, PYG, PYG_WORKERS
 from suites.loader import CUT_FROM_CHUNKS, DATAMODULES
+from suites.neighbors import FANOUTS, LARGER, NEIGHBOR_LOADER, case_key
 from suites.pairs import GROUPED, TORCH_BACKEND, UNCHECKED
 from suites.retail import IMPATIENT
 from suites.sequences import GOAL, LONGER, MORE_USERS, RECTOOLS
@@ -164,6 +165,12 @@ def _targets() -> Iterator[Target]:
         yield Target(work, "sequence/growth", (OURS, larger), _speed_up, "≤", 13, TIMES)
     work = f"SASRec on Beauty, time to a validation NDCG@10 of {GOAL}, against RecTools"
     yield Target(work, "beauty", (OURS, "RecTools"), _sooner, "≥", 10, TIMES, "cpu")
+    for fanouts in FANOUTS:
+        work, plain = f"Neighbourhoods at fan-outs {list(fanouts)}", case_key(fanouts, 0)
+        yield cpu(f"{work}, against `NeighborLoader`", plain, 8, NEIGHBOR_LOADER)
+        yield cpu("The same with 100 features", case_key(fanouts, 100), 3, NEIGHBOR_LOADER)
+        work = f"{work}, time in ten times the graph"
+        yield Target(work, plain, (OURS, LARGER), _speed_up, "≤", 2, TIMES, "cpu")
     for key, (what, *_) in GROWING.items():
         work = f"Time at ten times the size: {what}"
         yield Target(work, f"costs/{key}", (SMALL, TEN_TIMES), _speed_up, "≤", 13, TIMES)

@@ -12,7 +12,7 @@ from timing import Dismissed, Result, Turns
 
 _PACKAGES = (
     "freshbatch torch numpy numba triton lightning "
-    "torch-geometric lenskit recbole rectools implicit"
+    "torch-geometric pyg-lib lenskit recbole rectools implicit"
 )
 
 

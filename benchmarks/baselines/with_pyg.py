@@ -4,11 +4,12 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from epochs import time_epochs
 from graph_files import load_graphs
 from leaks import joined
-from plan import BATCH_SIZE, NEGATIVES
+from plan import BATCH_SIZE, NEGATIVES, SEED_BATCH
 from synthetic import Pairs
 from timing import Turns
 from torch import Tensor
@@ -34,6 +35,30 @@ def link_negatives(turns: Turns, pairs: Pairs) -> None:
         return head, tail
 
     time_epochs(turns, epoch, (negatives, pairs))
+
+
+def random_graph(nodes: int, features: int) -> dict[str, Tensor]:
+    """A synthetic graph with 20 edges for each node, between uniformly drawn ends."""
+    ends = np.random.default_rng(0).integers(nodes, size=(2, 20 * nodes), dtype=np.int32)
+    x = {"x": torch.ones(nodes, features)} if features else {}
+    return {"edge_index": torch.from_numpy(ends)} | x
+
+
+def neighbourhoods(
+    turns: Turns, nodes: int, features: int, fanouts: Sequence[int], seeds: int, scale: float
+) -> None:
+    """`NeighborLoader`, which samples with pyg-lib."""
+    import pyg_lib  # noqa: F401 - without it, the row is missing and has not failed
+    from torch_geometric.data import Data
+    from torch_geometric.loader import NeighborLoader
+
+    torch.set_num_threads(1)
+    graph = random_graph(nodes, features)
+    data = Data(graph.get("x"), graph["edge_index"].long(), num_nodes=nodes)
+    with turns.setting_up():
+        own = torch.arange(round(seeds / scale))
+        loader = NeighborLoader(data, list(fanouts), own, batch_size=SEED_BATCH, shuffle=True)
+    time_epochs(turns, lambda: (batch.to(turns.device) for batch in loader), scale=scale)
 
 
 def dense_batches(turns: Turns, path: Path, batch_size: int, workers: int, scale: float) -> None:

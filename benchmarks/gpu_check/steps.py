@@ -32,6 +32,7 @@ PLAN = [
     ("fever", _SMALL // 10),
     ("sequence", _SMALL),
     ("shared", _SMALL),
+    ("neighbor", _SMALL),
     ("warps", _LARGE),
     ("making", _HUGE),
 ]

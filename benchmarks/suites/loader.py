@@ -22,6 +22,7 @@ DATAMODULES: dict[str, Any] = {
     "sequence": freshbatch.SequenceDataModule,
     "fever": freshbatch.FeverDataModule,
     "graph": freshbatch.DenseGraphDataModule,
+    "neighbor": freshbatch.NeighborDataModule,
     "link": freshbatch.LinkDataModule,
     "itemset": freshbatch.ItemSetDataModule,
 }

@@ -1,8 +1,8 @@
 # GraphSAGE, for datamodule=neighbor. It has a layer for each of the fan-outs.
 _target_: freshbatch.models.GraphSAGE
 dim: 64
-dropout: null # null is 0.5, or 0 for links
-self_dropout: null # of a node's own vector; null is dropout, and less with over 500 seeds
+dropout: 0.5
+self_dropout: null # of a node's own vector; null is dropout, less with over 500 seeds, 0 for links
 label_smoothing: 0.1
 l2: null # against the loss summed over the training seeds; null is 0.35, or 0 for links
 lr: 0.01

@@ -44,7 +44,7 @@ class NeighborModel(BaseModel, ABC):
         num_layers: int = 2,
         num_seeds: int = 1000,
         dim: int = 64,
-        dropout: float | None = None,
+        dropout: float = 0.5,
         self_dropout: float | None = None,
         label_smoothing: float = 0.1,
         lr: float = 0.01,
@@ -64,14 +64,11 @@ class NeighborModel(BaseModel, ABC):
         )
         num_seeds = options.whole_number("num_seeds", num_seeds, 1)
         # Links are many, and a penalty would hold their dot products at the saddle point of 0.
-        usual_dropout, usual_l2 = (0.0, 0.0) if self.predicts_links else (0.5, 0.35)
+        usual_l2, share = (0.0, 0.0) if self.predicts_links else (0.35, _FEW_SEEDS / num_seeds)
         self._penalty = options.number("l2", usual_l2 if l2 is None else l2, 0) / num_seeds
-        dropout = usual_dropout if dropout is None else dropout
         self.dropout = options.fraction("dropout", dropout)
-        usual = self.dropout * min(1, _FEW_SEEDS / num_seeds)
-        self.self_dropout = options.fraction(
-            "self_dropout", usual if self_dropout is None else self_dropout
-        )
+        self_dropout = dropout * min(1, share) if self_dropout is None else self_dropout
+        self.self_dropout = options.fraction("self_dropout", self_dropout)
         self.monitor = f"val/{self.supervision.suited}"
 
         self.is_typed = isinstance(num_features, Mapping)

@@ -23,9 +23,9 @@ class GraphSAGE(NeighborModel):
         edge_types: Needed for a graph with types, whose sizes are dicts by node type.
         num_seeds: The training seeds of an epoch. The fewer they are, the more the model is
             regularised. Without it, the defaults suit about a thousand.
-        dropout: Of the hidden vectors and of sparse features. By default 0.5, or 0 for links.
+        dropout: Of the hidden vectors and of sparse features.
         self_dropout: How often a node's own vector is left out. By default it is `dropout`, and
-            less in proportion where there are more than 500 seeds.
+            less in proportion where there are more than 500 seeds. For links it is 0.
         l2: The weight of the squared parameters, against the loss summed over `num_seeds`. By
             default 0.35, or 0 for links.
 

@@ -15,7 +15,7 @@ from lightning.pytorch import Callback
 from freshbatch.cli import main
 from tests.conftest import ROOT
 
-DATAMODULES = ["bpr", "observation", "user_batch", "fever", "graph", "link", "itemset"]
+DATAMODULES = ["bpr", "observation", "user_batch", "fever", "graph", "neighbor", "link", "itemset"]
 QUICK = ("trainer.max_epochs=1", "trainer.limit_train_batches=2", "plots=false")
 SMALL = ("datamodule=itemset", *QUICK)
 

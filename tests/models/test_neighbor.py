@@ -79,7 +79,7 @@ def test_the_neighbours_are_learned_from_whatever_the_features_unit(kind):
 
 
 def test_links_are_learned_with_no_features():
-    monitor, found = scores({"edge_index": GRAPH["edge_index"]}, task="link", epochs=4)
+    monitor, found = scores({"edge_index": GRAPH["edge_index"]}, task="link", epochs=8)
     assert monitor == "val/auc"
     assert found["test/auc"] > 0.7
 

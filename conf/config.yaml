@@ -8,9 +8,10 @@ defaults:
 seed: 0 # seeds the model's initial weights, the shuffle and the negatives
 
 # The validation metric that picks the best checkpoint and stops training early.
-# Each DataModule's file sets it. auto takes the model's attribute `monitor`, or else val/loss.
+# Each DataModule's file sets it.
 monitor: val/loss
 mode: min
+auto_monitor: false # true replaces val/loss by the metric that the model names as its `monitor`
 patience: 5 # validations without improvement; null never stops early
 min_delta: 0.0 # the least change that counts as an improvement
 

@@ -14,6 +14,7 @@ from .fever.batches import (
     FeverEvalBatch,
     FeverPrediction,
     SharedFeverBatch,
+    TextWithStrings,
     VerdictBatch,
 )
 from .fever.datamodule import FeverDataModule
@@ -114,6 +115,7 @@ __all__ = [
     "SparseLinkPredictBatch",
     "SparsePredictBatch",
     "SparseRankingBatch",
+    "TextWithStrings",
     "UserBatch",
     "UserBatchDataModule",
     "VerdictBatch",

@@ -3,6 +3,7 @@
 from .common.metrics import RankingMetrics
 from .common.softmax_loss import sampled_softmax
 from .fever.bi_encoder import BiEncoder
+from .fever.cross_encoder import CrossEncoder
 from .fever.metrics import EvidenceMetrics, VerdictMetrics, fever_score
 from .fever.trigram_towers import CLSM, SharedTower
 from .fever.verdict import VerdictClassifier
@@ -32,6 +33,7 @@ __all__ = [
     "BiEncoder",
     "ComplEx",
     "Coverage",
+    "CrossEncoder",
     "DenseGCN",
     "DenseGIN",
     "DistMult",

@@ -25,6 +25,7 @@ datamodule:
   storage: auto # where the data is kept: auto, device, or host if it is too large for the device
 
   task: retrieve # model=verdict sets verify
+  candidates: null # a file of each claim's retrieved evidence, such as a retriever's predictions
   evidence: null # title, text or sentence; null means title, or sentence if the task is verify
   features: trigrams # or hashed, or hf with a tokenizer
   tokenizer: null
@@ -37,6 +38,7 @@ datamodule:
   layout: grouped # or pairs, or shared, which has one pool of negatives for the whole batch
   num_negatives: 128 # the size of that pool
   one_hot: false
+  with_text: false # true puts the strings into the batch too, as batch.claim.text
 
   negatives: mined # or uniform, candidates, top, mixed; with layout=shared also popularity, in_batch
   popularity_exponent: 0.75
@@ -49,7 +51,9 @@ datamodule:
   lexical: auto # what makes candidate lists: tfidf or bm25; auto takes bm25 for a large corpus
   candidate_depth: 50
   eval_candidates: null # null ranks the whole corpus; 20 ranks the top 20 of each candidate list
+  eval_layout: grouped # or pairs, for a model of your own
   eval_batch_size: null
+  predict_split: null # train, val, test or all; null is test
 
   split: random # for claims that come unsplit
   val_size: 0.1

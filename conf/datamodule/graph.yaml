@@ -2,6 +2,7 @@
 # Dense padded graphs. docs/graphs.md describes every option.
 monitor: val/loss
 mode: min
+auto_monitor: true # our models then choose val/roc_auc for binary tasks, and val/rmse to regress
 patience: 20
 
 datamodule:

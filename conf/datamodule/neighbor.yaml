@@ -1,7 +1,8 @@
 # @package _global_
 # Sampled neighbourhoods of one large graph. docs/neighbors.md describes every option.
-monitor: auto # val/accuracy, or for links val/auc
-mode: max
+monitor: val/loss
+mode: min
+auto_monitor: true # our models then choose val/accuracy, or for links val/auc
 patience: 30
 
 trainer:

@@ -8,6 +8,7 @@ from lightning.pytorch import LightningDataModule, LightningModule, Trainer, see
 from omegaconf import OmegaConf
 
 from ..errors import DataError
+from ..fever.datamodule import FeverDataModule
 from ..recsys.user_item import UserItemDataModule
 from . import ranks
 from .build import build_model
@@ -27,6 +28,10 @@ def baselines(
     if config.baseline:
         yield config.baseline.name, build_model(config.baseline.model, datamodule, {})
     wanted = config.get("strong_baselines", False)
+    gives_verdicts = isinstance(datamodule, FeverDataModule) and datamodule._corpus_options.verifies
+    if gives_verdicts and not plan.in_sweep and config.monitor.endswith("fever_score"):
+        node = OmegaConf.create({"_target_": "freshbatch.models.fever.verdict.MajorityVerdict"})
+        yield "majority", build_model(node, datamodule, {})
     is_usual = wanted == "auto" and config.baseline and not plan.in_sweep
     if not isinstance(datamodule, UserItemDataModule) or not (wanted is True or is_usual):
         return

@@ -13,7 +13,7 @@ from ..errors import DataError
 
 _OVERRIDE = re.compile(r"([+~]*[\w.@/-]+)=(.*)", re.DOTALL)
 _SOURCE_KEY = re.compile(
-    r"\+*(datamodule\.((source|seeds)(\.\w+)?|predict_seeds|eval_negatives|ids"
+    r"\+*(datamodule\.((source|seeds)(\.\w+)?|predict_seeds|candidates|eval_negatives|ids"
     r"|(user|item)_features)|query\.(?!k$)\w+|ckpt_path|init_from|predictions|export)"
 )
 _FOLDER_KEY = re.compile(r"\+*hydra\.(run|sweep)\.dir")

@@ -36,6 +36,7 @@ _MODELS = {
     "CLSM": (("clsm",), ("fever",)),
     "BiEncoder": (("bi_encoder",), ("fever",)),
     "VerdictClassifier": (("verdict",), ("fever",)),
+    "CrossEncoder": (("cross_encoder",), ("fever",)),
     "DenseGIN": (("dense_gin",), ("graph",)),
     "DenseGCN": (("dense_gcn",), ("graph",)),
     "GraphTransformer": (("graph_transformer",), ("graph",)),

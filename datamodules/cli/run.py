@@ -89,7 +89,8 @@ class _Run:
         self._folder, self._in_sweep = plan.folder, plan.in_sweep
         self._saved = saved = None if plan.has_other_data else plan.saved
         self._model = plan.model(datamodule)
-        settings.choose_monitor(config, plan.typed, self._model)
+        if plan.saved is None or plan.saved.config is None:  # a resumed run keeps its own
+            settings.choose_monitor(config, plan.typed, self._model)
         self._stored_config = plan.stored_config
         has_weights = bool(list(self._model.parameters()))
         self.trains = config.fit and has_weights

@@ -27,6 +27,7 @@ _ACTIONS = (
     "export",
     "plots",
     "datamodule.predict_seeds",
+    "datamodule.predict_split",
 )
 # A command that only evaluates does not inherit these, as it may well run on another machine.
 _TRAINING_ONLY = (
@@ -34,7 +35,15 @@ _TRAINING_ONLY = (
     "datamodule.device",
     "tensorboard",
 )
-_PATHS = ("source", "seeds", "eval_negatives", "ids", "user_features", "item_features")
+_PATHS = (
+    "source",
+    "seeds",
+    "candidates",
+    "eval_negatives",
+    "ids",
+    "user_features",
+    "item_features",
+)
 # Hydra calls whatever a _target_ names, which would undo the safety of a weights_only load.
 _TRUSTED = re.compile(
     r"(freshbatch(\.models(\.(item_classifier|retriever))?)?"

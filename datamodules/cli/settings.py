@@ -59,7 +59,8 @@ def check(config: DictConfig, typed: Collection[str]) -> None:
         raise DataError("seed must be below 2**32.")
     for name in ("fit", "test", "tensorboard"):
         options.flag(name, config[name])
-    options.flag("refit", config.get("refit", False))
+    for name in ("refit", "auto_monitor"):
+        options.flag(name, config.get(name, False))
     for name in ("ckpt_path", "init_from", "predictions", "export"):
         if not isinstance(config.get(name), str | None):
             raise DataError(f"{name} must be a path or null, not {config[name]!r}.")
@@ -81,10 +82,14 @@ def check(config: DictConfig, typed: Collection[str]) -> None:
 
 
 def choose_monitor(config: DictConfig, typed: Collection[str], model: object) -> None:
-    """Replace `monitor: auto` by the metric that the model names as its `monitor`, or val/loss."""
-    if config.monitor == "auto":
-        named = getattr(model, "monitor", None)
-        config.monitor = named if isinstance(named, str) else "val/loss"
+    """Under `auto_monitor`, follow the metric that the model names, in place of val/loss."""
+    is_free = config.monitor == "val/loss" and "monitor" not in typed
+    if (
+        config.get("auto_monitor")
+        and is_free
+        and isinstance(named := getattr(model, "monitor", None), str)
+    ):
+        config.monitor = named
         config.mode = direction(config, {*typed, "monitor"})
 
 

@@ -1,10 +1,26 @@
 """The types of batch that `FeverDataModule` yields, and the type of prediction that it writes."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from torch import Tensor
 
 from ..ops.packed_text import PaddedText
+
+
+class TextWithStrings(NamedTuple):
+    """What `with_text=True` gives in place of a `PaddedText`: its fields, and then the texts.
+
+    Attributes:
+        text: A list of B strings, or B lists of K. The end of a short candidate list is "".
+    """
+
+    ids: Tensor
+    mask: Tensor
+    weight: Tensor | None
+    text: list[Any]
+
+    def multi_hot(self, vocab_size: int, sparse: bool = False) -> Tensor:
+        return PaddedText(self.ids, self.mask, self.weight).multi_hot(vocab_size, sparse)
 
 
 class FeverBatch(NamedTuple):

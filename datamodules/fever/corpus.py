@@ -21,8 +21,9 @@ from ..errors import DataError
 from ..io.cache import Cache
 from ..io.cache_entry import string_buffers
 from ..ops.packed_text import PaddedText
-from .batches import CorpusBatch, FeverEvalBatch, FeverPrediction
+from .batches import CorpusBatch, FeverEvalBatch, FeverPrediction, TextWithStrings
 from .features import Features
+from .look_ups import checked_indices, look_up, read_only
 from .numbering import numbering_of_features, task_of
 from .predictions import prediction_records
 from .read import PreparedSource
@@ -70,23 +71,23 @@ class ClaimCorpusDataModule(BaseDataModule[Batch]):
     def claim_ids(self) -> NDArray[Any]:
         """[num_claims]: the source's id of each claim index, over train, val and test in turn."""
         self._ensure_loaded()
-        return _read_only(self._claims.original_ids())
+        return read_only(self._claims.original_ids())
 
     @cached_property
     def evidence_ids(self) -> NDArray[Any]:
         """[num_evidence]: the page id of each evidence index, or (page id, line) of a sentence."""
         self._ensure_loaded()
-        return _read_only(self._corpus.ids(np.arange(len(self._corpus))))
+        return read_only(self._corpus.ids(np.arange(len(self._corpus))))
 
     def claim_text(self, index: Any) -> Any:
         """The text of a claim index, or nested lists of them for a tensor."""
         self._ensure_loaded()
-        return _look_up(self._claims.texts, index)
+        return look_up(self._claims.texts, index)
 
     def evidence_text(self, index: Any) -> Any:
         """Like `claim_text`, for evidence. The -1 that ends a short candidate list gives ""."""
         self._ensure_loaded()
-        return _look_up(self._corpus.texts, index)
+        return look_up(self._corpus.texts, index)
 
     def lexical_ranking(self, claim_index: Any, depth: int = 100) -> Tensor:
         """Search the whole corpus for n claims with the built-in retrieval.
@@ -95,7 +96,7 @@ class ClaimCorpusDataModule(BaseDataModule[Batch]):
         every new request builds the index again, so ask for all the claims at once.
         """
         self._ensure_loaded()
-        claims = _indices(claim_index, 0, len(self._claims)).reshape(-1)
+        claims = checked_indices(claim_index, 0, len(self._claims)).reshape(-1)
         self._check_lists("depth", depth := options.whole_number("depth", depth, 1), len(claims))
         lists = self._source.lexical(claims, self._corpus_options.lexical, depth)
         return torch.from_numpy(lists).to(self.device, torch.int64)
@@ -108,7 +109,7 @@ class ClaimCorpusDataModule(BaseDataModule[Batch]):
         return self._delivering(FixedLoader.of_slices(len(self._corpus), size, self._corpus_batch))
 
     def predict_dataloader(self) -> FixedLoader[FeverEvalBatch]:
-        """A loader of all the test claims. If there are none it takes val, and then train."""
+        """A loader of the claims of `predict_split`. By default test, or else val, or train."""
         self._ensure_on_device()
         return self._served("predict", self._fixed_loader(self._predicted_claims()))
 
@@ -123,9 +124,8 @@ class ClaimCorpusDataModule(BaseDataModule[Batch]):
 
     def _prepare(self) -> None:
         cache = Cache(self._source_options.cache)
-        source = PreparedSource(
-            self._source_options.source, self._corpus_options.unit, self._splitting, cache
-        )
+        parts = self._source_options.source, self._corpus_options.candidates
+        source = PreparedSource(*parts, self._corpus_options.unit, self._splitting, cache)
         self._source, self._corpus, self._claims = source, source.corpus, source.claims
         self.notes += [*source.notes, *self._corpus.notes, *self._claims.notes]
         self._report_missing(self._claims.missing, "They count as misses in evaluation.")
@@ -177,7 +177,7 @@ class ClaimCorpusDataModule(BaseDataModule[Batch]):
         lists = np.full((len(self._claims), self._corpus_options.depth), NO_EVIDENCE, np.int32)
         self._given_lists = None if given is None else given.lists
         if given is not None:
-            lists = given.lists
+            lists = self._source.ranked_sentences(given, self._corpus_options.lexical)
             self.notes += given.notes
             self._report_missing(given.missing, "They are left out of their lists.")
         unlisted = []
@@ -255,12 +255,19 @@ class ClaimCorpusDataModule(BaseDataModule[Batch]):
         return np.diff(self._claims.gold_offsets)[claims] > 0
 
     def _predicted_claims(self) -> NDArray[np.int64]:
-        return self._claims.rows(predicted_split(lambda name: self._claims.split_sizes[name] > 0))
+        sizes, split = self._claims.split_sizes, self._corpus_options.predict_split
+        if split == "all":
+            return np.arange(len(self._claims))
+        if split is not None and sizes[split] == 0:
+            raise DataError(f"There are no {split} claims to predict for. Leave predict_split out.")
+        return self._claims.rows(split or predicted_split(lambda name: sizes[name] > 0))
 
-    def held_out_loader(self, split: EvalSplit) -> FixedLoader[FeverEvalBatch] | None:
+    def _scored_claims(self, split: str) -> NDArray[np.int64]:
         claims = self._claims.rows(split)
-        claims = claims[self._is_scorable(claims)]
-        return self._fixed_loader(claims) if len(claims) else None
+        return claims[self._is_scorable(claims)]
+
+    def held_out_loader(self, split: EvalSplit) -> FixedLoader[Any] | None:
+        return self._fixed_loader(claims) if len(claims := self._scored_claims(split)) else None
 
     def _fixed_loader(self, claims: NDArray[np.int64]) -> FixedLoader[FeverEvalBatch]:
         size = self.eval_batch_size or self._claims_per_batch(
@@ -301,7 +308,8 @@ class ClaimCorpusDataModule(BaseDataModule[Batch]):
         """Pad one batch. The host's copy of `rows` gives the widths, so nothing has to wait."""
         widths = self._extents[on_host[on_host >= 0]].max(0, initial=1).tolist()
         self._check_padding(rows.numel(), widths)
-        return self._placement.backend.padding.pad_texts(self._texts, rows, widths)
+        padded = self._placement.backend.padding.pad_texts(self._texts, rows, widths)
+        return self._with_strings(padded, on_host) if self._corpus_options.with_text else padded
 
     def _pad_batches(self, rows: Tensor, sizes: list[int]) -> Iterator[PaddedText]:
         """Pad `rows` [n, ...] in batches of `sizes`, a few at a time, as padding is large."""
@@ -311,7 +319,17 @@ class ClaimCorpusDataModule(BaseDataModule[Batch]):
             for size, widths in zip(sizes, self._texts.widths(rows, sizes), strict=True):
                 self._check_padding(size * each, widths)
         padding, chunk_size = self._placement.backend.padding, self._placement.chunk_size
-        return padding.pad_text_batches(self._texts, rows, sizes, chunk_size)
+        if not self._corpus_options.with_text:
+            return padding.pad_text_batches(self._texts, rows, sizes, chunk_size)
+        on_host = np.split(rows.cpu().numpy().copy(), np.cumsum(sizes[:-1], dtype=np.int64))
+        padded = padding.pad_text_batches(self._texts, rows, sizes, chunk_size)
+        return map(self._with_strings, padded, on_host)
+
+    def _with_strings(self, padded: PaddedText, rows: NDArray[Any]) -> Any:
+        """`rows` are all of evidence or all of claims, whose texts follow those of the corpus."""
+        if (first := len(self._corpus)) <= rows.max(initial=0):
+            return TextWithStrings(*padded, look_up(self._claims.texts, rows - first))
+        return TextWithStrings(*padded, look_up(self._corpus.texts, rows))
 
     def _padded_bytes(self, texts: int, widths: list[int]) -> int:
         """The size of the padded ids, their mask and any weights."""
@@ -323,28 +341,3 @@ class ClaimCorpusDataModule(BaseDataModule[Batch]):
             f"A batch of {texts:,} texts, padded to {widths[0]:,} words of {widths[1]:,} ids,",
             "Lower batch_size, eval_batch_size or max_length",
         )
-
-
-def _read_only(ids: list[Any]) -> NDArray[Any]:
-    fits_int64 = all(type(value) is int and abs(value) < 2**63 for value in ids)
-    array = np.fromiter(ids, np.int64 if fits_int64 else object, len(ids))
-    array.flags.writeable = False
-    return array
-
-
-def _indices(index: Any, lowest: int, limit: int) -> NDArray[np.int64]:
-    try:
-        array = np.asarray(index.detach().cpu() if isinstance(index, Tensor) else index)
-    except ValueError as error:
-        raise DataError(f"Indices must be in rows of one length, not {index}.") from error
-    if array.size and (
-        array.dtype.kind not in "iu" or array.min() < lowest or array.max() >= limit
-    ):
-        raise DataError(f"Indices must be whole numbers from 0 to {limit - 1:,}, not {index}.")
-    return array.astype(np.int64)
-
-
-def _look_up(texts: Any, index: Any) -> Any:
-    rows = _indices(index, NO_EVIDENCE, len(texts))
-    found = np.array(texts.take(rows.clip(min=0).ravel()).to_pylist(), object).reshape(rows.shape)
-    return np.where(rows < 0, "", found).tolist()

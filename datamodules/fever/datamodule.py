@@ -10,7 +10,9 @@ from torch import Tensor
 from torch.nn import functional
 
 from .. import ops
+from ..core.base import EvalSplit
 from ..core.epochs import Chunk, Epoch
+from ..core.loader import FixedLoader
 from ..core.mining import Mining, ScoreFunction
 from ..core.numbering import KeptIds
 from ..core.pools import PoolRecipe
@@ -23,14 +25,17 @@ from ..limits import MAX_BATCH_BYTES, MAX_LINE_BYTES, Limits
 from ..ops import BackendName
 from .batches import FeverBatch, VerdictBatch
 from .corpus import ClaimCorpusDataModule
+from .evaluation import HeldOutPairs
 from .lexical import LexicalMethod
 from .mining import SIGNATURES, Miner
 from .settings import (
     CorpusOptions,
+    EvalLayout,
     FeatureName,
     FeverLayout,
     MineFrom,
     Negatives,
+    PredictSplit,
     SlotOptions,
     Task,
 )
@@ -81,6 +86,7 @@ class FeverDataModule(ClaimCorpusDataModule[FeverBatch | VerdictBatch]):
         device: str | torch.device | None = None,
         storage: Storage = "auto",
         task: Task = "retrieve",
+        candidates: Any = None,
         evidence: EvidenceUnit | None = None,
         features: FeatureName | Mapping[str, Any] = "trigrams",
         tokenizer: Any = None,
@@ -92,6 +98,7 @@ class FeverDataModule(ClaimCorpusDataModule[FeverBatch | VerdictBatch]):
         max_positives: int = 4,
         layout: FeverLayout = "grouped",
         one_hot: bool = False,
+        with_text: bool = False,
         negatives: Negatives | NegativeSampler = "mixed",
         popularity_exponent: float = 0.75,
         hard_fraction: float | None = None,
@@ -101,7 +108,9 @@ class FeverDataModule(ClaimCorpusDataModule[FeverBatch | VerdictBatch]):
         lexical: LexicalMethod = "auto",
         candidate_depth: int = 50,
         eval_candidates: int | None = 20,
+        eval_layout: EvalLayout = "grouped",
         eval_batch_size: int | None = None,
+        predict_split: PredictSplit | None = None,
         split: SplitMethod = "random",
         val_size: float = 0.1,
         test_size: float = 0.1,
@@ -129,6 +138,9 @@ class FeverDataModule(ClaimCorpusDataModule[FeverBatch | VerdictBatch]):
             eval_candidates,
             strict,
             KeptIds(ids),
+            candidates,
+            with_text,
+            predict_split,
         )
         splitting = SplitOptions(split, val_size, test_size, split_seed)
         self._filling = filling = SlotOptions(
@@ -142,7 +154,10 @@ class FeverDataModule(ClaimCorpusDataModule[FeverBatch | VerdictBatch]):
             pool_size,
             num_negatives,
             popularity_exponent,
+            eval_layout,
         )
+        if eval_layout == "pairs" and (corpus.verifies or eval_candidates is None):
+            raise DataError("eval_layout='pairs' needs task='retrieve', and eval_candidates.")
         if layout != "grouped" and corpus.verifies:
             raise DataError("A verdict is on all of a claim's sentences. Use layout='grouped'.")
         super().__init__(
@@ -332,6 +347,14 @@ class FeverDataModule(ClaimCorpusDataModule[FeverBatch | VerdictBatch]):
                 yield VerdictBatch(claim, index, target, *padded, gold)
             else:
                 yield FeverBatch(claim, index, target, *padded)
+
+    def held_out_loader(self, split: EvalSplit) -> FixedLoader[Any] | None:
+        if self._filling.eval_layout == "grouped":
+            return super().held_out_loader(split)
+        rows, top = self._scored_claims(split), self._corpus_options.eval_candidates or 0
+        data = rows, self._host_lists[rows, :top], self._claims, len(self._corpus)
+        size, device = self.eval_batch_size or self.batch_size, self._placement.table_device
+        return HeldOutPairs.loader(*data, self._filling.one_hot, size, device, self._pad_batch)
 
     def _mine(self, epoch: Epoch, score: ScoreFunction) -> Tensor:
         """Find the model's best evidence that is not gold: int32 [trained claims, pool_size]."""

@@ -24,7 +24,7 @@ from ..limits import EVAL_CELLS
 from ..ops.offsets import offsets_of
 from ..ops.packed_text import PackedText, text_extents
 from .pretrained import from_pretrained
-from .readers.pages import to_nfc
+from .readers.pages import find_titles, to_nfc
 from .tables import Claims, Corpus
 
 UNKNOWN = "<unknown>"
@@ -164,7 +164,8 @@ def token_features(
 def matrix_features(given: Mapping[Any, Any], corpus: Corpus, claims: Claims) -> Features:
     """Pack the user's own features, given as {"claims": {id: matrix}, "evidence": {id: matrix}}.
 
-    Each matrix is a SciPy sparse [words, vocabulary].
+    Each matrix is a SciPy sparse [words, vocabulary]. A claim's key may also be its text, and a
+    page's any spelling of its title.
     """
     if set(given) != {"claims", "evidence"} or not all(
         isinstance(part, Mapping) for part in given.values()
@@ -176,6 +177,7 @@ def matrix_features(given: Mapping[Any, Any], corpus: Corpus, claims: Claims) ->
     wanted = {"evidence": corpus.ids(np.arange(len(corpus))), "claims": claims.original_ids()}
     for side, ids in wanted.items():
         by_id = {_matrix_key(key): matrix for key, matrix in given[side].items()}
+        by_id = _by_other_names(by_id, side, corpus, claims) | by_id
         if absent := [key for key in ids if _matrix_key(key) not in by_id]:
             raise DataError(
                 f"features[{side!r}] has no matrix for {absent[0]!r} (ids affected: "
@@ -209,6 +211,18 @@ def matrix_features(given: Mapping[Any, Any], corpus: Corpus, claims: Claims) ->
         size,
         key_of("matrices", size),
     )
+
+
+def _by_other_names(
+    given: dict[Any, Any], side: str, corpus: Corpus, claims: Claims
+) -> dict[Any, Any]:
+    """The matrices that are keyed by a claim's text or by a title, under their ids."""
+    by_name = {key.strip(): matrix for key, matrix in given.items() if isinstance(key, str)}
+    if side == "claims":
+        texts = zip(claims.ids.to_pylist(), map(str.strip, claims.texts.to_pylist()), strict=True)
+        return {id_: by_name[text] for id_, text in texts if text in by_name}
+    pages = sorted(find_titles(set(by_name), corpus).items())
+    return {corpus.page_ids[page].as_py(): by_name[name] for name, page in pages if page >= 0}
 
 
 def _matrix_key(key: Any) -> Any:

@@ -16,6 +16,7 @@ LexicalMethod = Literal["auto", "tfidf", "bm25"]
 _MOST_WORDS_FOR_TFIDF = 1_000_000
 _K1, _B = 1.2, 0.75
 _LEVELS = 1 << 20
+_PAIRS_AT_ONCE = 1 << 16
 
 
 def lexical_top(
@@ -27,16 +28,7 @@ def lexical_top(
     """
     from ..ops.search_kernels import search
 
-    terms: Any = _count_matrix(words.offsets, words.words, len(words.lexicon))
-    if method == "auto":
-        method = "tfidf" if words.offsets[num_evidence] <= _MOST_WORDS_FOR_TFIDF else "bm25"
-    if method == "tfidf":
-        offsets, numbers, codes = trigrams_of(words.lexicon)
-        terms = terms @ _count_matrix(offsets, numbers, len(codes))
-    queries, postings = terms[num_evidence + claims], terms[:num_evidence].tocsc()
-    del terms
-    weights, query_weights = (_tfidf if method == "tfidf" else _bm25)(postings, queries)
-
+    postings, weights, queries, query_weights = _weighted(words, num_evidence, claims, method)
     weights, starts = _as_integers(weights), postings.indptr.astype(np.int64)
     peaks, is_used = np.zeros(len(starts) - 1, np.int64), np.diff(starts) > 0
     peaks[is_used] = np.maximum.reduceat(weights, starts[:-1][is_used])
@@ -50,6 +42,42 @@ def lexical_top(
 
     run_in_parts(task, len(claims), num_evidence)
     return found
+
+
+def lexical_scores(
+    words: Words,
+    num_evidence: int,
+    claims: NDArray[np.int64],
+    evidence: NDArray[np.int64],
+    method: LexicalMethod,
+) -> NDArray[np.float64]:
+    """[n]: the score that `lexical_top` would give each of `evidence` for its one of `claims`."""
+    distinct, rows = np.unique(claims, return_inverse=True)
+    postings, postings_data, queries, queries_data = _weighted(
+        words, num_evidence, distinct, method
+    )
+    postings.data, queries.data = postings_data, queries_data
+    texts, parts = postings.tocsr(), range(0, len(rows), _PAIRS_AT_ONCE)
+    blocks = (slice(start, start + _PAIRS_AT_ONCE) for start in parts)
+    return np.concatenate(
+        [queries[rows[own]].multiply(texts[evidence[own]]).sum(1) for own in blocks]
+    )
+
+
+def _weighted(
+    words: Words, num_evidence: int, claims: NDArray[np.int64], method: LexicalMethod
+) -> tuple[Any, NDArray[Any], Any, NDArray[Any]]:
+    """The terms of the evidence as CSC and their weights, and the same of `claims` as CSR."""
+    terms: Any = _count_matrix(words.offsets, words.words, len(words.lexicon))
+    if method == "auto":
+        method = "tfidf" if words.offsets[num_evidence] <= _MOST_WORDS_FOR_TFIDF else "bm25"
+    if method == "tfidf":
+        offsets, numbers, codes = trigrams_of(words.lexicon)
+        terms = terms @ _count_matrix(offsets, numbers, len(codes))
+    queries, postings = terms[num_evidence + claims], terms[:num_evidence].tocsc()
+    del terms
+    weights, query_weights = (_tfidf if method == "tfidf" else _bm25)(postings, queries)
+    return postings, weights, queries, query_weights
 
 
 def _count_matrix(offsets: NDArray[np.int64], members: NDArray[np.int32], width: int) -> Any:

@@ -25,6 +25,8 @@ from .readers.layout import Layout, find_layout
 from .readers.own_documents import with_own_documents
 from .readers.pages import read_corpus
 from .readers.text_pairs import TextPairs, read_text_pairs
+from .readers.titles import corpus_of_titles
+from .sentences import ranked_lists
 from .slots import close_gaps
 from .tables import NO_EVIDENCE, Claims, Corpus, EvidenceUnit, Rankings
 
@@ -33,9 +35,14 @@ class PreparedSource:
     """Reads the corpus and the claims when it is created, and prepares the rest on demand."""
 
     def __init__(
-        self, source: Any, unit: EvidenceUnit, split_options: SplitOptions, cache: Cache
+        self,
+        source: Any,
+        candidates: Any,
+        unit: EvidenceUnit,
+        split_options: SplitOptions,
+        cache: Cache,
     ) -> None:
-        layout = find_layout(source)
+        layout = find_layout(source, candidates)
         self.origin, self.is_beir = layout.origin, layout.queries is not None
         self._cache, self._candidate_files = cache, layout.candidates
         self._words: Words | None = None
@@ -96,6 +103,17 @@ class PreparedSource:
             _as_inputs(self._candidate_files),
         )
 
+    def ranked_sentences(self, given: Rankings, method: LexicalMethod) -> NDArray[np.int32]:
+        """The lists of `given`, with the sentences of whole pages in the order of their scores."""
+        if (pages := given.pages) is None:
+            return given.lists
+        return self._cache.fetch(
+            "sentences",
+            method,
+            lambda _: ranked_lists(given, pages, self._split_words(), len(self.corpus), method),
+            Inputs(),
+        )
+
     def lexical(
         self, claims: NDArray[np.int64], method: LexicalMethod, depth: int
     ) -> NDArray[np.int32]:
@@ -150,6 +168,15 @@ def _fetch_corpus(layout: Layout, unit: EvidenceUnit, cache: Cache) -> Corpus:
             f"{layout.origin} is in BEIR's format, which has neither sentences nor verdicts. "
             "Use task='retrieve' with evidence='title' or 'text'."
         )
+    if not layout.pages:
+        count = len(layout.claims)
+
+        def of_titles(inputs: Inputs) -> Corpus:
+            files = [*inputs.parts.values()]
+            return corpus_of_titles(files[:count], files[count:], unit)
+
+        named = _as_inputs([*layout.claims.values(), *layout.candidates])
+        return cache.fetch("titles", (unit, count), of_titles, named)
     return cache.fetch(
         "corpus",
         (unit, is_beir),

@@ -1,6 +1,7 @@
 """The options of `FeverDataModule`. docs/fever.md describes each of them."""
 
-from collections.abc import Mapping
+import os
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -16,6 +17,8 @@ Task = Literal["retrieve", "verify"]
 FeatureName = Literal["trigrams", "hashed", "hf"]
 Negatives = Literal["uniform", "candidates", "top", "mixed", "mined", "popularity", "in_batch"]
 MineFrom = Literal["corpus", "candidates"]
+PredictSplit = Literal["train", "val", "test", "all"]
+EvalLayout = Literal["grouped", "pairs"]
 FeverLayout = Literal["grouped", "pairs", "shared"]
 
 
@@ -34,6 +37,9 @@ class CorpusOptions(options.Options):
     eval_candidates: int | None
     strict: bool
     kept: KeptIds
+    candidates: Any
+    with_text: bool
+    predict_split: PredictSplit | None
 
     def check(self) -> None:
         options.one_of("task", self.task, Task)
@@ -53,6 +59,11 @@ class CorpusOptions(options.Options):
         options.one_of("lexical", self.lexical, LexicalMethod)
         options.whole_number("candidate_depth", self.candidate_depth, 1)
         options.flag("strict", self.strict)
+        options.flag("with_text", self.with_text)
+        if self.predict_split is not None:
+            options.one_of("predict_split", self.predict_split, PredictSplit)
+        if not isinstance(self.candidates, Iterable | os.PathLike | None):
+            raise DataError(f"candidates must be a path or records, not {self.candidates!r}.")
 
     @property
     def feature_kind(self) -> str:
@@ -86,11 +97,13 @@ class SlotOptions(options.Options):
     pool_size: int
     num_negatives: int
     popularity_exponent: float
+    eval_layout: EvalLayout
 
     def check(self) -> None:
         options.whole_number("num_candidates", self.num_candidates, 2)
         options.whole_number("max_positives", self.max_positives, 1)
         options.one_of("layout", self.layout, FeverLayout)
+        options.one_of("eval_layout", self.eval_layout, EvalLayout)
         options.flag("one_hot", self.one_hot)
         check_negatives(self.negatives, Negatives)
         if self.hard_fraction is not None:

@@ -1,7 +1,8 @@
 """The host's tables of claims, of evidence, and of the candidate evidence for each claim."""
 
 from dataclasses import dataclass
-from typing import Any, Literal
+from itertools import chain
+from typing import Any, Literal, Self
 
 import numpy as np
 import pyarrow as pa
@@ -137,6 +138,30 @@ class Claims:
 
 
 @dataclass(frozen=True)
+class PageSentences:
+    """All the sentences of the lists that name whole pages, which are yet to be ranked.
+
+    Attributes:
+        claims, offsets: List i is that of `claims[i]`, and has `units[offsets[i]:offsets[i + 1]]`.
+        ranks: The place in its list of each unit's page, or -1 if the list names the unit itself.
+    """
+
+    claims: NDArray[np.int64]
+    offsets: NDArray[np.int64]
+    units: NDArray[np.int64]
+    ranks: NDArray[np.int64]
+
+    @classmethod
+    def of(cls, ranks_by_claim: dict[int, dict[int, int]]) -> Self:
+        lists = ranks_by_claim.values()
+        units, ranks = (
+            np.fromiter(chain.from_iterable(own), np.int64)
+            for own in (lists, map(dict.values, lists))
+        )
+        return cls(np.array([*ranks_by_claim]), offsets_of([*map(len, lists)]), units, ranks)
+
+
+@dataclass(frozen=True)
 class Rankings:
     """A ranked list of candidate evidence for each claim, best first.
 
@@ -150,3 +175,4 @@ class Rankings:
     is_listed: NDArray[np.bool_]
     missing: list[str]
     notes: list[str]
+    pages: PageSentences | None = None

@@ -56,16 +56,24 @@ class ClaimModel(BaseModel, ABC):
     def _evaluate(self, metrics: Any, batch: FeverEvalBatch) -> None: ...
 
     def validation_step(self, batch: FeverEvalBatch, batch_idx: int) -> None:
-        self._evaluate(self.val_metrics, batch)
+        self._evaluate(self.val_metrics, self._grouped(batch))
 
     def test_step(self, batch: FeverEvalBatch, batch_idx: int) -> None:
-        self._evaluate(self.test_metrics, batch)
+        self._evaluate(self.test_metrics, self._grouped(batch))
 
     def on_validation_epoch_end(self) -> None:
         self._log_metrics(self.val_metrics, self._shown)
 
     def on_test_epoch_end(self) -> None:
         self._log_metrics(self.test_metrics, self._shown)
+
+    def _grouped(self, batch: Any) -> Any:
+        if isinstance(batch, FeverBatch):
+            raise DataError(
+                f"{type(self).__name__} is scored against all of a claim's gold, which pairs lack. "
+                "Leave eval_layout out."
+            )
+        return batch
 
     def _meet(self, datamodule: Any, trains: bool) -> None:
         super()._meet(datamodule, trains)

@@ -40,7 +40,7 @@ def read_claims(layout: Layout, corpus: Corpus, split_options: SplitOptions) -> 
     notes: list[str] = []
     roles: list[str] = []
     if layout.queries is None:
-        splits = {name: list(_fever_claims(file, notes)) for name, file in layout.claims.items()}
+        splits = {name: list(fever_claims(file, notes)) for name, file in layout.claims.items()}
     else:
         splits = _beir_claims(layout.queries, layout.claims, notes, roles)
     if UNSPLIT in splits:
@@ -107,7 +107,7 @@ def evidence_sets(evidence: Any, place: str) -> list[list[Reference]]:
     return sets
 
 
-def _fever_claims(file: File, notes: list[str]) -> Iterator[_Claim]:
+def fever_claims(file: File, notes: list[str]) -> Iterator[_Claim]:
     """Read claims with FEVER's fields, or with HoVer's `uid`, `supporting_facts` and labels."""
     unsupported = 0
     for place, record in jsonl.read_records(file):

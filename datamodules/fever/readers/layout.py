@@ -41,7 +41,9 @@ _PAGES = re.compile(r"wiki[-_]?(pages|\d+)(\..*)?|pages(\..*)?", re.IGNORECASE)
 _PAGE_FOLDER = re.compile(r"wiki[-_]?pages", re.IGNORECASE)
 _BARE_SHARD = re.compile(r"[^.]+\.(gz|bz2|xz|zst)|wiki[-_]?\d+", re.IGNORECASE)
 _EXAMPLE = "{train:train.jsonl,val:dev.jsonl,pages:wiki-pages.zip}"
-NEEDS_PAGES = f"FEVER's claims need pages: name their folder, or a mapping such as {_EXAMPLE}."
+NEEDS_PAGES = (
+    f"FEVER's claims need pages or candidates: name their folder, or a mapping such as {_EXAMPLE}."
+)
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,7 @@ class Layout:
         origin: A description of the source, for messages.
         claims: The file of each split, or a single file under UNSPLIT. For BEIR these are the
             qrels, which say what documents are relevant to each query.
+        pages: The files of the corpus. Without any, it has the titles that the others name.
         queries: BEIR's file of queries. It is None for FEVER's format.
         text_pairs: The tables of each part, if the source has pairs of texts and no pages.
     """
@@ -65,8 +68,25 @@ class Layout:
     notes: list[str] = field(default_factory=list)
 
 
-def find_layout(source: Any) -> Layout:
-    """Find the files of a folder, an archive or a mapping. "fever" downloads the official data."""
+def find_layout(source: Any, candidates: Any = None) -> Layout:
+    """Find the files of a folder, an archive or a mapping. "fever" downloads the official data.
+
+    `candidates` replace those of the source.
+    """
+    if candidates is not None:
+        lists = _files(candidates, "candidates")
+        if isinstance(source, Mapping):
+            return _of_mapping({**source, "candidates": lists}, None)
+        if is_paths(source) and source != "fever" and not isinstance(source, list | tuple):
+            path = existing_path(source)
+            return (
+                _of_folder(path, lists)
+                if is_container(path)
+                else _of_mapping({UNSPLIT: path, "candidates": lists}, None)
+            )
+        if (layout := find_layout(source)).text_pairs is not None:
+            raise DataError("Pairs of texts have their negatives as lists. Leave candidates out.")
+        return replace(layout, candidates=lists)
     if source is None:
         return _of_mapping(synthetic_source(), "synthetic claims and pages")
     if isinstance(source, Mapping):
@@ -139,9 +159,9 @@ def _of_mapping(source: Mapping[Any, Any], origin: str | None) -> Layout:
         )
     if given and set(given) <= set(SPLIT_SPELLINGS):
         return _of_text_pairs(parts_of_mapping(given))
-    if "pages" not in given:
+    if "pages" not in given and "candidates" not in given:
         raise DataError(f"The source mapping has no pages. Write it like {_EXAMPLE}.")
-    pages, candidates = given.pop("pages"), given.pop("candidates", [])
+    pages, candidates = given.pop("pages", None), given.pop("candidates", [])
     if UNSPLIT in given and len(given) > 1:
         raise DataError(f"Give either {UNSPLIT}, to be split, or train, val and test; not both.")
     if not given:
@@ -153,7 +173,7 @@ def _of_mapping(source: Mapping[Any, Any], origin: str | None) -> Layout:
         if len(files) > 1:
             raise DataError(f"{split} must be one file, but {part} holds {len(files)}.")
         claims[split] = files[0]
-    page_files = _files(pages, "pages")
+    page_files = [] if pages is None else _files(pages, "pages") or [records_as_file([], "pages")]
     origin = origin or ", ".join(file.origin for file in claims.values())
     return Layout(origin, claims, page_files, _files(candidates, "candidates"))
 
@@ -171,16 +191,18 @@ def _files(part: Any, name: str) -> list[File]:
     if isinstance(part, Mapping) or not isinstance(part, Iterable) or hasattr(part, "columns"):
         raise DataError(f"{name} must be a path or a list of records, not {type(part).__name__}.")
     items = list(part)
+    if all(isinstance(item, File) for item in items):
+        return items
     if all(isinstance(item, str | os.PathLike) for item in items):
         return [file for item in items for file in _files(item, name)]
     return [records_as_file(items, name)]
 
 
-def _of_folder(path: Path) -> Layout:
+def _of_folder(path: Path, lists: list[File] | None = None) -> Layout:
     files = list_files(path)
     candidates = [f for f in files if any(p.startswith("candidates") for p in f.name.parts[-2:])]
     files = [file for file in files if file not in candidates]
-    records = _json_lines(files)
+    records, candidates = _json_lines(files), lists or candidates
     if corpus := _with_stem(records, "corpus"):
         return _of_beir(path, files, corpus, candidates)
     pages = list(filter(_is_among_pages, _page_shards(files)))
@@ -188,7 +210,7 @@ def _of_folder(path: Path) -> Layout:
     packed = [Path(f.origin) for f in files if _PAGES.fullmatch(f.name.name) and path.is_dir()]
     if not pages and (archive := next(filter(is_container, packed), None)):
         pages = _page_shards(list_files(archive))
-    if not pages:
+    if not pages and not candidates:
         try:
             return _of_text_pairs({UNSPLIT_TABLE: path})
         except DataError as error:

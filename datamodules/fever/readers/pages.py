@@ -75,6 +75,13 @@ _SPELLINGS: tuple[Callable[[str], str], ...] = (
 )
 
 
+def page_id_of(name: str) -> str:
+    """The id that FEVER would give the page of a title, or of a Wikipedia URL."""
+    return to_nfc(unquote(_title_in_url(name)) if _WIKIPEDIA_URL.match(name) else name).translate(
+        _TO_ID
+    )
+
+
 def find_titles(names: set[str], corpus: Corpus) -> dict[str, int]:
     """Map each name to the page that its first matching spelling finds, or to -1."""
     page_of = dict.fromkeys(names, -1)

@@ -15,7 +15,7 @@ from ..ops.row_sets import distinct_pairs
 from ..ops.runs import upload
 from .column_padder import GraphRun, broadcast
 from .keys import Axis, Key, Store, ends, store_name
-from .padder import Entry, unmasked
+from .padder import Entry, own_masks
 from .settings import NegativeCount
 from .tables import PackedGraphs
 
@@ -95,4 +95,4 @@ class NonEdges(ops.Movable):
         masks = list(run.split(mask, widths))
         batches = zip(run.split(edges, 2, widths), masks, strict=True)
         yield self.keys[0], ((edge, broadcast(own, 1, edge)) for edge, own in batches)
-        yield self.keys[1], unmasked(masks)
+        yield self.keys[1], own_masks(masks)

@@ -269,7 +269,8 @@ class NeighborDataModule(BaseDataModule[NeighborBatch]):
 
     @cached_property
     def _numbering(self) -> Numbering:
-        return overview.numbering_of_graph(self._data.graph, self.num_classes)
+        is_link = self._data.prepared.links is not None
+        return overview.numbering_of_graph(self._data.graph, self.num_classes, is_link)
 
     def _by_type(self, values: dict[str, Any]) -> Any:
         return values if self._data.graph.is_typed else next(iter(values.values()))

@@ -78,7 +78,9 @@ class NeighborModel(BaseModel, ABC):
         self._node_types, self._edge_types = list(widths), [tuple(t) for t in edge_types or ()]
         self._widths = list(widths.values())
         counts = dict(_by_type(num_nodes))
-        if lacking := [name for name, width in widths.items() if not (width or counts.get(name))]:
+        if lacking := [
+            name for name, width in widths.items() if not width and counts.get(name) is None
+        ]:
             raise DataError(
                 f"{lacking[0].title()}s with no features need num_nodes, for embeddings."
             )

@@ -59,7 +59,7 @@ class EdgeTables:
         label = None
         for at in unread:
             if table.names and label is None and fold_name(table.names[at]) in LABEL_NAMES:
-                label = _as_labels(table.column(at))
+                label = as_labels(table.column(at))
                 unread = [other for other in unread if other != at or label is None]
         if part == "train":
             self._training_labels = {at: _labels_at(table, at) for at in unread}
@@ -139,7 +139,7 @@ def _refuse_comments(columns: Columns) -> None:
                 raise DataError(f"{place}: a comment stands among the edges. Remove it.")
 
 
-def _as_labels(column: pa.ChunkedArray) -> NDArray[np.int8] | None:
+def as_labels(column: pa.ChunkedArray) -> NDArray[np.int8] | None:
     """Return 1 or 0 for each cell, or None unless all are binary. Other labels name edge types."""
     found = pc.index_in(pc.utf8_lower(column.cast(pa.string())), pa.array(list(_LABELS)))
     return None if found.null_count else np.array([*_LABELS.values()], np.int8)[found.to_numpy()]
@@ -150,8 +150,8 @@ def _starts_as_labels(table: Table, at: int) -> bool:
 
 
 def _labels_at(table: Table, at: int) -> NDArray[np.int8] | None:
-    """Read column `at` with `_as_labels`, unless its first rows already show that it is not one."""
-    return _as_labels(table.column(at)) if _starts_as_labels(table, at) else None
+    """Read column `at` with `as_labels`, unless its first rows already show that it is not one."""
+    return as_labels(table.column(at)) if _starts_as_labels(table, at) else None
 
 
 def _are_triples(head: pa.ChunkedArray, relation: pa.ChunkedArray, tail: pa.ChunkedArray) -> bool:

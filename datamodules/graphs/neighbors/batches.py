@@ -72,7 +72,8 @@ class NeighborBatch(AttributeBatch):
     def in_degrees(self) -> Tensor | None:
         """[N]: how many edges lead to each node in the whole graph, which a GCN normalises by.
 
-        It is None for a graph with types, and with times, where it would tell of the future.
+        It is None for a graph with types. It is also None with times, where it would tell of the
+        future, and for links, where it would give away those that the batch hides.
         """
         table = self._degrees.table
         return None if table is None else table[self.n_id.to(table.device)].to(self.n_id.device)

@@ -56,7 +56,9 @@ class GraphTables:
         blocks: dict[EdgeType, list[Block]] = {}
         self._notes, self._roles, is_directed = notes, [], False
         for name, parts in edges.items():
-            tables = self._edge_reader(parts[0])
+            tables = edge_reader(
+                parts[0], self._edge_columns, self._node_columns, self._settings, notes
+            )
             for block in (block for part in parts for block in tables.read(part, "train")):
                 for own in _by_type(block, name):
                     blocks.setdefault(own.edge_type, []).append(own)
@@ -96,6 +98,10 @@ class GraphTables:
     def _described(self, graph: Graph, tables: dict[str, NodeTable]) -> Graph:
         classes = classes_of(list(tables.values()), self._notes)
         classes = classes and self._kept_ids("class", classes)
+        if self._kept and not any(
+            own.label and len(own.cells(own.label)[0]) for own in tables.values()
+        ):
+            classes = self._kept.ids.get("class") or None  # nodes to predict for need no labels
         for name, table in tables.items():
             stored = self._kept.facts.get(f"encoding/{name}") if self._kept else None
             ids = graph.nodes[name].ids
@@ -117,28 +123,12 @@ class GraphTables:
         earlier = self._kept.ids.get(axis) if self._kept else None
         return own if earlier is None or earlier.labels is None else earlier.followed_by(own)[0]
 
-    def _edge_reader(self, first: Any) -> EdgeTables:
-        """With types or a table of nodes, the weights and times may be another table's."""
-        roles = (
-            Role("weight", "number", [], self._settings.weight_attr),
-            Role("time", "time", [], self._settings.time_attr),
-        )
-        extra = [role for role in roles if role.choice is not None]
-        if any(isinstance(role.choice, str) for role in extra):
-            names = TableReader(self._edge_columns.spec(), []).open(first).names or ()
-            extra = [role for role in extra if isinstance(role.choice, int) or role.named(names)]
-        spelling = {
-            "decimal": self._node_columns.decimal,
-            "day_first": self._node_columns.day_first,
-        }
-        return EdgeTables(self._edge_columns, self._notes, extra, **spelling)
-
     def _edge_values(self, blocks: list[Block]) -> dict[str, torch.Tensor]:
-        names = attribute_names(self._settings)
-        return {
-            str(names[role]): torch.from_numpy(np.concatenate([b.values[role] for b in blocks]))
-            for role in blocks[0].values
-        }
+        names, values = attribute_names(self._settings), {}
+        for role in blocks[0].values:
+            own = torch.from_numpy(np.concatenate([block.values[role] for block in blocks]))
+            values[str(names[role])] = own.float() if role == "weight" else own
+        return values
 
     def _node_table(self, parts: list[Any], name: str, linked: Ids) -> NodeTable:
         reading = options.keywords(self._node_columns)
@@ -152,6 +142,21 @@ class GraphTables:
                 f"{len(lacking):,}, such as {linked[lacking[0]]!r}."
             )
         return NodeTable(given, self._node_columns, self._settings.time_attr, self._notes)
+
+
+def edge_reader(
+    first: Any, edges: EdgeColumns, nodes: NodeColumns, settings: MessageOptions, notes: list[str]
+) -> EdgeTables:
+    """Reads tables like `first`. The weights and times may be in another table than this one."""
+    roles = (
+        Role("weight", "number", [], settings.weight_attr),
+        Role("time", "time", [], settings.time_attr),
+    )
+    extra = [role for role in roles if role.choice is not None]
+    if any(isinstance(role.choice, str) for role in extra):
+        names = TableReader(edges.spec(), []).open(first).names or ()
+        extra = [role for role in extra if isinstance(role.choice, int) or role.named(names)]
+    return EdgeTables(edges, notes, extra, decimal=nodes.decimal, day_first=nodes.day_first)
 
 
 def attribute_names(settings: MessageOptions) -> dict[str, str | None]:

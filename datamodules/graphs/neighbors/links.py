@@ -34,16 +34,19 @@ def places_in(ascending: Cells, cells: Cells) -> NDArray[np.int64]:
     return np.where(ascending.take(places, mode="clip") == cells, places, -1)
 
 
-def reverses_of(graph: Graph, kind: EdgeType) -> list[EdgeType]:
-    """The other edge types that repeat `kind` backwards, going by their names or their edges."""
+def reverses_of(graph: Graph, kind: EdgeType, in_part: bool = False) -> list[EdgeType]:
+    """The other edge types that repeat `kind` backwards, going by their names or their edges.
+
+    With `in_part`, a type also counts if it repeats only some of the edges, and has no others.
+    """
     found, own = [], None
     for other, edges in graph.edges.items():
         if other != kind and other[::2] == kind[::-2]:
-            own = np.sort(cells_of(*graph.edges[kind].ends)) if own is None else own
+            own = sorted_distinct(cells_of(*graph.edges[kind].ends)) if own is None else own
             is_named = REVERSED + kind[1] == other[1] or REVERSED + other[1] == kind[1]
-            if is_named or (
-                len(edges) and (places_in(own, cells_of(*edges.ends[::-1])) >= 0).all()
-            ):
+            back = sorted_distinct(cells_of(*edges.ends[::-1]))
+            has_enough = len(back) > 0 and (in_part or len(back) == len(own))
+            if is_named or (has_enough and (places_in(own, back) >= 0).all()):
                 found.append(other)
     return found
 
@@ -98,7 +101,7 @@ class LinkSplit:
         held = np.sort(np.concatenate([pairs[name] for name in HELD_OUT]))
         trained, numbers = np.unique(pairs["train"], return_inverse=True)
         hidden = {}
-        for other in (kind, *reverses_of(graph, kind)):
+        for other in (kind, *reverses_of(graph, kind, in_part=True)):
             cells = self._pairs_of(graph.edges[other].ends[:: 1 if other == kind else -1])
             hidden[other] = np.where(places_in(held, cells) < 0, places_in(trained, cells), HELD)
         ends = {name: own.nodes.numpy().T for name, own in splits.items()}

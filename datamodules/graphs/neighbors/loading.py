@@ -1,7 +1,7 @@
 """Loads a graph through the cache."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from ...core.edges.columns import EdgeColumns
@@ -57,18 +57,22 @@ def load_graph(
         partial(source.read, GraphTables(edge_columns, node_columns, settings, kept)),
         Inputs(source.parts, source.origin, notes),
     )
-    preparation = Preparation(graph, settings, edge_columns)
+    preparation = Preparation(graph, settings, edge_columns, node_columns)
     seeds = {
         split: File.at(existing_path(own)) if isinstance(own, str | os.PathLike) else own
         for split, own in (by_split(chosen.seeds) or source.seeds).items()
     }
     prepared = cache.fetch(
         "neighbours",
-        (settings, splitting),
+        (settings, splitting, node_columns),
         lambda inputs: preparation.run(inputs.parts, splitting, inputs.notes),
         Inputs(seeds, source.origin, notes),
     )
+    if prepared.seeds["train"].labels is not None:  # they replace those of the nodes' table
+        graph = replace(graph, classes=None)
     asked = chosen.predict_seeds
+    if asked is None and not (seeds or graph.splits or graph.labelled_types() or prepared.links):
+        asked = "all"  # with no labels, no part of the nodes is of more interest than another
     asked = predicted_split(lambda name: len(prepared.seeds[name]) > 0) if asked is None else asked
     predicted = preparation.further_seeds(asked, "predict_seeds", prepared, notes)
     if len(predicted) == 0:

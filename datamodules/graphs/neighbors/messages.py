@@ -44,7 +44,8 @@ def message_tables(
             is_kept = np.ones(len(ids), bool) if links is None else links != HELD
             is_kept &= True if weights is None else weights > 0
             ends, ids = ends[:, is_kept], ids[is_kept]
-        for kind, rows in _directions(graph, origin, (ends[0], ends[1], ids), undirected):
+        when = times.by_type.get(origin) if times else None
+        for kind, rows in _directions(graph, origin, (ends[0], ends[1], ids), when, undirected):
             table = InEdges.of(
                 (graph.number_of(kind[0]), graph.number_of(kind[2])),
                 graph.sizes_of(kind),
@@ -58,7 +59,7 @@ def message_tables(
 
 
 def _directions(
-    graph: Graph, kind: EdgeType, rows: tuple[Indices, ...], undirected: bool
+    graph: Graph, kind: EdgeType, rows: tuple[Indices, ...], times: Indices | None, undirected: bool
 ) -> Iterator[tuple[EdgeType, tuple[Indices, ...]]]:
     """Yield the sources, targets and ids of `kind`, and of a reverse type if it needs one."""
     source, target, ids = rows
@@ -68,7 +69,11 @@ def _directions(
         yield kind, rows
         yield (kind[2], REVERSED + kind[1], kind[0]), (target, source, ids)
     else:
-        lacks = places_in(np.sort(cells_of(source, target)), cells_of(target, source)) < 0
+        cells = np.stack([cells_of(source, target), cells_of(target, source)])
+        if times is not None:  # an edge at another time is another edge
+            pairs, moments = (np.unique(own, return_inverse=True)[1] for own in (cells, times[ids]))
+            cells = pairs.reshape(2, -1).astype(np.int64) << 32 | moments
+        lacks = places_in(np.sort(cells[0]), cells[1]) < 0
         added = target[lacks], source[lacks], ids[lacks]
         yield kind, tuple(map(np.concatenate, zip(rows, added, strict=True)))
 

@@ -12,18 +12,19 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from ... import limits
+from ...core.edges.read import as_labels
 from ...core.features.columns import kind_of, numbers_of, with_nulls
 from ...core.features.encoding import Encoding
 from ...core.features.tables import GivenFeatures
 from ...core.ids import Ids
 from ...errors import DataError
 from ...io.headers import USUAL_NAMES, fold_name, is_number
-from ...io.parts import SPLIT_NAMES, as_splits
+from ...io.parts import SPLIT_NAMES, SPLIT_SPELLINGS, as_splits
 from ...io.times import parse_times
 from .settings import NodeColumns
 from .tables import Indices, NodeSet
 
-_LABEL_NAMES = ("y", "label", "labels", "class", "classlabel", "target")
+_LABEL_NAMES = ("label", "labels", "class", "classlabel", "target", "y")
 # Whole numbers are amounts, and not classes, if there are more distinct ones than both of these.
 _FEW_CLASSES, _CLASSES_PER_ROW = 50, 0.1
 ALWAYS = np.iinfo(np.int64).min  # the time of a node that has none
@@ -39,6 +40,8 @@ class NodeTable:
         self._time_attr = time_attr
         self.label = self._label_column()
         self._split = self._named(USUAL_NAMES["split"])
+        masks = {self._named([f"{word}mask"]): own for word, own in SPLIT_SPELLINGS.items()}
+        self._masks = {name: own for name, own in masks.items() if name and not self._split}
         self._time = self._named([fold_name(time_attr)] if isinstance(time_attr, str) else [])
 
     def cells(self, name: str) -> tuple[NDArray[np.int64], pa.ChunkedArray]:
@@ -61,7 +64,8 @@ class NodeTable:
 
     def splits(self, ids: Ids) -> dict[str, Indices]:
         if self._split is None:
-            return {}
+            nodes = ids.places_of(self.given.ids)
+            return {own: np.sort(nodes[self._marked(name)]) for name, own in self._masks.items()}
         name, (rows, cells) = self._split, self.cells(self._split)
         parts = as_splits(cells.cast(pa.string()), lambda at: self.given.locate(name, rows[at]))
         nodes = ids.places_of(self.given.ids)[rows]
@@ -73,7 +77,7 @@ class NodeTable:
         """Make the attributes of `ids`. `encoding` is an earlier one to use for the features."""
         given, values = self.given, {}
         nodes = ids.places_of(given.ids)
-        if self.label is not None:
+        if self.label is not None and len(self.cells(self.label)[0]):
             rows, labels = self.labels()
             y = np.full(len(ids), np.nan, np.float32) if classes is None else np.full(len(ids), -1)
             known = labels.to_numpy() if classes is None else classes.indices_of(labels.to_pylist())
@@ -86,13 +90,20 @@ class NodeTable:
             values[self._time_attr] = torch.from_numpy(times)
         taken = {"label": self.label, "split": self._split, "time": self._time}
         described = [f"{role} = {name!r}" for role, name in taken.items() if name is not None]
-        fitted = self._encoding(set(taken.values()), encoding)
+        fitted = self._encoding({*taken.values(), *self._masks}, encoding)
         if fitted is not None:
             values["x"] = _dense_features(fitted, given, ids)
             described.append(f"features {fitted.describe()[:300]}")
         roles.append(f"Columns of {given.origin}: {', '.join(described) or 'none are used'}")
         stored = None if fitted is None else np.frombuffer(fitted.to_bytes(), np.uint8).copy()
         return NodeSet(ids, values, stored)
+
+    def _marked(self, name: str) -> Indices:
+        """The rows in which a column such as train_mask is true."""
+        rows, cells = self.cells(name)
+        if (flags := as_labels(cells)) is None:
+            raise DataError(f"{self.given.origin}: {name!r} must hold 1 and 0, or true and false.")
+        return rows[np.flatnonzero(flags)]
 
     def _encoding(self, taken: set[str | None], stored: Tensor | None) -> Encoding | None:
         if stored is not None:
@@ -119,7 +130,13 @@ class NodeTable:
         if choice is not None:
             return self._named([fold_name(choice)])
         if names[-1] != f"column {len(names)}":
-            return self._named(_LABEL_NAMES)
+            fitting = [own for usual in _LABEL_NAMES if (own := self._named([usual]))]
+            if len(fitting) > 1:
+                self._notes.append(
+                    f"The labels are taken from {fitting[0]!r}, and {fitting[1]!r} is a feature. "
+                    "label_column chooses another."
+                )
+            return next(iter(fitting), None)
         # With no header, a last column of words after columns of numbers holds the classes.
         rows = np.arange(len(self.given.ids))
         *others, last = (kind_of(self.given, name, rows) for name in names[-2:])
@@ -142,6 +159,8 @@ def classes_of(tables: list[NodeTable], notes: list[str]) -> Ids | None:
             return classes.select(classes.to_numpy() != -1)[0]
     elif len(pc.utf8_lower(pa.array(map(str, classes.to_numpy()))).unique()) < len(classes):
         notes.append("Some labels differ only in their letters' case, and are different classes.")
+    elif [str(own).lower() for own in classes.to_numpy()] == ["true", "false"]:
+        return Ids(2, classes.to_numpy()[::-1].copy())  # metrics take class 1 as the positive one
     return classes
 
 

@@ -3,12 +3,8 @@
 import numpy as np
 
 from ...core.edges.blocks import PLAIN
-from ...errors import DataError
 from ...io.numpy_files import read_plain_arrays
 from ...io.ogb import OgbFolder
-from ...io.roles import TableSpec
-from ...io.table_reader import TableReader
-from .settings import parse_edge_type
 from .stores import Store, Stores, stores_of_one_type
 from .tables import NODE
 
@@ -21,7 +17,7 @@ def stores_of_ogb(folder: OgbFolder, notes: list[str]) -> Stores:
     elif "raw/num-node-dict" in folder.files:
         stores = _with_types(folder, notes)
     else:
-        count = _only_count(folder, folder.indices("raw/num-node-list", 1))
+        count = folder.only_count(folder.indices("raw/num-node-list", 1))
         nodes = {"num_nodes": count} | _attributes(folder, "raw", "node", count)
         stores = Stores({NODE: nodes}, {PLAIN: _edges(folder, "raw", (count, count))}, False)
     for split, by_type in folder.split_files(notes).items():
@@ -40,49 +36,24 @@ def stores_of_ogb(folder: OgbFolder, notes: list[str]) -> Stores:
     return stores
 
 
-def _only_count(folder: OgbFolder, counts: np.ndarray) -> int:
-    if counts.size != 1:
-        raise DataError(
-            f"{folder.origin} holds {counts.size:,} graphs, and neighbourhoods are sampled from "
-            "one. Use DenseGraphDataModule (datamodule=graph)."
-        )
-    return int(counts.item())
-
-
 def _attributes(folder: OgbFolder, place: str, of: str, count: int) -> Store:
-    """Read the files such as node-feat and node_year in the folder `place`."""
-    names = [name.removeprefix(f"{place}/") for name in folder.files]
     return {
-        _NAMES.get(name, name): folder.values(f"{place}/{name}", count, f"{of}s")
-        for name in names
-        if name.startswith((f"{of}-", f"{of}_")) and "/" not in name
+        _NAMES.get(name, name): own for name, own in folder.attributes(place, of, count).items()
     }
 
 
 def _edges(folder: OgbFolder, place: str, sizes: tuple[int, int]) -> Store:
-    pairs = folder.indices(f"{place}/edge", 2, np.array(sizes))
-    if f"{place}/num-edge-list" in folder.files:
-        expected = _only_count(folder, folder.indices(f"{place}/num-edge-list", 1))
-        if expected != len(pairs):
-            origin = folder.file(f"{place}/edge").origin
-            raise DataError(f"{origin} has {len(pairs):,} of {expected:,} edges. Is it whole?")
+    pairs = folder.pairs(place, sizes)
     return {"edge_index": pairs.T} | _attributes(folder, place, "edge", len(pairs))
 
 
 def _with_types(folder: OgbFolder, notes: list[str]) -> Stores:
-    reader = TableReader(TableSpec([], header=True, has_options=False), notes)
-    table, stores = reader.open(folder.file("raw/num-node-dict")), Stores()
-    for at, name in enumerate(table.names or ()):
-        if not all(cell.isdigit() for cell in table.sample(at)):
-            raise table.refusal("must have the node types' names, and below them their sizes.")
-        count = _only_count(folder, np.array(table.sample(at), np.int64))
+    stores = Stores()
+    for name, count in folder.sizes_by_type(notes).items():
         stores.nodes[name] = {"num_nodes": count}
         for place in ("node-feat", "node-label"):
             stores.nodes[name] |= _attributes(folder, f"raw/{place}/{name}", "node", count)
-    for place in (name[:-5] for name in folder.files if name.endswith("/edge")):
-        kind = parse_edge_type(place.rpartition("/")[2].split("___"))
-        if kind is None or not {*kind[::2]} <= {*stores.nodes}:
-            raise DataError(f"{folder.origin}: {place} joins none of {list(stores.nodes)}.")
+    for kind, place in folder.edge_places(stores.nodes).items():
         source, target = (stores.nodes[end]["num_nodes"] for end in kind[::2])
         stores.edges[kind] = _edges(folder, place, (source, target))
     return stores
@@ -91,7 +62,7 @@ def _with_types(folder: OgbFolder, notes: list[str]) -> Stores:
 def _of_arrays(folder: OgbFolder) -> Stores:
     """The largest sets, such as ogbn-papers100M, come as NumPy files."""
     arrays: Store = dict(read_plain_arrays(folder.file("raw/data")))
-    arrays["num_nodes"] = _only_count(folder, arrays.pop("num_nodes_list", np.zeros(0)))
+    arrays["num_nodes"] = folder.only_count(arrays.pop("num_nodes_list", np.zeros(0)))
     arrays.pop("num_edges_list", None)
     if "raw/node-label" in folder.files:
         arrays |= read_plain_arrays(folder.file("raw/node-label"))

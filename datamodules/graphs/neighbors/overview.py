@@ -55,9 +55,9 @@ def _labels(graph: Graph, seeds: SeedSet) -> Iterator[Tensor]:
             yield nodes.values["y"][own]
 
 
-def numbering_of_graph(graph: Graph, num_classes: int) -> Numbering:
+def numbering_of_graph(graph: Graph, num_classes: int, is_link: bool) -> Numbering:
     """A model has weights for the classes, for the features, and for each node that has none."""
-    ids = {"class": graph.classes if graph.classes and num_classes else Ids(num_classes)}
+    ids = {"class": graph.classes if graph.classes and not is_link else Ids(num_classes)}
     facts: dict[str, Any] = {}
     for name, nodes in graph.nodes.items():
         if "x" not in nodes.values:

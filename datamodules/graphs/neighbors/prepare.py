@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,11 +11,11 @@ from ...core.edges.columns import EdgeColumns
 from ...core.splits import SplitOptions
 from ...errors import DataError
 from ...io.parts import SPLIT_NAMES, SPLIT_SPELLINGS
-from .frames import attribute_names
+from .frames import attribute_names, edge_reader
 from .links import Links, LinkSplit, link_type
 from .messages import Messages, message_tables
 from .seeds import SeedReader, SeedSet
-from .settings import MessageOptions
+from .settings import MessageOptions, NodeColumns
 from .splits import all_nodes, split_nodes
 from .tables import Graph
 from .times import Times
@@ -38,7 +39,8 @@ def by_split(seeds: Any) -> dict[str, Any]:
 class Preparation:
     graph: Graph
     settings: MessageOptions
-    columns: EdgeColumns
+    edge_columns: EdgeColumns
+    node_columns: NodeColumns
 
     def run(self, given: dict[str, Any], splitting: SplitOptions, notes: list[str]) -> Prepared:
         """`given` has the user's seeds, as from `by_split`."""
@@ -73,7 +75,7 @@ class Preparation:
             }
             seeds = all_nodes(graph, [kind for at, kind in enumerate(graph.nodes) if at in used])
         else:
-            seeds = self._reader(notes).read(given, name)
+            seeds = self._reader(notes, keeps_negatives=True).read(given, name)
         if prepared.links is not None:
             return self._link_split(times, notes).with_times(seeds)
         if times is not None:
@@ -92,10 +94,20 @@ class Preparation:
         name = attribute_names(self.settings)["time"]
         return None if name is None else Times.of(self.graph, name)
 
-    def _reader(self, notes: list[str]) -> SeedReader:
+    def _reader(self, notes: list[str], keeps_negatives: bool = False) -> SeedReader:
         is_link = self.settings.task == "link"
         kind = link_type(self.graph, self.settings.edge_type) if is_link else None
-        return SeedReader(self.graph, kind, self.columns, notes)
+        # A table of links has times if it names them, and its weights mean nothing.
+        named = self.settings.time_attr if isinstance(self.settings.time_attr, str) else None
+        settings = replace(self.settings, weight_attr=None, time_attr=named)
+        reader = partial(
+            edge_reader,
+            edges=self.edge_columns,
+            nodes=self.node_columns,
+            settings=settings,
+            notes=notes,
+        )
+        return SeedReader(self.graph, kind, reader, keeps_negatives, notes)
 
     def _link_split(self, times: Times | None, notes: list[str]) -> LinkSplit:
         kind = link_type(self.graph, self.settings.edge_type)

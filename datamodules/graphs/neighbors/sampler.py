@@ -49,7 +49,7 @@ class Sampler:
             links and replace(links.to(device), known=placement.moved(links.known)),
         )
         self.degrees = Degrees(None)
-        if not graph.is_typed and seeds["train"].times is None:
+        if not graph.is_typed and links is None and seeds["train"].times is None:
             self.degrees = Degrees(messages[0].edges.offsets.diff().int().to(batch_device))
 
     def fixed_batches(

@@ -1,7 +1,7 @@
 """The seeds of a split, and how they are read from what the user gives."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from ... import ops
-from ...core.edges.columns import EdgeColumns
 from ...core.edges.read import EdgeTables
 from ...core.ids import Ids, listed
 from ...errors import DataError
@@ -74,13 +73,23 @@ class SeedSet(ops.Movable):
 
 
 class SeedReader:
-    """Reads nodes, or the links of `link_type`, in the ids of `graph`."""
+    """Reads nodes, or the links of `link_type`, in the ids of `graph`.
+
+    Args:
+        reader_of: Gives the reader for a table of links.
+        keeps_negatives: Whether pairs with the label 0 stay, as they do among pairs to score.
+    """
 
     def __init__(
-        self, graph: Graph, link_type: EdgeType | None, columns: EdgeColumns, notes: list[str]
+        self,
+        graph: Graph,
+        link_type: EdgeType | None,
+        reader_of: Callable[[Any], EdgeTables],
+        keeps_negatives: bool,
+        notes: list[str],
     ) -> None:
-        self._graph, self._link_type = graph, link_type
-        self._columns, self._notes = columns, notes
+        self._graph, self._link_type, self._reader_of = graph, link_type, reader_of
+        self._keeps_negatives, self._notes = keeps_negatives, notes
 
     def read(self, given: Any, name: str) -> SeedSet:
         """`given` is ids, a mask, a file, a table or an item set, or any of those by type."""
@@ -121,13 +130,15 @@ class SeedReader:
             and edge_type_among(kind, [*self._graph.edges], name) != self._link_type
         ):
             raise DataError(f"{name} has links of {kind!r}. A run predicts one edge_type.")
-        ends = ends if len(ends) == 2 else self._two_columns(ends[0], name)
+        if len(ends) == 1:
+            ends, in_table = self._two_columns(ends[0], name)
+            on_host[0] = on_host[0] if in_table is None else in_table
         pairs = [
             self._indices(own, self._graph.nodes[end].ids, name)
             for own, end in zip(ends, self._link_type[::2], strict=True)
         ]
         links = SeedSet(torch.from_numpy(np.stack(pairs, 1)), 0, on_host[0])
-        if on_host[1] is None:
+        if on_host[1] is None or self._keeps_negatives:
             return links
         if left_out := int((on_host[1] <= 0).sum()):
             self._notes.append(f"Rows of {name} with label 0, left out: {left_out:,}.")
@@ -147,23 +158,30 @@ class SeedReader:
             given = read_entries(given, "node", self._notes)
         elif is_frame(given) and hasattr(given, "columns"):
             raise DataError(f"{name} is a table. Pass its column of ids.")
+        if isinstance(given, Tensor | np.ndarray) and given.shape == (len(ids),) and len(ids) > 2:
+            # As ids, a 0 or 1 for each node would name two nodes over and over.
+            given = given == 1 if ((given == 0) | (given == 1)).all() else given
         if getattr(given, "dtype", None) in (bool, torch.bool):
             if tuple(given.shape) != (len(ids),):
                 raise DataError(f"{name} is a mask {list(given.shape)}, for {len(ids):,} nodes.")
             return np.flatnonzero(ops.to_numpy(torch.as_tensor(given)))
         return self._indices(given, ids, name)
 
-    def _two_columns(self, given: Any, name: str) -> list[Any]:
+    def _two_columns(self, given: Any, name: str) -> tuple[list[Any], Tensor | None]:
+        """The heads and the tails, and the times if a table has any."""
         if isinstance(given := _opened(given), File) or is_frame(given):
-            blocks = EdgeTables(self._columns, self._notes).read(given, "train")
+            blocks = self._reader_of(given).read(
+                given, "scored" if self._keeps_negatives else "train"
+            )
+            times = [block.values["time"] for block in blocks if "time" in block.values]
             return [
                 [id_ for block in blocks for id_ in getattr(block, end).to_pylist()]
                 for end in ("head", "tail")
-            ]
+            ], torch.from_numpy(np.concatenate(times)) if times else None
         pairs = ops.to_numpy(given) if isinstance(given, Tensor) else np.asarray(given)
         if pairs.size and pairs.shape[1:] != (2,):
             raise DataError(f"{name} must be pairs [n, 2], not {list(pairs.shape)}. Transpose it.")
-        return list(pairs.reshape(-1, 2).T)
+        return list(pairs.reshape(-1, 2).T), None
 
     def _indices(self, given: Any, ids: Ids, name: str) -> NDArray[np.int64]:
         given = ops.to_numpy(given) if isinstance(given, Tensor) else given

@@ -33,6 +33,8 @@ _OTHER_NAMES = {
     **dict.fromkeys(("edge_feat", "edge_features"), "edge_attr"),
     "edges": "edge_index",
 }
+# Models multiply these with `x`, so as arrays they become float32 as it does.
+_EDGE_NUMBERS = ("weight", "weights", "edge_weight", "edge_attr")
 
 
 @dataclass
@@ -63,12 +65,13 @@ def stores_of_pyg(graph: Any, origin: str) -> Stores:
 def stores_of_one_type(arrays: Mapping[str, Any], origin: str) -> Stores:
     """Tell the nodes' attributes from the edges' by their lengths, or else by their names."""
     given = _renamed(arrays)
-    num_edges = _ends(given, origin).shape[1]
-    num_nodes = _num_nodes(given, []) or -1
+    ends = _ends(given, origin)
+    num_edges, num_nodes = ends.shape[1], _num_nodes(given, [*ends])
     nodes: Store = {}
     edges: Store = {}
     for name, value in given.items():
-        is_as_long = _length(value) == num_edges != num_nodes and name not in ("x", "y")
+        is_as_long = _length(value) == num_edges and name not in ("x", "y")
+        is_as_long &= num_edges != num_nodes or name in _EDGE_NUMBERS
         is_mask = not _SPLIT_NAME.fullmatch(name) or "mask" in name
         (edges if name.startswith("edge_") or (is_as_long and is_mask) else nodes)[name] = value
     return Stores({NODE: nodes}, {PLAIN: edges}, is_typed=False)
@@ -128,6 +131,14 @@ def graph_of_stores(stores: Stores, origin: str, notes: list[str]) -> Graph:
             tensor = None if name in BATCH_NAMES else _as_tensor(value, f"{origin}: {name}{where}")
             if tensor is not None and tensor.ndim and len(tensor) == count:
                 values[name] = _as_features(tensor, value) if name == "x" else tensor
+                if name in _EDGE_NUMBERS and tensor.dtype == torch.float64:
+                    values[name] = (
+                        tensor if isinstance(value, Tensor) or is_mapped(value) else tensor.float()
+                    )
+                if name == "x" and not is_mapped(value) and (gaps := int(tensor.isnan().sum())):
+                    notes.append(
+                        f"Cells of x{where} that are NaN, which spoil any model: {gaps:,}."
+                    )
             elif name in ("x", "y"):
                 found = "no numbers" if tensor is None else f"the shape {list(tensor.shape)}"
                 raise DataError(f"{origin}: {name}{where} has {found}, for {count:,} nodes.")

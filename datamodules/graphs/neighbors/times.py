@@ -78,7 +78,7 @@ class Times:
             own.append(self.by_type[kind][edges])
         elif kind in self.by_type or not own:
             raise DataError(
-                f"Some links have no {self.name!r}. Give them as an ItemSet with the columns "
-                "'seeds' and 'time'."
+                f"Some links have no {self.name!r}. Add that column to their table, or give "
+                "them as an ItemSet with the columns 'seeds' and 'time'."
             )
         return replace(links, times=torch.from_numpy(np.maximum.reduce(own)))

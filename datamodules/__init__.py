@@ -19,15 +19,19 @@ from .fever.batches import (
 )
 from .fever.datamodule import FeverDataModule
 from .graphs.batches import DenseGraphBatch
+from .graphs.collater import DensePaddingCollater
 from .graphs.dense import DenseGraphDataModule
-from .graphs.dense_loader import DensePaddingCollater, DensePaddingDataLoader
+from .graphs.dense_loader import DensePaddingDataLoader
 from .graphs.neighbor import NeighborDataModule
 from .graphs.neighbors.batches import NeighborBatch
+from .graphs.transforms import DropEdges, MaskFeatures, RandomWalkEncoding
 from .itemsets.datamodule import ItemSetDataModule
+from .itemsets.listed import Padded
 from .itemsets.tables import HeteroItemSet, ItemSet, ItemSetDict
 from .links.batches import (
     FlatLinkBatch,
     LinkBatch,
+    LinkCandidateBatch,
     LinkEvalBatch,
     LinkPredictBatch,
     OneToNBatch,
@@ -75,6 +79,7 @@ __all__ = [
     "DenseGraphDataModule",
     "DensePaddingCollater",
     "DensePaddingDataLoader",
+    "DropEdges",
     "FeatureBatch",
     "FeverBatch",
     "FeverDataModule",
@@ -87,20 +92,24 @@ __all__ = [
     "ItemSetDict",
     "Key",
     "LinkBatch",
+    "LinkCandidateBatch",
     "LinkDataModule",
     "LinkEvalBatch",
     "LinkPredictBatch",
     "LinkPrediction",
+    "MaskFeatures",
     "NegativeSampler",
     "NeighborBatch",
     "NeighborDataModule",
     "ObservationBatch",
     "ObservationDataModule",
     "OneToNBatch",
+    "Padded",
     "PaddedText",
     "PredictBatch",
     "Prediction",
     "Ragged",
+    "RandomWalkEncoding",
     "RankingBatch",
     "Recommendations",
     "SequenceBatch",

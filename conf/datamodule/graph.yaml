@@ -7,7 +7,7 @@ patience: 20
 
 datamodule:
   _target_: freshbatch.DenseGraphDataModule
-  source: null # a TU folder, zip or name such as MUTAG; null is synthetic data
+  source: null # a TU folder, zip or name such as MUTAG, or an OGB folder; null is synthetic data
   batch_size: 32
   shuffle: true
   drop_last: false
@@ -30,6 +30,7 @@ datamodule:
   exclude_keys: null
   missing_features: constant # or degree, or none
   use_attributes: true # use the node and edge attributes of TU files as well as their labels
+  transform: null # a list of them, such as [{_target_: freshbatch.DropEdges, p: 0.1}]
   num_negatives: 0 # negative edges per graph; the word edges gives one per edge
   resample_every: 1
 

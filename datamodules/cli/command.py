@@ -37,7 +37,9 @@ class Command:
             flags.append("--multirun")
         repaired = repair_overrides([*given.overrides, *flags])
         overrides = [
-            _allow_trainer_argument(text) for text in repaired[: len(repaired) - len(flags)]
+            own
+            for text in repaired[: len(repaired) - len(flags)]
+            for own in _allow_mapping(_allow_trainer_argument(text))
         ]
         command = cls(flags, overrides, given.config_name or "config", given.config_dir)
         for text in overrides:
@@ -109,6 +111,13 @@ class Command:
                     f"{path} was trained with model={own}, not model={name}. Leave model= out, "
                     "and type any option to change, as in model.lr=0.01."
                 )
+
+
+def _allow_mapping(override: str) -> list[str]:
+    """Hydra cannot merge a mapping into a list, so the config's list of fan-outs goes first."""
+    key, _, value = override.lstrip("+").partition("=")
+    is_mapping = key == "datamodule.fanouts" and value.startswith("{")
+    return [f"~{key}", f"+{key}={value}"] if is_mapping else [override]
 
 
 def _allow_trainer_argument(override: str) -> str:

@@ -1,7 +1,7 @@
 """What dense batches and sampled neighbourhoods share with PyG's `Data` and `HeteroData`."""
 
 from collections.abc import Callable
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, TypeVar, cast
 
 import torch
 from lightning_utilities import apply_to_collection
@@ -10,6 +10,7 @@ from torch import Tensor
 from ..ops import to_device
 
 EdgeType = tuple[str, str, str]
+_Member = TypeVar("_Member")
 
 
 class Attributes(dict[Any, Any]):
@@ -27,6 +28,24 @@ class Attributes(dict[Any, Any]):
         return dict(self)
 
 
+def unless_given(member: _Member) -> _Member:
+    """Have a method or property give way to the data's own attribute of the same name."""
+    return cast(_Member, _UnlessGiven(member))
+
+
+class _UnlessGiven:
+    def __init__(self, member: Any) -> None:
+        self._member, self.__doc__ = member, member.__doc__
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, batch: Any, owner: type | None = None) -> Any:
+        if batch is not None and self._name in batch.attributes:
+            return batch.attributes[self._name]
+        return self._member.__get__(batch, owner)
+
+
 class AttributeBatch:
     """A batch whose tensors are read and set by name, or by type and then name.
 
@@ -39,18 +58,22 @@ class AttributeBatch:
 
     attributes: dict[Any, Any]
 
+    @unless_given  # type: ignore[prop-decorator]
     @property
     def node_types(self) -> list[str]:
         return [name for name in self._stores_by_type() if isinstance(name, str)]
 
+    @unless_given  # type: ignore[prop-decorator]
     @property
     def edge_types(self) -> list[EdgeType]:
         return [name for name in self._stores_by_type() if isinstance(name, tuple)]
 
+    @unless_given
     def metadata(self) -> tuple[list[str], list[EdgeType]]:
         """The node types and the edge types, as PyG's `to_hetero` takes them."""
         return self.node_types, self.edge_types
 
+    @unless_given
     def keys(self) -> list[Any]:
         """The attributes' names. With types, these are the names that any type has, as in PyG."""
         stores = self._stores_by_type()
@@ -73,12 +96,14 @@ class AttributeBatch:
             )
         )
 
+    @unless_given
     def cpu(self) -> Self:
         return self.to("cpu")
 
     def cuda(self, device: str | torch.device | int | None = None, **how: bool) -> Self:
         return self.to("cuda" if device is None else device, **how)
 
+    @unless_given
     def clone(self) -> Self:
         """A batch that shares no memory with this one."""
         return self._map(Tensor.clone)
@@ -91,7 +116,7 @@ class AttributeBatch:
         return self._map(lambda tensor: _unbroadcast(tensor).pin_memory().expand_as(tensor))
 
     def __contains__(self, name: Any) -> bool:
-        return name in self.attributes or name in self.keys()
+        return any(name in own for own in (self.attributes, *self._stores_by_type().values()))
 
     def __setitem__(self, name: Any, value: Any) -> None:
         self.attributes[name] = value
@@ -124,7 +149,11 @@ class AttributeBatch:
     def _named(self, name: Any) -> Any:
         """As in PyG, an edge type may be named by its two ends or by its relation alone."""
         if name not in self.attributes:
-            fitting = [kind for kind in self.edge_types if name in (kind[::2], kind[1])]
+            fitting = [
+                kind
+                for kind in self._stores_by_type()
+                if isinstance(kind, tuple) and name in (kind[::2], kind[1])
+            ]
             name = fitting[0] if len(fitting) == 1 else name
         return self.attributes[name]
 

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from .. import ops
-from ..core.base import BaseDataModule, EvalSplit
+from ..core.base import EvalSplit
 from ..core.epochs import Chunk, Epoch
 from ..core.loader import FixedLoader, RankShard
 from ..core.numbering import KeptIds, Numbering
@@ -42,18 +42,22 @@ from .settings import (
     NegativeCount,
     Oversize,
 )
+from .sizes import GraphSizes
 from .splits import GraphSplit, GraphSplitOptions, split_graphs
 from .targets import Targets
+from .transforms import Transform, TransformOptions
 
 
-class DenseGraphDataModule(BaseDataModule[DenseGraphBatch]):
+class DenseGraphDataModule(GraphSizes):
     """Gives `x` [B, N, F], `node_mask` [B, N], `adj` [B, N, N] and every other attribute.
 
     docs/graphs.md describes every option, and `DenseGraphBatch` the batches.
 
     Args:
         source: A sequence or Dataset of PyG `Data`, `HeteroData` or dicts; a TU folder, zip or
-            name; or a folder or mapping of train, val and test. None gives synthetic graphs.
+            name; an OGB folder; or a folder or mapping of train, val and test. None gives
+            synthetic graphs.
+        transform: A function of a batch and its `Key`, or a list of them, such as `DropEdges`.
         max_nodes: Pads every batch to this size. `oversize` says what becomes of larger graphs.
         bucket: Batches graphs of similar size, in a new mix and order each epoch.
         max_batch_nodes: The most that B * N may be. It implies `bucket`.
@@ -93,6 +97,7 @@ class DenseGraphDataModule(BaseDataModule[DenseGraphBatch]):
         exclude_keys: Sequence[str] | None = None,
         missing_features: MissingFeatures = "constant",
         use_attributes: bool = True,
+        transform: Transform | Sequence[Transform] | None = None,
         bucket: bool = False,
         max_batch_nodes: int | None = None,
         num_negatives: NegativeCount = 0,
@@ -142,7 +147,7 @@ class DenseGraphDataModule(BaseDataModule[DenseGraphBatch]):
         self._source_options = SourceOptions(
             source, cache, Limits(max_line_bytes, max_unpacked_bytes, max_batch_bytes)
         )
-        self._kept = KeptIds(ids)
+        self._kept, self._transforms = KeptIds(ids), TransformOptions(transform)
         self._save_options(
             DenseGraphDataModule,
             self._settings,
@@ -150,32 +155,8 @@ class DenseGraphDataModule(BaseDataModule[DenseGraphBatch]):
             self._graph_options,
             self._source_options,
             self._kept,
+            self._transforms,
         )
-
-    @property
-    def num_features(self) -> Any:
-        """The width of `x`: an int, or for heterogeneous graphs a dict by node type."""
-        self._ensure_loaded()
-        widths = self._graphs.schema.feature_widths()
-        return widths if self._graphs.schema.is_hetero else widths.get(None, 0)
-
-    @property
-    def num_classes(self) -> int:
-        """The number of classes in `y`, or 0 if `y` is floating point or missing."""
-        self._ensure_loaded()
-        return self._targets.num_classes
-
-    @property
-    def num_targets(self) -> int:
-        """The columns of `y` for each graph, or for each node if it is per node."""
-        self._ensure_loaded()
-        return self._targets.num_targets
-
-    @property
-    def class_labels(self) -> list[list[int]]:
-        """For each column of `y`, the label that each class has in the source."""
-        classes = [list(range(self.num_classes))] * self.num_targets if self.num_classes else []
-        return [labels.tolist() for labels in self._labels] or classes
 
     @property
     def split_indices(self) -> dict[str, NDArray[np.int64]]:
@@ -254,14 +235,17 @@ class DenseGraphDataModule(BaseDataModule[DenseGraphBatch]):
             if self._graph_options.is_bucketed and len(rows)
         }
         count = self._graph_options.num_negatives
-        if count != "edges":
-            types = max(1, len(graphs.schema.axes_of("edge")))
-            size = min(max(self.batch_size, self.eval_batch_size or 0), len(kept))
-            self._source_options.limits.check_batch(
-                types * size * count * (2 * 8 + 1),  # two nodes and a mask
-                f"The negative edges of a batch of {size:,} graphs at num_negatives={count}",
-                "Lower num_negatives or batch_size",
-            )
+        edges = graphs.schema.axes_of("edge")
+        most = [graphs.schema.counts[axis][kept].max() for axis in edges]
+        pairs = int(sum(most)) if count == "edges" else max(1, len(edges)) * count
+        size = min(max(self.batch_size, self.eval_batch_size or 0), len(kept))
+        self._source_options.limits.check_batch(
+            (1 if count == "edges" and self._buckets else size)
+            * pairs
+            * (2 * 8 + 1),  # two nodes and a mask
+            f"The negative edges of a batch of {size:,} graphs at num_negatives={count}",
+            "Lower num_negatives or batch_size",
+        )
         self._non_edges = NonEdges.of_all_types(graphs, count) if count else []
         if complete := sum(table.num_complete for table in self._non_edges):
             notes.append(f"Graphs with no pair of nodes left for a negative edge: {complete:,}.")
@@ -277,7 +261,9 @@ class DenseGraphDataModule(BaseDataModule[DenseGraphBatch]):
     def _padder(self) -> Padder:
         """The padder holds a back end, which cannot be pickled, so each copy makes its own."""
         device, backend = self._placement.table_device, self._placement.backend
-        return Padder(self._graphs, self._settings, device, backend.padding)
+        return Padder(
+            self._graphs, self._settings, device, backend.padding, self._source_options.limits
+        )
 
     def move_tables(self, device: torch.device) -> None:
         vars(self).pop("_padder", None)
@@ -315,7 +301,9 @@ class DenseGraphDataModule(BaseDataModule[DenseGraphBatch]):
                 self._placement.order_on_host(epoch, self._count_examples(), positions)
             ]
         self._check_batches(rows, sizes)
-        return self._batches(epoch.draw_key(), rows, sizes)
+        key = ops.derive_key(self.seed, "transform", epoch.number)
+        padded = self._batches(epoch.draw_key(), rows, sizes)
+        return self._transforms.with_keys(padded, key, epoch.number, rows, sizes)
 
     def held_out_loader(self, split: EvalSplit) -> FixedLoader[DenseGraphBatch] | None:
         return self._fixed_loader(split) if len(self._splits[split]) else None
@@ -329,7 +317,16 @@ class DenseGraphDataModule(BaseDataModule[DenseGraphBatch]):
         self, key: int, batches: list[Counts], numbers: range
     ) -> Iterator[DenseGraphBatch]:
         chosen = [batches[number] for number in numbers]
-        return self._batches(key, np.concatenate(chosen), [len(batch) for batch in chosen])
+        rows, sizes = np.concatenate(chosen), [len(batch) for batch in chosen]
+        return self._transforms.with_keys(self._batches(key, rows, sizes), key, None, rows, sizes)
+
+    def _first_batch(self) -> DenseGraphBatch:
+        self._ensure_on_device()
+        batches = self._numbered_batches(0, [self._splits["train"][:2]], range(1))
+        return next(self._transforms.applied(self._placement.deliver(batches)))  # type: ignore[no-any-return]
+
+    def _deliver(self, batches: Iterable[Any]) -> Iterator[Any]:
+        return self._transforms.applied(super()._deliver(batches))
 
     def _fixed_batches(self, split: str) -> tuple[Counts, list[int]]:
         """The split's graphs in the order of evaluation, and each batch's size."""

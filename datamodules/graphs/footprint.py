@@ -65,7 +65,7 @@ def _bytes_per_graph(
                 lengths = form.shapes[:, at]
                 cells = cells * (lengths.max() if settings.is_static else longest(lengths))
         has_own_mask = len(form.axes[form.span]) > 1
-        total += cells * (inner + has_own_mask)
+        total += cells * (inner + has_own_mask + 8 * key.is_among(settings.followed))
     for axis in schema.axes_of("node") if settings.missing_features != "none" else ():
         total += 0 if Key(axis.store, ("x",)) in schema.forms else 4 * widths[axis]
     for axis in schema.axes_of("edge") if settings.adj else ():

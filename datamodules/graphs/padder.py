@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from ..errors import DataError
+from ..limits import Limits
 from ..ops import PadBackend
 from ..ops.offsets import Counts, offsets_of
 from ..ops.packed_rows import PaddedAxis, Selection
@@ -41,9 +42,10 @@ class Padder:
         settings: DenseOptions,
         device: torch.device,
         backend: PadBackend,
+        limits: Limits,
         whole: Schema | None = None,
     ) -> None:
-        self._graphs, self._settings = graphs, settings
+        self._graphs, self._settings, self._limits = graphs, settings, limits
         self._schema = schema = graphs.schema
         self._device, self._backend = device, backend
         self._offsets = {
@@ -143,7 +145,7 @@ class Padder:
                 entries[place] = key, (own := list(padded))
                 numbers = [_graph_numbers(m, self._followed[key]) for _, m in own if m is not None]
                 entries.append((_batch_key(key), numbers))
-        entries += [(key, unmasked(axis_masks[axis])) for axis, key in self._mask_keys.items()]
+        entries += [(key, own_masks(axis_masks[axis])) for axis, key in self._mask_keys.items()]
         entries += [(key, self._adj(key.store, by, axes)) for key, by in self._adj_keys.items()]
         for key, values in self._graphs.objects.items():
             entries.append((key, unmasked([[values[r] for r in own.tolist()] for own in all_rows])))
@@ -158,7 +160,8 @@ class Padder:
             for store in stores:
                 attributes[store] = Attributes(attributes[store])
                 masks[store] = Attributes(masks.get(store, {}))
-            yield DenseGraphBatch(num_nodes, attributes, masks, Origin(self._schema, rows))
+            origin = Origin(self._schema, rows, self._settings, self._limits)
+            yield DenseGraphBatch(num_nodes, attributes, masks, origin)
 
     def _adjacencies(self) -> Iterator[tuple[Key, Column | None]]:
         """Yield each `adj` to make, and the edge attribute that fills it. A given `adj` stays."""
@@ -198,6 +201,11 @@ class Padder:
 
 def unmasked(values: Iterable[Any]) -> Iterator[tuple[Any, None]]:
     return zip(values, repeat(None))
+
+
+def own_masks(masks: Iterable[Tensor]) -> Iterator[tuple[Tensor, None]]:
+    """Masks that are attributes. They are copies, because `mask_dict` is made from the same."""
+    return unmasked(map(Tensor.clone, masks))
 
 
 def _batch_key(key: Key) -> Key:

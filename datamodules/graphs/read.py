@@ -4,23 +4,27 @@ import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from torch.utils.data import IterableDataset
+from torch.utils.data import IterableDataset, Subset
 
 from ..errors import DataError
 from ..io.archives import File, is_container
 from ..io.cache import Cache, Inputs
 from ..io.download import Download
+from ..io.ogb import OgbFolder, find_ogb
 from ..io.parts import existing_path, parts_of_files, parts_of_mapping
+from .readers.ogb import ogb_graphs
 from .readers.packing import pack
 from .readers.records import is_graph
 from .readers.tu import tu_graphs
 from .readers.tu_files import ROLES, find_sets, read_set
 from .settings import DenseOptions
+from .splits import given_split
 from .synthetic import synthetic_graphs
 from .tables import PackedGraphs
 
@@ -78,10 +82,15 @@ def read_graphs(
     if source is None or (isinstance(source, str) and source == "synthetic"):
         graphs = pack(synthetic_graphs(), settings, notes)
         return GraphSource("synthetic graphs", _without_graph_type(graphs))
+    if (ogb := find_ogb(source)) is not None:
+        read_ogb = partial(_read_ogb, settings)
+        keys = settings.excluded, settings.axes
+        return cache.fetch("ogb-graphs", keys, read_ogb, Inputs(ogb, str(source), notes))
     parts = _parts(source)
     on_disk = [part for part in parts.values() if isinstance(part, Path)]
     if not on_disk:
         lists = {name: _in_memory(part) for name, part in parts.items()}
+        _note_frozen_transform(parts.values(), notes)
         sizes = {name: len(part) for name, part in lists.items()}
         inputs = Inputs({}, f"a {type(source).__name__} in memory", notes)
         return _packed(
@@ -109,6 +118,28 @@ def read_graphs(
     }
     inputs = Inputs(files, ", ".join(map(str, on_disk)), notes)
     return cache.fetch("graphs", (use_attributes, settings.excluded, settings.axes), read, inputs)
+
+
+def _read_ogb(settings: DenseOptions, inputs: Inputs) -> GraphSource:
+    graphs, split = ogb_graphs(OgbFolder(inputs.parts, inputs.origin), inputs.notes)
+    packed = _packed(graphs, {"": len(graphs)}, settings, inputs)
+    split = split and given_split(split, len(graphs), inputs.notes)
+    return replace(packed, graphs=_without_graph_type(packed.graphs), split=split)
+
+
+def _note_frozen_transform(parts: Iterable[Any], notes: list[str]) -> None:
+    """Look through torch's Subset and ConcatDataset for a data set that has a `transform`."""
+    pending = [part for part in parts if not is_graph(part)]
+    while pending:
+        own = pending.pop()
+        if (transform := getattr(own, "transform", None)) is not None and callable(transform):
+            notes.append(
+                f"The data set's transform, {type(transform).__name__}, is run once for each "
+                "graph, so a random one gives the same augmentation in every epoch. For a fresh "
+                "one, give the DataModule transform=, or use DensePaddingDataLoader."
+            )
+            return
+        pending += [own.dataset] if isinstance(own, Subset) else getattr(own, "datasets", [])
 
 
 def _packed(
@@ -155,7 +186,7 @@ def _tu_files(path: Path) -> dict[str, File]:
     if not sets:
         raise DataError(
             f"{path} is no TU data set. Name the folder or zip that holds NAME_A.txt and "
-            "NAME_graph_indicator.txt."
+            "NAME_graph_indicator.txt, or OGB's folder that holds raw/."
         )
     if len(sets) > 1:
         names = [str(files["a"].name) for files in sets]

@@ -61,7 +61,7 @@ def split_graphs(
     if own is not None and len(own) > 1:
         notes.append("The source's own split is replaced. Leave out split and fold to keep it.")
     if isinstance(settings.split, Mapping):
-        return nothing | _given(settings.split, size, notes)
+        return nothing | given_split(settings.split, size, notes)
     if settings.split == "none":
         return nothing | {"train": np.arange(size)}
 
@@ -73,7 +73,7 @@ def split_graphs(
     return {name: np.flatnonzero(parts == part) for part, name in enumerate(SPLIT_NAMES)}
 
 
-def _given(split: Mapping[str, Any], size: int, notes: list[str]) -> dict[str, Counts]:
+def given_split(split: Mapping[str, Any], size: int, notes: list[str]) -> dict[str, Counts]:
     parts = {}
     for name, indices in split.items():
         try:

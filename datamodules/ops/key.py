@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from .spec import MAX_SLOTS, derive_key
+from .torch_random import random_bits, shift_right
 
 # 2**60 divided by the golden ratio, whose multiples stay far apart modulo 2**60. So the draws of
 # two examples never share a counter, however many each of them takes.
@@ -45,3 +46,15 @@ class Key:
             steps = torch.arange(size, device=counters.device)
             counters = steps.add(counters.unsqueeze(-1), alpha=_STRIDE)
         return counters & (MAX_SLOTS - 1)
+
+    def uniform(self, *sizes: int) -> Tensor:
+        """float32 [B, *sizes]: random numbers from 0 to below 1, the same on every device."""
+        return _fractions(self.value, self.counters(*sizes))
+
+    def uniform_of(self, numbers: Tensor) -> Tensor:
+        """Like `uniform`, for int64 `numbers` [B, n]. Equal ones in a row get the same draw."""
+        return _fractions(self.value, numbers.add(self.examples[:, None], alpha=_STRIDE))
+
+
+def _fractions(key: int, counters: Tensor) -> Tensor:
+    return shift_right(random_bits(key, counters), 40).float() * 2.0**-24

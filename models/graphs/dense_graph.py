@@ -2,12 +2,12 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from freshbatch import options
 from freshbatch.core.predictions import Prediction
@@ -16,8 +16,10 @@ from freshbatch.graphs.batches import DenseGraphBatch
 
 from ..common.base import BaseModel
 from ..common.known_ids import ids_attribute
-from ..common.mean import Mean
+from .dense_edges import edges_of
+from .dense_inputs import CategorySum, encoder
 from .dense_layers import MaskedBatchNorm
+from .supervision import Supervision
 
 
 class DenseGraphModel(BaseModel, ABC):
@@ -39,6 +41,11 @@ class DenseGraphModel(BaseModel, ABC):
         node_level: bool | None = None,
         lr: float = 0.005,
         lr_decay: float = 0.97,
+        num_binary_tasks: int | None = None,
+        num_categories: int = 0,
+        num_edge_features: int = 0,
+        num_edge_categories: int = 0,
+        num_walk_steps: int = 0,
     ) -> None:
         super().__init__()
         if isinstance(num_features, Mapping):
@@ -55,18 +62,46 @@ class DenseGraphModel(BaseModel, ABC):
         if self.node_level is not None:
             options.flag("node_level", self.node_level)
 
+        self.num_edge_features = options.whole_number("num_edge_features", num_edge_features, 0)
+        self.num_walk_steps = options.whole_number("num_walk_steps", num_walk_steps, 0)
+        self.num_categories = options.whole_number("num_categories", num_categories, 0)
+        options.whole_number("num_edge_categories", num_edge_categories, 0)
+        self._set_task(num_binary_tasks)
+
+        numbers = (0 if num_categories else self.num_features) + 1 + self.num_walk_steps
         # The large eps keeps a rare one-hot column, whose variance is about 0, from blowing up.
-        self.input_norm = MaskedBatchNorm(self.num_features + 1, eps=0.1)
-        self.embed = nn.Linear(self.num_features + 1, dim)
+        self.input_norm = MaskedBatchNorm(numbers, eps=0.1)
+        self.embed = nn.Linear(numbers, dim)
         self.layers = nn.ModuleList(self._make_layer(dim) for _ in range(depth))
         self.head = nn.Sequential(
             nn.Linear(dim * (depth + 1), dim),
             nn.ReLU(),
-            nn.Linear(dim, self.num_targets * max(self.num_classes, 1)),
+            nn.Linear(dim, self.supervision.width),
         )
-        self._score = "accuracy" if self.num_classes else "mae"
-        names = [f"{split}/{name}" for split in ("val", "test") for name in ("loss", self._score)]
-        self.means = nn.ModuleDict({name: Mean() for name in names})
+        if num_categories:
+            self.embed_categories = CategorySum(self.num_features, num_categories, dim)
+        if num_edge_features:
+            self.embed_edges = encoder(num_edge_features, num_edge_categories, dim * depth)
+
+    def setup(self, stage: str) -> None:
+        super().setup(stage)
+        if self._num_binary_tasks is None and not self.num_classes:
+            found = getattr(self._trainer_datamodule(), "num_binary_tasks", 0)
+            self._set_task(found * (found == self.num_targets))
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        super().on_save_checkpoint(checkpoint)
+        checkpoint["freshbatch_binary_tasks"] = self._num_binary_tasks or 0
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        super().on_load_checkpoint(checkpoint)
+        self._set_task(checkpoint.get("freshbatch_binary_tasks", 0))  # what the weights mean
+
+    def _set_task(self, num_binary_tasks: int | None) -> None:
+        self._num_binary_tasks = num_binary_tasks
+        sizes = self.num_classes, self.num_targets, num_binary_tasks or 0
+        self.supervision = Supervision(*sizes, logs_mae=True).to(self.device)
+        self.monitor = "val/loss" if self.num_classes else f"val/{self.supervision.suited}"
 
     @abstractmethod
     def _make_layer(self, dim: int) -> nn.Module:
@@ -78,24 +113,27 @@ class DenseGraphModel(BaseModel, ABC):
         If `y` has several columns, they are [..., targets, C].
         Regression gives [B, targets] or [B, N, targets].
         """
-        x, adj, mask = self._inputs(batch)
-        size = mask.sum(1).clamp(min=1).to(x.dtype)
+        x, mask, dtype = self._features(batch), batch.node_mask[:, :, None], self.embed.weight.dtype
+        size = mask.sum(1).clamp(min=1).to(dtype)
         # Each node is told its graph's size, which centred features would otherwise hide.
-        x = torch.cat([x, size.log()[:, None].expand_as(mask)], 2)
-        states = [self.embed(self.input_norm(x, mask)) * mask]
-        for layer in self.layers:
-            states.append(layer(states[-1], adj, mask))
+        numbers = [
+            *([] if self.num_categories else [x.to(dtype)]),
+            size.log()[:, None].expand_as(mask),
+        ]
+        if self.num_walk_steps:
+            numbers.append(_rows(batch, "random_walk_pe", mask, self.num_walk_steps).to(dtype))
+        first = self.embed(self.input_norm(torch.cat(numbers, 2), mask))
+        states = [(first + self.embed_categories(x) if self.num_categories else first) * mask]
+        for layer, edges in zip(self.layers, self._edges(batch), strict=True):
+            states.append(layer(states[-1], edges, mask))
         if self._is_per_node(batch):
-            out: Tensor = self.head(torch.cat(states, 2)) * mask
-        else:
-            # This read-out lies between a sum and a mean, so large graphs do not swamp a batch.
-            out = self.head(torch.cat([state.sum(1) for state in states], 1) * size.rsqrt())
-        has_columns = self.num_classes and self.num_targets > 1
-        return out.unflatten(-1, (self.num_targets, -1)) if has_columns else out
+            return self.supervision.shaped(self.head(torch.cat(states, 2)) * mask)
+        # This read-out lies between a sum and a mean, so large graphs do not swamp a batch.
+        pooled = torch.cat([state.sum(1) for state in states], 1) * size.rsqrt()
+        return self.supervision.shaped(self.head(pooled))
 
     def training_step(self, batch: DenseGraphBatch, batch_idx: int) -> Tensor:
-        losses, _, is_labelled = self._compare(batch)
-        loss = (losses * is_labelled).sum() / is_labelled.sum().clamp(min=1)
+        loss = self.supervision.loss(self(batch), *_targets(batch))
         self._log_loss(loss, batch.num_graphs)
         return loss
 
@@ -107,72 +145,49 @@ class DenseGraphModel(BaseModel, ABC):
 
     def predict_step(self, batch: DenseGraphBatch, batch_idx: int) -> Prediction:
         """Predict the most likely classes with their probabilities, or the regressed values."""
-        out, mask = self(batch).float(), batch.node_mask if self._is_per_node(batch) else None
-        if not self.num_classes:
-            return Prediction(out, None, mask)
-        score, best = out.softmax(-1).max(-1)
-        return Prediction(best, score, mask)
+        mask = batch.node_mask if self._is_per_node(batch) else None
+        return Prediction(*self.supervision.prediction(self(batch)), mask)
 
     def _evaluate(self, split: str, batch: DenseGraphBatch) -> None:
-        losses, scores, is_labelled = self._compare(batch)
-        for name, values in ((f"{split}/loss", losses), (f"{split}/{self._score}", scores)):
-            mean: Any = self.means[name]
-            mean.update(values, is_labelled)
-            self.log(name, mean, batch_size=batch.num_graphs)
-
-    def _compare(self, batch: DenseGraphBatch) -> tuple[Tensor, Tensor, Tensor]:
-        """Give each target's loss, its hit or absolute error, and whether it has a label."""
-        out = self(batch).float().reshape(-1, max(self.num_classes, 1))
-        y = batch.y
-        if y is None or y.numel() != len(out) or y.is_floating_point() == bool(self.num_classes):
-            found = "no y" if y is None else f"y of {y.dtype} {list(y.shape)}"
-            raise DataError(
-                f"The batch has {found}, but the model has num_classes={self.num_classes} and "
-                f"num_targets={self.num_targets}. Classes must be integers and regression targets "
-                "floats, per graph or per node."
-            )
-        y = y.reshape(-1).long() if self.num_classes else y.reshape(-1).float()
-        is_labelled = batch.mask_dict["y"].reshape(-1) & (
-            y >= 0 if self.num_classes else ~y.isnan()
-        )
-        y = y.where(is_labelled, 0)
-        if self.num_classes:
-            return (
-                functional.cross_entropy(out, y, reduction="none"),
-                out.argmax(1) == y,
-                is_labelled,
-            )
-        error = out[:, 0] - y
-        return error.square(), error.abs(), is_labelled
+        for name, metric in self.supervision.update(split, self(batch), *_targets(batch)).items():
+            self.log(name, metric, batch_size=batch.num_graphs)
 
     def _is_per_node(self, batch: DenseGraphBatch) -> bool:
         if self.node_level is not None:
             return bool(self.node_level)
-        return "y" in batch.mask_dict and batch.axes_of("y")[:1] == ("node",)
+        return _targets(batch)[1] is not None and batch.axes_of("y")[:1] == ("node",)
 
-    def _inputs(self, batch: DenseGraphBatch) -> tuple[Tensor, Tensor, Tensor]:
-        """Give the layers' `x`, `adj` and `mask`, with zeros in place of the batch's pad values."""
+    def _features(self, batch: DenseGraphBatch) -> Tensor:
         if not isinstance(batch, DenseGraphBatch) or batch.x is None:
             raise DataError(
                 f"{type(self).__name__} takes dense batches of homogeneous graphs with x. "
                 "Use DenseGraphDataModule (datamodule=graph) or DensePaddingDataLoader."
             )
-        dtype, mask = self.embed.weight.dtype, batch.node_mask[:, :, None]
-        x = batch.x.unsqueeze(-1).flatten(2).to(dtype).where(mask, 0)
-        if x.shape[2] != self.num_features:
-            raise DataError(f"x has {x.shape[2]} features, and the model {self.num_features}.")
-        size, nodes = x.shape[:2]
-        if batch.adj is not None and batch.adj.ndim == 3:
-            return x, batch.adj.to(dtype).mT, mask
-        if batch.edge_index is None:
-            adj_t = (
-                batch.attributes.get("adj_t") if batch.adj is None else batch.adj.transpose(1, 2)
-            )
-            if adj_t is None:
-                return x, x.new_zeros(size, nodes, nodes), mask
-            return x, (adj_t if adj_t.ndim == 3 else (adj_t != 0).flatten(3).any(3)).to(dtype), mask
-        source, target = batch.edge_index.unbind(1)
-        # Padded edges go to one spare cell, which is then cut off.
-        cell = (target * nodes + source).where(batch.edge_mask, nodes * nodes)
-        adj = x.new_zeros(size, nodes * nodes + 1).scatter_(1, cell, 1)
-        return x, adj[:, :-1].view(size, nodes, nodes), mask
+        return _rows(batch, "x", batch.node_mask[:, :, None], self.num_features)
+
+    def _edges(self, batch: DenseGraphBatch) -> list[Any]:
+        """The edges for each layer, which has vectors of its own for their features."""
+        dtype, depth = self.embed.weight.dtype, len(self.layers)
+        if not self.num_edge_features:
+            return [edges_of(batch, None, dtype)] * depth
+        mask: Any = batch.edge_mask if batch.edge_mask is None else batch.edge_mask[:, :, None]
+        vectors = self.embed_edges(_rows(batch, "edge_attr", mask, self.num_edge_features))
+        edges: Any = edges_of(batch, vectors, dtype)
+        return [replace(edges, vectors=own) for own in edges.vectors.chunk(depth, 1)]
+
+
+def _rows(batch: DenseGraphBatch, name: str, mask: Tensor, width: int) -> Tensor:
+    """An attribute as [B, N or E, width], with zeros in place of the batch's pad values."""
+    values: Tensor | None = batch.attributes.get(name)
+    found = 0 if values is None else values.shape[2:].numel()
+    if values is None or found != width:
+        raise DataError(f"{name} has {found} features, and the model {width}.")
+    return values.unsqueeze(-1).flatten(2).masked_fill(~mask, 0)
+
+
+def _targets(batch: DenseGraphBatch) -> tuple[Tensor | None, Tensor | None]:
+    """`y` and its mask. A `y` that was set on the batch has none."""
+    try:
+        return batch.y, batch.mask_of("y")
+    except KeyError:
+        return batch.y, None

@@ -1,11 +1,13 @@
 """Layers for padded graphs. Padding is zero going in and coming out, and never enters a statistic.
 
-Each takes `x` [B, N, dim], `adj` [B, N, N] with `adj[b, target, source]`, and `mask` [B, N, 1].
+Each takes `x` [B, N, dim], the `Edges` between those nodes, and `mask` [B, N, 1].
 """
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+
+from .dense_edges import EdgeList, Edges
 
 
 class MaskedBatchNorm(nn.Module):
@@ -53,8 +55,8 @@ class GINLayer(nn.Module):
         self.first, self.second = (nn.Linear(dim, dim, bias=False) for _ in range(2))
         self.first_norm, self.second_norm = MaskedBatchNorm(dim), MaskedBatchNorm(dim)
 
-    def forward(self, x: Tensor, adj: Tensor, mask: Tensor) -> Tensor:
-        x = self.first_norm(self.first(torch.baddbmm(x, adj, x)), mask).relu()
+    def forward(self, x: Tensor, edges: Edges, mask: Tensor) -> Tensor:
+        x = self.first_norm(self.first(edges.add_messages(x)), mask).relu()
         return functional.relu(self.second_norm(self.second(x), mask))
 
 
@@ -65,10 +67,9 @@ class GCNLayer(nn.Module):
         super().__init__()
         self.linear, self.norm = nn.Linear(dim, dim, bias=False), MaskedBatchNorm(dim)
 
-    def forward(self, x: Tensor, adj: Tensor, mask: Tensor) -> Tensor:
-        scale = (adj.sum(2, keepdim=True) + 1).clamp(min=1).rsqrt()
-        x = x * scale
-        return functional.relu(self.norm(self.linear(torch.baddbmm(x, adj, x) * scale), mask))
+    def forward(self, x: Tensor, edges: Edges, mask: Tensor) -> Tensor:
+        scale = (edges.degrees() + 1).clamp(min=1).rsqrt()
+        return functional.relu(self.norm(self.linear(edges.add_messages(x, scale) * scale), mask))
 
 
 class AttentionLayer(nn.Module):
@@ -86,7 +87,10 @@ class AttentionLayer(nn.Module):
             nn.LayerNorm(dim), nn.Linear(dim, 2 * dim), nn.GELU(), nn.Linear(2 * dim, dim)
         )
 
-    def forward(self, x: Tensor, adj: Tensor, mask: Tensor) -> Tensor:
+    def forward(self, x: Tensor, edges: Edges, mask: Tensor) -> Tensor:
+        adj = edges.matrix()
+        if isinstance(edges, EdgeList) and edges.vectors is not None:
+            x = edges.add_messages(x)  # attention has no place for an edge's features
         x = x + self.degree(adj.abs().sum(2, keepdim=True).log1p())
         projected = self.project(self.norm(x)).unflatten(2, (3, self.heads, -1))
         query, key, value = projected.permute(2, 0, 3, 1, 4)

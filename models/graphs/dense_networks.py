@@ -1,9 +1,12 @@
 """GIN, GCN and a graph transformer for `DenseGraphDataModule`."""
 
+from typing import Any
+
 from torch import nn
 
 from freshbatch import options
 from freshbatch.errors import DataError
+from freshbatch.graphs.batches import DenseGraphBatch
 
 from .dense_graph import DenseGraphModel
 from .dense_layers import AttentionLayer, GCNLayer, GINLayer
@@ -17,6 +20,10 @@ class DenseGIN(DenseGraphModel):
         num_targets: The number of columns in `y`.
         node_level: Whether to predict per node. By default, it does if the batch's `y` is per node.
         lr_decay: What each epoch multiplies Adam's learning rate by.
+        num_binary_tasks: `num_targets` if `y` holds 0, 1 and NaN. By default the DataModule says.
+        num_categories: Above 0, each column of `x` holds one of so many categories.
+        num_edge_features: The columns of `edge_attr` to use, with `num_edge_categories` likewise.
+        num_walk_steps: The columns of `random_walk_pe` to use.
 
     Example:
         >>> import torch
@@ -58,6 +65,11 @@ class GraphTransformer(DenseGraphModel):
         node_level: bool | None = None,
         lr: float = 0.002,
         lr_decay: float = 0.97,
+        num_binary_tasks: int | None = None,
+        num_categories: int = 0,
+        num_edge_features: int = 0,
+        num_edge_categories: int = 0,
+        num_walk_steps: int = 0,
     ) -> None:
         if options.whole_number("dim", dim, 1) % options.whole_number("num_heads", num_heads, 1):
             raise DataError(f"num_heads={num_heads} must divide dim={dim}.")
@@ -71,7 +83,17 @@ class GraphTransformer(DenseGraphModel):
             node_level=node_level,
             lr=lr,
             lr_decay=lr_decay,
+            num_binary_tasks=num_binary_tasks,
+            num_categories=num_categories,
+            num_edge_features=num_edge_features,
+            num_edge_categories=num_edge_categories,
+            num_walk_steps=num_walk_steps,
         )
+
+    def _edges(self, batch: DenseGraphBatch) -> list[Any]:
+        size, nodes = batch.node_mask.shape
+        batch.check_size(4 * size * self._num_heads * nodes**2, "The attention")
+        return super()._edges(batch)
 
     def _make_layer(self, dim: int) -> nn.Module:
         return AttentionLayer(dim, self._num_heads)

@@ -56,6 +56,8 @@ class TaskMean(Metric):
 class Supervision(nn.Module):
     """What a model's outputs mean: classes, a logit for each binary task, or regressed values.
 
+    With `logs_mae`, binary tasks also log the mean absolute error of their probabilities.
+
     Attributes:
         width: The model's number of outputs for each graph or node.
         suited: The name of the metric that suits the task best.
@@ -67,6 +69,7 @@ class Supervision(nn.Module):
         num_targets: int,
         num_binary_tasks: int = 0,
         auc_name: str = "roc_auc",
+        logs_mae: bool = False,
     ) -> None:
         super().__init__()
         self.num_classes = options.whole_number("num_classes", num_classes, 0)
@@ -81,8 +84,9 @@ class Supervision(nn.Module):
         has_one_class = self.num_classes > 2 or (self.num_classes and self.num_targets == 1)
         self.suited = self._by_task[0] if self._by_task and not has_one_class else self._score
         self.metrics = nn.ModuleDict()
+        means = ["loss", self._score, *(["mae"] if logs_mae and self.is_binary else [])]
         for split in ("val", "test"):
-            self.metrics.update({f"{split}/{name}": Mean() for name in ("loss", self._score)})
+            self.metrics.update({f"{split}/{name}": Mean() for name in means})
             self.metrics.update({f"{split}/{name}": TaskMean(name) for name in self._by_task})
 
     def shaped(self, out: Tensor) -> Tensor:
@@ -104,10 +108,12 @@ class Supervision(nn.Module):
         """Add a batch to the metrics of "val" or "test", and return those by their names."""
         out, y, is_labelled = self._flat(out, y, mask)
         own: dict[str, Any] = {n: m for n, m in self.metrics.items() if n.startswith(split)}
-        best, _ = self.prediction(out) if self.num_classes else self.prediction(out[:, 0])
+        best, score = self.prediction(out) if self.num_classes else self.prediction(out[:, 0])
         own[f"{split}/loss"].update(self._losses(out, y), is_labelled)
         scores = (best - y).abs() if self._score == "mae" else best == y
         own[f"{split}/{self._score}"].update(scores, is_labelled)
+        if self.is_binary and score is not None and f"{split}/mae" in own:
+            own[f"{split}/mae"].update((score - y).abs(), is_labelled)
         for name in self._by_task:
             output = out[:, 1] - out[:, 0] if self.num_classes else out
             columns = output, y.float().where(is_labelled, torch.nan)

@@ -175,7 +175,7 @@ def equal(left, right):
         return left.dtype == right.dtype and torch.equal(left.cpu(), right.cpu())
     if isinstance(left, dict):
         return left.keys() == right.keys() and all(equal(left[k], right[k]) for k in left)
-    if isinstance(left, list):
+    if isinstance(left, list | tuple):
         return len(left) == len(right) and all(map(equal, left, right))
     return left == right
 

@@ -6,18 +6,19 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .. import ops
-from .tables import Columns, Items, ItemSetDict, by_type
+from .item_columns import Columns, as_batch, cut
+from .tables import Items, ItemSetDict, by_type
 
 
 def named_columns(items: Items, columns: Columns) -> Any:
     """Return the columns as a dict by name, or as they are if the set has no names."""
-    return columns if items.names is None else dict(zip(items.names, columns, strict=True))
+    batch = as_batch(columns)
+    return batch if items.names is None else dict(zip(items.names, batch, strict=True))
 
 
 def copies(columns: Columns) -> Columns:
     """Clone the columns, so that a step that changes its batch in place cannot change the data."""
-    return tuple(column.clone() for column in columns)
+    return tuple(own.clone() if isinstance(own, Tensor) else own for own in columns)
 
 
 def typed_batches(items: ItemSetDict, rows: Tensor, sizes: list[int]) -> Iterator[dict[Any, Any]]:
@@ -39,7 +40,7 @@ def typed_batches(items: ItemSetDict, rows: Tensor, sizes: list[int]) -> Iterato
     for (key, part, start), type_rows, type_sizes in zip(
         items._spans(), grouped, counts, strict=True
     ):
-        pieces = ops.cut(part._take(type_rows - start), type_sizes)
+        pieces = cut(part._take(type_rows - start), type_sizes)
         for batch, columns in zip(batches, pieces, strict=True):
             if len(columns[0]):
                 batch[key] = named_columns(items, columns)

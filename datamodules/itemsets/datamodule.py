@@ -25,7 +25,7 @@ from . import item_columns
 from .batches import batches_in_order, copies, named_columns, typed_batches
 from .predictions import source_rows, split_to_predict
 from .read import read_itemsets
-from .tables import Items, ItemSet, ItemSetDict, by_type, tensor_columns
+from .tables import Items, ItemSet, ItemSetDict, by_type, listed_columns, tensor_columns
 
 _SCANNED_AT_ONCE = 1 << 22
 
@@ -168,7 +168,8 @@ class ItemSetDataModule(BaseDataModule[Any]):
         items = self._splits["train"]
         if isinstance(items, ItemSetDict):
             return typed_batches(items, chunk.index, chunk.sizes)
-        return (named_columns(items, columns) for columns in chunk.split(*items._take(chunk.index)))
+        pieces = item_columns.cut(items._take(chunk.index), chunk.sizes)
+        return (named_columns(items, columns) for columns in pieces)
 
     def held_out_loader(self, split: EvalSplit) -> Any:
         items = self._splits.get(split)
@@ -215,7 +216,10 @@ class ItemSetDataModule(BaseDataModule[Any]):
             raise _NoSuchColumn(f"The item set has no column {name!r} of known length.")
         at = names.index(name)
         columns = (part._sized_columns()[at] for part in parts if len(part))
-        return [item_columns.take(column, range(len(column))[:max_items]) for column in columns]
+        taken = [item_columns.take(column, range(len(column))[:max_items]) for column in columns]
+        if not all(isinstance(column, Tensor) for column in taken):
+            raise _NoSuchColumn(f"The column {name!r} does not hold numbers of one shape.")
+        return taken
 
 
 class _NoSuchColumn(DataError, AttributeError):
@@ -227,6 +231,8 @@ def _contents(items: Items) -> Identity:
     for key, part in by_type(items).items():
         yield repr((key, part.names, part._length)).encode()
         yield from map(raw_bytes, tensor_columns(part))
+        for column in listed_columns(part):
+            yield from column.identity()
 
 
 def _count_nan(column: Tensor) -> int:

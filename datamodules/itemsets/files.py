@@ -15,6 +15,7 @@ from ..io.numpy_files import holds_arrays, read_plain_arrays
 from ..io.roles import TableSpec
 from ..io.table import Table
 from ..io.table_reader import TableReader
+from .conversion import as_tensor
 from .tables import ItemSet
 
 _UNNAMED = ""  # the key of the only column of a .npy file, or of a table with no header
@@ -39,7 +40,8 @@ def read_files(files: Sequence[File], notes: list[str]) -> ItemSet:
             if other := next((form for form in forms if form != forms[0]), None):
                 raise DataError(f"its parts have different columns, {forms[0]} and {other}.")
             columns = {name: np.concatenate([part[name] for part in parts]) for name in columns}
-        return ItemSet(tuple(columns.values()), None if [*columns] == [_UNNAMED] else [*columns])
+        tensors = [own if own.dtype.kind in "biufc" else as_tensor(own) for own in columns.values()]
+        return ItemSet(tuple(tensors), None if [*columns] == [_UNNAMED] else [*columns])
     except DataError as error:
         raise DataError(f"{files[0].origin}: {error}") from error
 

@@ -1,4 +1,4 @@
-"""The three kinds of column in an item set: a count, a tensor and a stream."""
+"""The columns of an item set, be they counts, tensors, listed items or streams."""
 
 import inspect
 import mmap
@@ -6,6 +6,7 @@ import numbers
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set, Sized
 from dataclasses import dataclass, field, replace
+from itertools import accumulate, pairwise
 from typing import Any, Self
 
 import numpy as np
@@ -13,8 +14,10 @@ import torch
 from torch import Tensor
 
 from ..errors import DataError
+from ..ops import cut as cut_tensors
 from ..ops import take_rows, to_device
-from .exact_integers import check_exact, check_fit
+from .conversion import as_sized, as_tensor, is_numeric, suits_torch
+from .listed import Listed
 
 _ITERATION_BLOCK = 4096
 _LARGEST_SIZE = 2**63 - 1
@@ -74,11 +77,15 @@ class Stream:
             raise _exhausted_error()
 
 
-Column = Count | Tensor | Stream
+Column = Count | Tensor | Listed | Stream
+# Some rows of each column. Listed ones are padded or made a list only once they are one batch.
+Columns = tuple[Tensor | Listed, ...]
 
 
 def as_column(items: Any) -> Column:
-    """Convert what the user gave for one column into a count, a tensor or a stream."""
+    """Convert what the user gave for one column into a `Column`."""
+    if isinstance(items, Listed):
+        return items
     if isinstance(items, numbers.Number) or getattr(items, "ndim", None) == 0:
         return _as_count(items)
     if isinstance(items, str | bytes | Mapping | Set) or not (
@@ -94,31 +101,19 @@ def as_column(items: Any) -> Column:
         setattr(column, _READ_ONLY, True)
         return column
     if hasattr(items, "__array__"):
-        return as_tensor(items)
+        return as_sized(items)
     iterable: Any = items  # an object with a length may be iterable through __getitem__ alone
-    return as_tensor(list(iterable)) if isinstance(items, Sized) else Stream(iterable)
-
-
-def as_tensor(values: Any, device: torch.device | None = None) -> Tensor:
-    """Convert numbers to a tensor, which shares the memory of an array where torch allows it."""
-    try:
-        tensor = _convert(values)
-    except DataError:
-        raise
-    except (TypeError, ValueError, RuntimeError, OverflowError) as error:
-        raise DataError(
-            f"Items must be numbers of one shape ({error}). Number text with "
-            "np.unique(..., return_inverse=True), and pad rows of uneven length."
-        ) from error
-    return tensor if device is None else to_device(tensor, device)
+    return as_sized(list(iterable)) if isinstance(items, Sized) else Stream(iterable)
 
 
 def moved(column: Column, device: torch.device) -> Column:
     return to_device(column, device) if isinstance(column, Tensor) else column.to(device)
 
 
-def take(column: Count | Tensor, rows: range | Tensor) -> Tensor:
+def take(column: Count | Tensor | Listed, rows: range | Tensor) -> Any:
     """Return the column at `rows`, without checking them. An ascending range gives a view."""
+    if isinstance(column, Listed):  # this waits for the device
+        return column[rows.cpu().numpy() if isinstance(rows, Tensor) else np.array(rows, np.int64)]
     if isinstance(rows, range):
         if len(rows) <= 1:  # such a range may have a start or step that is too large for torch
             rows = range(rows[0], rows[0] + 1) if rows else range(0)
@@ -131,9 +126,27 @@ def take(column: Count | Tensor, rows: range | Tensor) -> Tensor:
     return take_rows(column, rows.to(column.device))
 
 
+def cut(columns: Columns, sizes: list[int]) -> Iterator[Columns]:
+    """Cut the columns into batches of `sizes`."""
+    tensors = [column for column in columns if isinstance(column, Tensor)]
+    if len(tensors) == len(columns):
+        return cut_tensors(tensors, sizes)
+    parts = [slice(*bounds) for bounds in pairwise(accumulate(sizes, initial=0))]
+    return (tuple(column[part] for column in columns) for part in parts)
+
+
+def as_batch(columns: Columns) -> tuple[Any, ...]:
+    return tuple([own if isinstance(own, Tensor) else own.batch() for own in columns])
+
+
+def of_stream(stream: Stream, values: Sequence[Any]) -> Tensor | Listed:
+    """Convert a batch of a stream. Uneven numbers are refused, as other batches may be even."""
+    return as_tensor(values, stream.device) if is_numeric(values[0]) else as_sized(list(values))
+
+
 def iterate(column: Column) -> Iterator[Any]:
     """Yield the column's items. Those of a stream are not converted to tensors."""
-    if isinstance(column, Stream):
+    if isinstance(column, Stream | Listed):
         yield from column
         return
     rows = range(len(column))
@@ -144,6 +157,8 @@ def iterate(column: Column) -> Iterator[Any]:
 def describe(column: Column) -> str:
     if isinstance(column, Stream):
         return f"stream of {type(column.iterable).__name__}"
+    if isinstance(column, Listed):
+        return str(column)
     place = "" if column.device.type == "cpu" else f" on {column.device}"
     shape = f"range({len(column)})" if isinstance(column, Count) else list(column.shape)
     return f"{str(column.dtype).removeprefix('torch.')} {shape}{place}"
@@ -172,7 +187,7 @@ def _index_tensor(array: np.ndarray[Any, Any], size: int) -> Tensor:
         if all(isinstance(entry, int) for entry in array.flat):  # too large for int64
             raise _out_of_range(max(array.flat, key=abs), size)
         raise TypeError(f"An index array must hold integers, not {array.dtype}.")
-    return _convert(array if array.dtype.kind in "biu" else array.astype(np.int64))
+    return as_tensor(array if array.dtype.kind in "biu" else array.astype(np.int64))
 
 
 def _checked_rows(index: Tensor, size: int) -> Tensor:
@@ -200,40 +215,6 @@ def _as_count(size: Any) -> Count:
     return Count(number, torch.int64, torch.device("cpu"))
 
 
-def _convert(values: Any) -> Tensor:
-    if isinstance(values, Tensor):
-        if values.layout != torch.strided:
-            raise TypeError("the tensor is sparse")
-        return values
-    if hasattr(values, "__array__"):
-        if np.ma.is_masked(values):
-            raise ValueError("the array has masked cells")
-        array = np.asarray(values)
-        if array.dtype == object and hasattr(values, "columns"):  # pandas' nullable types
-            check_fit(values, torch.float64)
-        if not (array.flags.writeable and _suits_torch(array)):
-            array = array.astype(array.dtype.newbyteorder("="), order="C")
-        check_exact(values, tensor := torch.from_numpy(array))
-        return tensor
-    if isinstance(values, Sequence) and not isinstance(values, str | bytes):
-        if not values:
-            return torch.empty(0, dtype=torch.int64)
-        if _holds_arrays(values[0]):
-            rows = [_convert(value) for value in values]
-            tensor = torch.stack(rows)
-            if any(row.dtype != tensor.dtype for row in rows):  # checking waits for the device
-                check_exact(rows, tensor)
-            return tensor
-    check_exact(values, tensor := torch.tensor(values))
-    return tensor
-
-
-def _suits_torch(array: np.ndarray[Any, Any]) -> bool:
-    """Tell whether torch can share the array's memory, given its byte order and its strides."""
-    has_odd_strides = any(step < 0 or step % max(array.itemsize, 1) for step in array.strides)
-    return array.dtype.isnative and not has_odd_strides
-
-
 def _is_read_only_mapping(items: Any) -> bool:
     """Detect an array from `np.load(mmap_mode="r")` or the like, which may be too large to copy."""
     if type(items) not in (np.ndarray, np.memmap) or items.flags.writeable:
@@ -242,13 +223,7 @@ def _is_read_only_mapping(items: Any) -> bool:
     while isinstance(owner, np.ndarray):
         owner = owner.base
     is_numeric = items.dtype.kind in "biuf" and items.itemsize <= 8
-    return isinstance(owner, mmap.mmap) and is_numeric and _suits_torch(items)
-
-
-def _holds_arrays(value: Any) -> bool:
-    if isinstance(value, list | tuple):
-        return bool(value) and _holds_arrays(value[0])
-    return isinstance(value, Tensor | np.ndarray)
+    return isinstance(owner, mmap.mmap) and is_numeric and suits_torch(items)
 
 
 def _out_of_range(index: int, size: int) -> IndexError:

@@ -1,5 +1,6 @@
 """Reads any `source` of an ItemSetDataModule into one item set for each split."""
 
+import copy
 import os
 from collections.abc import Mapping
 from typing import Any
@@ -25,8 +26,9 @@ from ..io.sources import (
     with_part_names,
 )
 from .files import read_files
+from .listed import Uneven
 from .synthetic import synthetic_points
-from .tables import Items, ItemSet, ItemSetDict
+from .tables import Items, ItemSet, ItemSetDict, by_type
 
 
 def read_itemsets(
@@ -44,6 +46,7 @@ def read_itemsets(
             name: _read([one for part, one in found if part == name], inputs.notes)
             for name in parts
         }
+        splits = _padded_alike(splits)
         if UNSPLIT in splits:
             return _split(splits[UNSPLIT], splitting, inputs.notes)
         _check_alike(splits)
@@ -98,6 +101,34 @@ def _check_alike(splits: dict[str, Items]) -> None:
         raise DataError(f"All splits must have the same form, not {forms}.")
 
 
+def _padded_alike(splits: dict[str, Items]) -> dict[str, Items]:
+    """A column that is uneven in one split comes as `Padded` in all, for the same type."""
+    uneven = {
+        (key, at)
+        for items in splits.values()
+        for key, part in by_type(items).items()
+        for at, column in enumerate(part._columns)
+        if isinstance(column, Uneven)
+    }
+
+    def alike(key: Any, part: ItemSet) -> ItemSet:
+        changed = copy.copy(part)
+        changed._columns = tuple(
+            Uneven.of(own.reshape(-1), [own.shape[1:]] * len(own))
+            if (key, at) in uneven and isinstance(own, torch.Tensor) and own.ndim > 1 and len(own)
+            else own
+            for at, own in enumerate(part._columns)
+        )
+        return changed
+
+    return {
+        name: alike(None, items)
+        if isinstance(items, ItemSet)
+        else ItemSetDict({key: alike(key, part) for key, part in items._sets.items()})
+        for name, items in splits.items()
+    }
+
+
 def _read(sources: list[Any], notes: list[str]) -> Items:
     if isinstance(sources[0], File):
         return read_files(sources, notes)
@@ -114,12 +145,12 @@ def _split(items: Items, splitting: SplitOptions, notes: list[str]) -> dict[str,
         )
     if isinstance(items, ItemSet):
         return dict(_split_one(items, "items", splitting, notes))
-    by_type = {
+    split = {
         key: _split_one(part, f"items of type {key!r}", splitting, notes)
         for key, part in items._sets.items()
     }
     return {
-        name: ItemSetDict({key: splits[name] for key, splits in by_type.items()})
+        name: ItemSetDict({key: splits[name] for key, splits in split.items()})
         for name in SPLIT_NAMES
     }
 

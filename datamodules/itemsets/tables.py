@@ -11,9 +11,9 @@ from torch import Tensor
 
 from ..errors import DataError
 from . import item_columns
-from .item_columns import Count, Stream
-
-Columns = tuple[Tensor, ...]
+from .conversion import as_tensor, is_numeric
+from .item_columns import Columns, Count, Stream, as_batch
+from .listed import Listed
 
 _MISSING = object()
 _NO_LENGTH = "An item set over a stream has no length and no index. It can only be iterated."
@@ -30,7 +30,8 @@ class ItemSet:
         items: One column, or a tuple of columns. A column is an int n, which stands for 0 to n - 1
             and is never materialised; a 0-d integer tensor, which means the same in its dtype; a
             tensor, array or sequence [n, ...]; or a stream, which is an iterable with no length
-            that can only be read in order.
+            that can only be read in order. Several items of a sequence come as `Padded` if they
+            are numbers of uneven shapes, and as a list if they are strings or other objects.
         names: One name for each column.
 
     Example:
@@ -77,18 +78,18 @@ class ItemSet:
     def __getitem__(self, index: Any) -> Any:
         rows = item_columns.as_rows(index, len(self))
         if isinstance(rows, int):
-            return _unwrap(tuple(column[0] for column in self._take(range(rows, rows + 1))))
-        return _unwrap(self._take(rows))
+            return _unwrap(tuple(next(iter(own)) for own in self._take(range(rows, rows + 1))))
+        return _unwrap(as_batch(self._take(rows)))
 
     def __iter__(self) -> Iterator[Any]:
-        return (_unwrap(self._as_tensors(row)) for row in self._rows())
+        return (_unwrap(self._converted(row)) for row in self._rows())
 
     def __repr__(self) -> str:
         labels = [f"{name}: " for name in self._names] if self._names else [""] * len(self._columns)
         columns = map(item_columns.describe, self._columns)
         return f"{type(self).__name__}({', '.join(map(str.__add__, labels, columns))})"
 
-    def _sized_columns(self) -> list[Count | Tensor]:
+    def _sized_columns(self) -> list[Count | Tensor | Listed]:
         return [column for column in self._columns if not isinstance(column, Stream)]
 
     def _take(self, rows: range | Tensor) -> Columns:
@@ -101,9 +102,15 @@ class ItemSet:
             for stop in range(first, self._length + size, size) if self._length else ():
                 yield self._take(range(max(0, stop - size), min(stop, self._length)))
             return
-        rows = self._rows()
+        rows, start = self._rows(), 0
         while piece := list(islice(rows, first)):
-            yield self._as_tensors(tuple(zip(*piece, strict=True)))
+            own, start = range(start, start + len(piece)), start + len(piece)
+            yield tuple(
+                item_columns.of_stream(column, values)
+                if isinstance(column, Stream)
+                else item_columns.take(column, own)
+                for column, values in zip(self._columns, zip(*piece, strict=True), strict=True)
+            )
             first = size
 
     def _rows(self) -> Iterator[tuple[Any, ...]]:
@@ -116,9 +123,11 @@ class ItemSet:
                 )
             yield row
 
-    def _as_tensors(self, values: tuple[Any, ...]) -> Columns:
-        pairs = zip(values, self._columns, strict=True)
-        return tuple(item_columns.as_tensor(value, column.device) for value, column in pairs)
+    def _converted(self, row: tuple[Any, ...]) -> tuple[Any, ...]:
+        return tuple(
+            as_tensor(own, column.device) if isinstance(column, Stream) and is_numeric(own) else own
+            for own, column in zip(row, self._columns, strict=True)
+        )
 
 
 class ItemSetDict:
@@ -174,7 +183,7 @@ class ItemSetDict:
         if isinstance(rows, int):
             spans = self._spans()
             return next({key: part[rows - at]} for key, part, at in spans if rows < at + len(part))
-        return {key: _unwrap(columns) for key, columns in self._take(rows).items()}
+        return {key: _unwrap(as_batch(columns)) for key, columns in self._take(rows).items()}
 
     def __iter__(self) -> Iterator[dict[Any, Any]]:
         return ({key: item} for key, part in self._sets.items() for item in part)
@@ -207,6 +216,11 @@ def tensor_columns(items: Items) -> list[Tensor]:
     return [column for column in columns if isinstance(column, Tensor)]
 
 
+def listed_columns(items: Items) -> list[Listed]:
+    columns = (column for itemset in by_type(items).values() for column in itemset._columns)
+    return [column for column in columns if isinstance(column, Listed)]
+
+
 def _within(rows: range | Tensor, start: int, length: int) -> range | Tensor:
     """Keep the `rows` from `start` to `start + length - 1`, and subtract `start` from them."""
     if isinstance(rows, Tensor):
@@ -217,7 +231,7 @@ def _within(rows: range | Tensor, start: int, length: int) -> range | Tensor:
     return shifted[first:stop]
 
 
-def _unwrap(columns: Columns) -> Tensor | Columns:
+def _unwrap(columns: tuple[Any, ...]) -> Any:
     return columns[0] if len(columns) == 1 else columns
 
 

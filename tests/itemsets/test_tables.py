@@ -136,7 +136,11 @@ def test_to_moves_a_copy():
         (2, [1], "strings"),
         ((), None, "needs a column"),
         *[(other, None, "A column must be") for other in (None, "abc", {1, 2}, {"a": 1})],
-        *[(values, None, "numbers of one shape") for values in (["a"], [[1], [1, 2]], [None])],
+        *[
+            (values, None, "numbers of one shape")
+            for values in ([1, [1, 2]], [[1], [None, 2]], [None], [[1], [[1, 2]]])
+        ],
+        ([1, "2"], None, "mixes numbers"),
     ],
 )
 def test_bad_sets(items, names, message):

@@ -209,6 +209,23 @@ class SparseLinkEvalBatch(NamedTuple):
     tail_range: Tensor | None
 
 
+class LinkCandidateBatch(NamedTuple):
+    """Validation or test edges [B], each to be ranked among fixed negatives of its own.
+
+    Attributes:
+        neg_tail: int64 [B, K], the entities that replace the tail. K is 0 if the source has none.
+        neg_head: The same for the head.
+        inverse: As in `LinkEvalBatch`.
+    """
+
+    head: Tensor
+    relation: Tensor
+    tail: Tensor
+    neg_tail: Tensor
+    neg_head: Tensor
+    inverse: Tensor | None
+
+
 class LinkPredictBatch(NamedTuple):
     """Queries (`head`, `relation`, ?) to predict tails for. Both fields are int64 [B].
 

@@ -45,13 +45,14 @@ class LinkDataModule(BaseDataModule[Any]):
     """Serves training edges, each with `num_negatives` negative entities of the right node type.
 
     The negatives are drawn afresh in each epoch. Training yields `LinkBatch`, or by its `layout`
-    a `FlatLinkBatch`, `SharedLinkBatch` or `OneToNBatch`. Evaluation yields `LinkEvalBatch`.
-    docs/links.md describes every option.
+    a `FlatLinkBatch`, `SharedLinkBatch` or `OneToNBatch`. Evaluation yields `LinkEvalBatch`, or
+    `LinkCandidateBatch` if each edge has negatives of its own. docs/links.md describes every option.
 
     Args:
         source: A file or table of pairs or of head-relation-tail triples, an array or `ItemSet` of
             them, an `ItemSetDict` with keys like "user:like:item", a PyG graph, a data set's name,
-            or a folder or mapping of train, val and test. None gives synthetic data.
+            a folder or mapping of train, val and test, or OGB's folder or `get_edge_split()`. None
+            gives synthetic data.
         corrupt: The end of an edge that negatives replace.
         reciprocal: Also train on each edge reversed, under an inverse relation that is added.
         exclude_known: Never draw a negative that forms a training edge. This is on by default,
@@ -266,8 +267,7 @@ class LinkDataModule(BaseDataModule[Any]):
             cache = Cache(False)  # the keys of later steps would not cover the new numbering
         graph, settings = self._graph, self._link_options
         if not settings.full_ranking and any(
-            len(graph.parts[name]) and not len(graph.parts[f"{name}_negatives"])
-            for name in HELD_OUT
+            len(graph.parts[name]) and not graph.has_negatives(name) for name in HELD_OUT
         ):
             raise DataError("full_ranking=False evaluates on negatives alone. Set eval_negatives.")
         # The cache key leaves out the number of negatives, so that all numbers share one entry.
@@ -339,7 +339,8 @@ class LinkDataModule(BaseDataModule[Any]):
         return map(LinkBatch.flatten, batches) if self._link_options.layout == "flat" else batches
 
     def held_out_loader(self, split: EvalSplit) -> FixedLoader[Any] | None:
-        default_size = None if self._link_options.full_ranking else self.batch_size
+        is_ranked = self._link_options.full_ranking or split in self._graph.candidates
+        default_size = None if is_ranked else self.batch_size
         return self._evaluation.held_out_loader(split, self.eval_batch_size or default_size)
 
     def summary_lines(self) -> list[str]:
@@ -357,6 +358,11 @@ class LinkDataModule(BaseDataModule[Any]):
         lines = [f"{nodes}, {sum(counts[n] for n in SPLIT_NAMES):,} {kind}edges: {splits}"]
         if (val := counts["val_negatives"]) + (test := counts["test_negatives"]):
             lines.append(f"Fixed negatives: {val:,} val, {test:,} test")
+        lines += [
+            f"Each of the {len(edges):,} {name} edges is ranked among its fixed negatives: "
+            f"{tails.shape[1]:,} tails and {heads.shape[1]:,} heads"
+            for name, (edges, tails, heads) in graph.candidates.items()
+        ]
         return [f"Data: {self._origin}", *lines, *self._roles]
 
     def training_identity(self) -> Identity:
@@ -371,3 +377,4 @@ class LinkDataModule(BaseDataModule[Any]):
         yield repr(graph.schema.node_types).encode()
         yield from (graph.schema.end_types, graph.triples("val"), graph.triples("test"))
         yield b"" if self._host_features is None else self._host_features
+        yield from (table for own in graph.candidates.values() for table in own if table.size)

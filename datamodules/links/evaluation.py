@@ -14,10 +14,25 @@ from ..core.predictions import predicted_split
 from ..io.parts import SPLIT_NAMES
 from ..limits import EVAL_CELLS, SPARSE_EVAL_ROWS, Limits
 from .answers import RankingFilter
-from .batches import LinkEvalBatch, LinkPredictBatch, SparseLinkEvalBatch, SparseLinkPredictBatch
-from .tables import HEAD, NO_INVERSE, RELATION, LinkGraph, Side, anchors_and_answers, reverse
+from .batches import (
+    LinkCandidateBatch,
+    LinkEvalBatch,
+    LinkPredictBatch,
+    SparseLinkEvalBatch,
+    SparseLinkPredictBatch,
+)
+from .tables import (
+    HEAD,
+    NO_INVERSE,
+    RELATION,
+    Candidates,
+    LinkGraph,
+    Side,
+    anchors_and_answers,
+    reverse,
+)
 
-# The fixed negatives in a sparse batch of the default size. A model gathers two vectors for each.
+# The fixed negatives in a batch of the default size. A model gathers two vectors for each.
 _MOST_NEGATIVES = 1 << 16
 
 
@@ -39,6 +54,10 @@ class LinkEvaluation:
     def held_out_loader(self, split: str, batch_size: int | None) -> FixedLoader[Any] | None:
         """Serve the edges of "val" or "test", or return None if that split has no edges."""
         graph, device = self._graph, self._device
+        has_inverses = (graph.inverse != NO_INVERSE).all()
+        inverse = torch.tensor(graph.inverse, device=device) if has_inverses else None
+        if split in graph.candidates:
+            return self._candidate_loader(graph.candidates[split], inverse, batch_size)
         if len(triples := graph.triples(split)) == 0:
             return None
         if self._full_ranking and split not in self._filters:
@@ -51,8 +70,6 @@ class LinkEvaluation:
 
             self._filters[split] = [filter_for("head"), filter_for("tail")]
         filters = [ranking_filter.to(device) for ranking_filter in self._filters.get(split, [])]
-        has_inverses = (graph.inverse != NO_INVERSE).all()
-        inverse = torch.tensor(graph.inverse, device=device) if has_inverses else None
         edges = torch.tensor(triples, device=device)
         negatives = torch.tensor(graph.triples(f"{split}_negatives"), device=device)
         make = partial(_eval_batch, edges, negatives, filters, inverse)
@@ -81,6 +98,17 @@ class LinkEvaluation:
         make = partial(_predict_batch, torch.tensor(queries, device=self._device), tails)
         size = max(self._dense_size(), SPARSE_EVAL_ROWS)
         return self._loader(make, len(queries), batch_size, size, 1)
+
+    def _candidate_loader(
+        self, candidates: Candidates, inverse: Tensor | None, batch_size: int | None
+    ) -> FixedLoader[Any] | None:
+        rows, width = len(candidates.edges), candidates.tails.shape[1] + candidates.heads.shape[1]
+        batch_size = batch_size or max(1, _MOST_NEGATIVES // width)
+        batch = f"An evaluation batch of {min(rows, batch_size):,} edges by {width:,} negatives"
+        self._limits.check_batch(min(rows, batch_size) * width * 8, batch, "Lower eval_batch_size")
+        tables = (torch.from_numpy(table).to(self._device) for table in candidates)
+        make = partial(_candidate_batch, *tables, inverse)
+        return FixedLoader.of_slices(rows, batch_size, make) if rows else None
 
     def _loader(
         self,
@@ -130,6 +158,14 @@ def _eval_batch(
         return SparseLinkEvalBatch(head, relation, tail, *known, *rest, *ranges)
     head_mask, tail_mask = [each.mask(part, relation) for each in filters] or (None, None)
     return LinkEvalBatch(head, relation, tail, head_mask, tail_mask, *rest)
+
+
+def _candidate_batch(
+    edges: Tensor, tails: Tensor, heads: Tensor, inverse: Tensor | None, part: slice
+) -> LinkCandidateBatch:
+    head, relation, tail = (column.clone() for column in edges[part].unbind(1))
+    inverse = None if inverse is None else inverse[relation]
+    return LinkCandidateBatch(head, relation, tail, tails[part].long(), heads[part].long(), inverse)
 
 
 def _predict_batch(

@@ -1,6 +1,5 @@
 """Converts between a graph's schema and the numbering that a model keeps."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,7 +8,7 @@ from numpy.typing import NDArray
 from ..core.ids import Ids
 from ..core.numbering import Numbering
 from ..errors import DataError
-from .tables import NO_INVERSE, LinkGraph, Schema, Triples, joined_types
+from .tables import NO_INVERSE, Candidates, LinkGraph, Schema, Triples, joined_types
 
 TASK = "links"
 
@@ -95,7 +94,13 @@ def graph_keeping(graph: LinkGraph, kept: Numbering) -> tuple[LinkGraph, NDArray
         name: np.sort(schema.keys(renumbered(graph.triples(name), entities, relations)))
         for name in graph.parts
     }
-    return replace(graph, schema=schema, parts={**parts}, inverse=inverse), entities
+    candidates = {
+        name: Candidates(
+            renumbered(edges, entities, relations), *(entities.astype(np.int32)[e] for e in ends)
+        )
+        for name, (edges, *ends) in graph.candidates.items()
+    }
+    return LinkGraph(schema, {**parts}, inverse, candidates), entities
 
 
 def _schema(

@@ -2,12 +2,14 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from torch import Tensor
 
+from ..core.edges.blocks import Block
 from ..core.edges.columns import EdgeColumns
 from ..core.edges.read import EdgeTables
 from ..errors import DataError
@@ -15,6 +17,7 @@ from ..io.archives import File
 from ..io.cache import Inputs
 from ..io.download import Download
 from ..io.frames import is_frame
+from ..io.ogb import OgbFolder, find_ogb
 from ..io.parts import existing_path, files_by_split, note_unread, parts_of_mapping, split_words
 from ..io.sources import (
     UNSPLIT,
@@ -28,7 +31,11 @@ from ..io.sources import (
     one_part,
     with_part_names,
 )
+from ..itemsets.conversion import as_tensor
+from ..itemsets.tables import ItemSet
+from .readers import ogb
 from .readers.blocks import number_blocks
+from .readers.edge_splits import has_candidates, read_edge_split
 from .readers.objects import is_pyg_graph, pyg_nodes, read_object
 from .synthetic import SYNTHETIC_ORIGIN, synthetic_triples
 from .tables import PARTS, EdgeLog
@@ -56,6 +63,8 @@ def find_edges(source: Any, notes: list[str]) -> tuple[str, dict[str, Any], bool
     """
     if source is None:
         return SYNTHETIC_ORIGIN, by_key({"train": [None]}), False
+    if files := find_ogb(source):
+        return str(source), files, True
     parts = _find_parts(source, notes)
     keyed = by_key({"train": parts[UNSPLIT]} if UNSPLIT in parts else parts)
     origins = [
@@ -70,34 +79,90 @@ def read_edges(
     inputs: Inputs, comes_split: bool, columns: EdgeColumns, sizes: Mapping[str, int]
 ) -> EdgeLog:
     """Read the parts that `find_edges` found, and combine them into one log."""
+    if ogb.is_ogb(inputs.parts):
+        return _read_ogb(OgbFolder(dict(inputs.parts), inputs.origin), sizes, inputs.notes)
     origin, parts, notes = inputs.origin, with_part_names(inputs.parts), inputs.notes
     _, train = parts[0]
     if train is None:
-        return EdgeLog(origin, *number_blocks([synthetic_triples()], sizes))
+        return _as_log(origin, [synthetic_triples()], sizes, False)
     tables, blocks = EdgeTables(columns, notes), []
     for name, part in parts:
-        if isinstance(part, File) or (not is_pyg_graph(part) and is_frame(part)):
+        if (split := _as_edge_split(part)) is not None:
+            blocks += read_edge_split(split, f"The {name} split", name, notes)
+        elif isinstance(part, File) or (not is_pyg_graph(part) and is_frame(part)):
             blocks += tables.read(part, name)
+        elif (
+            name.endswith("_negatives")
+            and len(shape := getattr(part, "shape", ())) == 2
+            and shape[1] > 3
+        ):
+            blocks = _with_candidates(blocks, part, name)
         else:
             blocks += read_object(part, name, columns, notes)
-    if not any(len(block) for block in blocks):
-        raise DataError(" ".join([f"{origin} holds no edges.", *notes]))
-
     features = None
     if is_pyg_graph(train):
         own_sizes, features = pyg_nodes(train, notes)
         sizes = {**own_sizes, **sizes}
-    schema, triples = number_blocks(blocks, sizes)
+    log = _as_log(origin, blocks, sizes, comes_split, features, notes)
+    if isinstance(train, Mapping):
+        return replace(log, lists_edges_once=True, directed="edge" not in train)
+    return replace(log, directed=tables.declared.directed, roles=tables.reader.summary_lines())
+
+
+def _read_ogb(folder: OgbFolder, sizes: Mapping[str, int], notes: list[str]) -> EdgeLog:
+    own_sizes, x = ogb.read_nodes(folder, notes)
+    if splits := ogb.read_splits(folder, notes):
+        blocks = list(ogb.blocks_of_splits(splits, folder.origin, notes))
+    else:
+        blocks = list(ogb.blocks_of_graph(folder, own_sizes))
+    linked = {kind for block in blocks for kind in block.edge_type[::2]}
+    if unlinked := [kind for kind in own_sizes if kind not in linked]:
+        notes.append(f"Node types that no edge type touches, left out: {unlinked}.")
+    sizes = {kind: size for kind, size in own_sizes.items() if kind in linked} | {**sizes}
+    features = None if x is None else as_tensor(x).float().reshape(len(x), -1)
+    log = _as_log(folder.origin, blocks, sizes, bool(splits), features, notes)
+    # OGB names the ends of directed edges, and calls undirected ones just "edge".
+    return replace(log, lists_edges_once=True, directed="edge" not in splits.get("train", ["edge"]))
+
+
+def _as_log(
+    origin: str,
+    blocks: list[Block],
+    sizes: Mapping[str, int],
+    comes_split: bool,
+    features: Tensor | None = None,
+    notes: Sequence[str] = (),
+) -> EdgeLog:
+    if not any(len(block) for block in blocks):
+        raise DataError(" ".join([f"{origin} holds no edges.", *notes]))
+    schema, triples, candidates = number_blocks(blocks, sizes)
     if features is not None and len(features) != len(schema.entity_ids):
         raise DataError(
             f"The graph has features for {len(features):,} of {len(schema.entity_ids):,} nodes."
         )
     codes = np.array([PARTS.index(block.part) for block in blocks], np.int8)
     part_of_row = codes.repeat(list(map(len, blocks))) if comes_split or codes.any() else None
-    directed, roles = tables.declared.directed, tables.reader.summary_lines()
     return EdgeLog(
-        origin, schema, triples, part_of_row, blocks[0].has_ids, features, directed, roles
+        origin, schema, triples, part_of_row, blocks[0].has_ids, features, candidates=candidates
     )
+
+
+def _as_edge_split(part: Any) -> Mapping[str, Any] | None:
+    """The arrays by name, if `part` is one of OGB's splits, or an item set with their negatives."""
+    if isinstance(part, ItemSet) and part.names and has_candidates(part.names):
+        return dict(zip(part.names, part._take(range(len(part))), strict=True))
+    return part if isinstance(part, Mapping) else None
+
+
+def _with_candidates(blocks: list[Block], negatives: Any, name: str) -> list[Block]:
+    """Give the edges of a split the tails [n, K] that the part `name` holds."""
+    split = name.removesuffix("_negatives")
+    own = [block for block in blocks if block.part == split]
+    if len(own) != 1 or own[0].has_ids:
+        raise DataError(f"{name} of [n, K] needs the {split} edges as one array of indices.")
+    given = {"head": own[0].head, "tail": own[0].tail, "tail_neg": negatives}
+    (read,) = read_edge_split(given, name, split, [])
+    return [replace(block, values=read.values) if block is own[0] else block for block in blocks]
 
 
 def _find_parts(source: Any, notes: list[str]) -> Parts:

@@ -74,7 +74,7 @@ def split_edges(log: EdgeLog, settings: LinkSplitOptions, notes: list[str]) -> L
         edges = keys["train"]
         parts = RandomSplitter(settings, len(edges), "edges").assign(notes)
         keys |= {name: edges[parts == code] for code, name in enumerate(SPLIT_NAMES)}
-    graph = LinkGraph(schema, {**keys}, inverse)
+    graph = LinkGraph(schema, {**keys}, inverse, {} if settings.split == "none" else log.candidates)
     graph = _with_negatives(graph, settings, notes)
     _note_unseen(graph, notes)
     _note_reversed(graph, notes)
@@ -105,10 +105,10 @@ def _find_inverses(
             "undirected=True needs edges within one node type, and this graph is bipartite. "
             "To train on both directions, set reciprocal=True."
         )
-    if undirected is None and log.is_from_files:
+    if undirected is None and log.lists_edges_once:
         undirected = not (schema.is_knowledge_graph or log.directed)
     inverse = np.full_like(relations, NO_INVERSE)
-    if not log.is_from_files and not schema.is_knowledge_graph:
+    if not log.lists_edges_once and not schema.is_knowledge_graph:
         train = sorted_distinct(keys[part == 0])
         for relation, other in _mirrored_relations(schema, train, undirected is not False):
             inverse[relation], inverse[other] = other, relation
@@ -203,9 +203,7 @@ def _with_negatives(graph: LinkGraph, settings: LinkSplitOptions, notes: list[st
     for name in HELD_OUT:
         if len(parts[f"{name}_negatives"]) and not len(parts[name]):
             raise DataError(f"The source has {name} negatives but no {name} edges. Give both.")
-    lacking = [
-        name for name in HELD_OUT if len(parts[name]) and not len(parts[f"{name}_negatives"])
-    ]
+    lacking = [name for name in HELD_OUT if len(parts[name]) and not graph.has_negatives(name)]
     if not per_edge or not lacking:
         return graph
 
@@ -327,4 +325,4 @@ def _with_reciprocals(graph: LinkGraph) -> LinkGraph:
     labels = np.array([*names, *(f"{names[at]}^-1" for at in lacking)], object)
     end_types = np.concatenate([schema.end_types, schema.end_types[lacking, ::-1]])
     schema = replace(schema, relation_ids=Ids(len(labels), labels), end_types=end_types)
-    return LinkGraph(schema, graph.parts, inverse)
+    return replace(graph, schema=schema, inverse=inverse)

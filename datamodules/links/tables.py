@@ -6,8 +6,8 @@ relation, ?) is a query for the tail.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, Literal, Self
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -124,6 +124,24 @@ class Schema:
         return f"{self.entity_ids[entity]!r}" + (f" ({kind})" if len(self.node_types) > 1 else "")
 
 
+class Candidates(NamedTuple):
+    """A split's edges just as the source lists them, each with fixed negatives of its own.
+
+    Attributes:
+        tails, heads: [n, K], the entities that replace that end of each edge. One K may be 0.
+    """
+
+    edges: Triples
+    tails: NDArray[np.int32]
+    heads: NDArray[np.int32]
+
+    @classmethod
+    def joined(cls, pieces: Sequence[Self]) -> Self:
+        return (
+            pieces[0] if len(pieces) == 1 else cls(*map(np.concatenate, zip(*pieces, strict=True)))
+        )
+
+
 @dataclass(frozen=True)
 class EdgeLog:
     """The edges as they were read: in any order, and possibly with repeats.
@@ -131,8 +149,8 @@ class EdgeLog:
     Attributes:
         origin: A description of the source, for messages.
         part: The index in PARTS of each row's part, if the source comes split.
-        is_from_files: This matters because a file lists an undirected edge once, while an array
-            lists it in both directions.
+        lists_edges_once: A file or one of OGB's splits lists an undirected edge once, while an
+            array lists it in both directions.
         features: [entities, width], if the source has node features.
         directed: What the source declares about its edges, or None if it does not say.
         roles: The lines of the summary that say which column was taken for what.
@@ -142,10 +160,11 @@ class EdgeLog:
     schema: Schema
     triples: Triples
     part: NDArray[np.int8] | None = None
-    is_from_files: bool = False
+    lists_edges_once: bool = False
     features: Tensor | None = None
     directed: bool | None = None
     roles: Sequence[str] = ()
+    candidates: dict[str, Candidates] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -206,14 +225,19 @@ class LinkGraph:
             the training edges may be a view of those that epochs are made from.
         inverse: [relations], the relation that holds each relation's edges reversed, or NO_INVERSE.
             An undirected relation is its own inverse.
+        candidates: By split, where the source gives negatives for each edge.
     """
 
     schema: Schema
     parts: dict[str, Keys | QueryEdges]
     inverse: NDArray[np.int64]
+    candidates: dict[str, Candidates] = field(default_factory=dict)
 
     def is_undirected(self) -> NDArray[np.bool_]:
         return np.equal(self.inverse, np.arange(len(self.inverse)))
+
+    def has_negatives(self, split: str) -> bool:
+        return split in self.candidates or len(self.parts[f"{split}_negatives"]) > 0
 
     def keys(self, *names: str) -> Keys:
         """Concatenate the edges of the named parts. The result may be the stored array itself."""

@@ -1,6 +1,7 @@
 """Filtered ranks, AUC and average precision for link prediction."""
 
 from collections.abc import Sequence
+from math import inf
 
 import torch
 from torch import Tensor
@@ -74,6 +75,9 @@ class LinkRankMetrics(Metric):
 class LinkPairMetrics(Metric):
     """The area under the ROC curve and the average precision, of edges against negatives.
 
+    For each cut-off in `k`, it also gives OGB's Hits@k: the share of the edges that score higher
+    than the k-th best of all negatives.
+
     Example:
         >>> metrics = LinkPairMetrics()
         >>> metrics.update(torch.tensor([90.0, 70.0]), torch.tensor([80.0, 60.0]))
@@ -87,9 +91,9 @@ class LinkPairMetrics(Metric):
     edges: list[Tensor]
     negatives: list[Tensor]
 
-    def __init__(self, prefix: str = "") -> None:
+    def __init__(self, prefix: str = "", k: int | Sequence[int] | None = None) -> None:
         super().__init__()
-        self.prefix = prefix
+        self.prefix, self.k = prefix, [] if k is None else list(cutoffs(k))
         self.add_state("edges", [], dist_reduce_fx="cat")
         self.add_state("negatives", [], dist_reduce_fx="cat")
 
@@ -105,4 +109,9 @@ class LinkPairMetrics(Metric):
             return {}
         curves = {"auc": "roc", "ap": "precision"}
         values = {name: area_under(curve, edges, negatives) for name, curve in curves.items()}
+        best = negatives.topk(min(max(self.k, default=0), len(negatives))).values  # NaN is first
+        for k in self.k:
+            values[f"hits@{k}"] = (
+                (edges > (best[k - 1] if k <= len(best) else -inf)).double().mean()
+            )
         return {self.prefix + name: value.float().to(self.device) for name, value in values.items()}

@@ -13,6 +13,7 @@ from freshbatch import options
 from freshbatch.errors import DataError
 from freshbatch.limits import EVAL_CELLS
 from freshbatch.links.batches import (
+    LinkCandidateBatch,
     LinkEvalBatch,
     LinkPredictBatch,
     SparseLinkEvalBatch,
@@ -30,7 +31,9 @@ from ..common.overrides import Method
 from .losses import LinkLosses, TrainingBatch
 from .metrics import LinkPairMetrics, LinkRankMetrics
 
-EvalBatch = LinkEvalBatch | SparseLinkEvalBatch
+EvalBatch = LinkEvalBatch | SparseLinkEvalBatch | LinkCandidateBatch
+
+_OGB_CUTOFFS = (20, 50, 100)  # those of ogbl-ddi, ogbl-collab and ogbl-ppa
 
 
 class LinkPredictor(LinkLosses, ABC):
@@ -105,6 +108,11 @@ class LinkPredictor(LinkLosses, ABC):
         if not isinstance(datamodule, LinkDataModule):
             return
         self._check_sizes(datamodule)
+        # Without a full ranking, Hits@k is free to mean OGB's, against the fixed negatives.
+        cutoffs = sorted({*getattr(self.val_ranks, "k", ()), *_OGB_CUTOFFS})
+        self.val_pairs.k = self.test_pairs.k = (
+            [] if datamodule._link_options.full_ranking else cutoffs
+        )
         is_flat = datamodule._link_options.layout == "flat"
         if stage == "fit" and is_flat and datamodule.num_negatives == 0:
             raise DataError(
@@ -193,6 +201,10 @@ class LinkPredictor(LinkLosses, ABC):
         self._require_edges(batch)
         head, relation, tail = batch[:3]
         with self._reusing_vectors(batch_idx):
+            if isinstance(batch, LinkCandidateBatch):
+                for scores in self._candidate_scores(batch):
+                    ranks.update(scores, torch.zeros_like(head))
+                return
             negatives = self._score_triples(*batch.neg.unbind(1))
             pairs.update(self._score_triples(head, relation, tail), negatives)
             if batch.tail_filter is None:
@@ -205,6 +217,36 @@ class LinkPredictor(LinkLosses, ABC):
                 ranks.update(self.score_heads(relation, tail), head, batch.head_filter)
             else:
                 ranks.update(self.score_tails(tail, batch.inverse), head, batch.head_filter)
+
+    def _candidate_scores(self, batch: LinkCandidateBatch) -> Iterator[Tensor]:
+        """For each end that has negatives, the scores [B, 1 + K] with the true entity's first."""
+        head, relation, tail, neg_tail, neg_head, inverse = batch
+        if neg_tail.shape[1]:
+            yield self._score_among(head, relation, torch.column_stack([tail, neg_tail]), False)
+        if neg_head.shape[1]:
+            answers, relation = (
+                torch.column_stack([head, neg_head]),
+                relation if inverse is None else inverse,
+            )
+            yield self._score_among(tail, relation, answers, inverse is None)
+
+    def _score_among(
+        self, kept: Tensor, relation: Tensor, answers: Tensor, for_head: bool
+    ) -> Tensor:
+        if overrides.is_unchanged(self, "score_tails", "score_heads"):
+            vectors = self._entity_vectors()
+            query = self._query(functional.embedding(kept, vectors), relation, for_head)
+            return (functional.embedding(answers, vectors) * query[:, None]).sum(-1)
+        rows = max(1, EVAL_CELLS // self.num_entities)
+        blocks = zip(kept.split(rows), relation.split(rows), answers.split(rows), strict=True)
+        return torch.cat(
+            [
+                (self.score_heads(r, end) if for_head else self.score_tails(end, r)).gather(
+                    1, among
+                )
+                for end, r, among in blocks
+            ]
+        )
 
     def _filtered_ranks(self, batch: SparseLinkEvalBatch) -> Tensor:
         """The ranks [2 * B] of the tails, and then of the heads."""

@@ -10,7 +10,7 @@ from ... import ops, options
 from ...core.edges.blocks import BIPARTITE, PLAIN, Block
 from ...core.ids import Ids
 from ...errors import DataError
-from ..tables import Schema, Triples, joined_types
+from ..tables import Candidates, Schema, Triples, joined_types
 
 
 def checked_sizes(num_nodes: Any) -> dict[str, int]:
@@ -23,8 +23,10 @@ def checked_sizes(num_nodes: Any) -> dict[str, int]:
     }
 
 
-def number_blocks(blocks: Sequence[Block], sizes: Mapping[str, int]) -> tuple[Schema, Triples]:
-    """Number the entities and relations. Return the schema, and all the blocks' edges in order.
+def number_blocks(
+    blocks: Sequence[Block], sizes: Mapping[str, int]
+) -> tuple[Schema, Triples, dict[str, Candidates]]:
+    """Number the entities and relations. Return the schema, all edges in order, and `Candidates`.
 
     `sizes` gives the number of nodes of those node types for which it is known.
     """
@@ -37,15 +39,18 @@ def number_blocks(blocks: Sequence[Block], sizes: Mapping[str, int]) -> tuple[Sc
         )
 
     triples = [np.empty((len(block), 3), np.int64) for block in blocks]
-    uses_of_kind: dict[str, list[tuple[Any, NDArray[np.int64]]]] = {kind: [] for kind in kinds}
-    for block, out in zip(blocks, triples, strict=True):
-        for at, column in ((0, block.head), (2, block.tail)):
+    uses_of_kind: dict[str, list[tuple[Any, NDArray[Any]]]] = {kind: [] for kind in kinds}
+    rivals = [{key: np.empty_like(own) for key, own in block.values.items()} for block in blocks]
+    for block, out, own in zip(blocks, triples, rivals, strict=True):
+        for at, column, key in ((0, block.head, "head_neg"), (2, block.tail, "tail_neg")):
             uses_of_kind[block.edge_type[at]].append((column, out[:, at]))
+            if key in own:
+                uses_of_kind[block.edge_type[at]].append((block.values[key], own[key]))
     by_type, first = {}, 0
     for kind, uses in uses_of_kind.items():
         own, indices = _number([column for column, _ in uses], sizes.get(kind), kind)
         for (_, out), index in zip(uses, indices, strict=True):
-            out[:] = index.astype(np.int64) + first
+            np.add(index, first, out=out, dtype=np.int64, casting="unsafe")
         by_type[kind], first = own, first + len(own)
     if first > ops.MAX_IDS:
         raise DataError(f"A graph can have {ops.MAX_IDS:,} nodes, not {first:,}.")
@@ -64,7 +69,14 @@ def number_blocks(blocks: Sequence[Block], sizes: Mapping[str, int]) -> tuple[Sc
     for out, relation in zip(triples, relations, strict=True):
         out[:, 1] = relation
     schema = Schema(entity_ids, relation_ids, node_types, end_types, is_knowledge_graph)
-    return schema, np.concatenate(triples)
+    by_part: dict[str, list[Candidates]] = {}
+    for block, edges, own in zip(blocks, triples, rivals, strict=True):
+        if own:
+            none = np.empty((len(edges), 0), np.int32)
+            sides = own.get("tail_neg", none), own.get("head_neg", none)
+            by_part.setdefault(block.part, []).append(Candidates(edges, *sides))
+    candidates = {part: Candidates.joined(pieces) for part, pieces in by_part.items()}
+    return schema, np.concatenate(triples), candidates
 
 
 def _numbered(names: Iterable[Any]) -> dict[Any, int]:

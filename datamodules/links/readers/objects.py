@@ -17,8 +17,8 @@ from ...errors import DataError
 from ...io.headers import fold_name
 from ...io.parts import SPLIT_NAMES, SPLIT_SPELLINGS
 from ...io.table import typed_table
-from ...itemsets.item_columns import as_tensor
-from ...itemsets.tables import ItemSet, ItemSetDict
+from ...itemsets.conversion import as_tensor
+from ...itemsets.tables import ItemSet, ItemSetDict, listed_columns
 
 
 def is_pyg_graph(source: Any) -> bool:
@@ -97,7 +97,7 @@ def _read_pyg(graph: Any, part: str, notes: list[str]) -> list[Block]:
             blocks += _blocks(list(_beyond(own, messages)), None, name, part, edge_type, notes)
         columns = list(messages)
         if "edge_type" in store:
-            columns.insert(1, _array(store.edge_type))
+            columns.insert(1, as_array(store.edge_type))
             if columns[1].shape != columns[0].shape:
                 raise DataError(f"The edge_type of {name} must have one entry for each edge.")
         masks: dict[str, Any] = _edge_masks(store, len(columns[0]), notes) or {part: slice(None)}
@@ -127,7 +127,7 @@ def _labelled_edges(store: Any, name: str) -> Iterator[tuple[NDArray[Any], NDArr
             yield edges, np.full(edges.shape[1], key.startswith("pos_"))
         elif key in store:
             # Labels may be ratings or classes. The transform gives 0 to the negatives that it adds.
-            label = _array(store[key])
+            label = as_array(store[key])
             yield edges, np.where(label > 0, 1, label)
         else:
             yield edges, None
@@ -151,7 +151,7 @@ def _edge_masks(store: Any, edges: int, notes: list[str]) -> dict[str, NDArray[n
         return {}
     # Of several spellings, the first in the list is the one that is kept.
     spelled = [(f"{word}_mask", name) for word, name in reversed(SPLIT_SPELLINGS.items())]
-    found = {name: _array(store[key]) for key, name in spelled if key in store}
+    found = {name: as_array(store[key]) for key, name in spelled if key in store}
     given = {name: found[name] for name in SPLIT_NAMES if name in found}
     masks: dict[str, NDArray[np.bool_]] = {
         name: mask.astype(bool) for name, mask in given.items() if mask.shape == (edges,)
@@ -161,13 +161,13 @@ def _edge_masks(store: Any, edges: int, notes: list[str]) -> dict[str, NDArray[n
     return masks
 
 
-def _array(values: Any) -> NDArray[Any]:
+def as_array(values: Any) -> NDArray[Any]:
     tensor = as_tensor(values)
     return (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy(force=True)
 
 
 def _ends(edge_index: Any, name: str) -> NDArray[Any]:
-    edges = _array(edge_index)
+    edges = as_array(edge_index)
     if edges.ndim != 2 or len(edges) != 2:
         raise DataError(f"The edges of {name} must be [2, n], not {list(edges.shape)}.")
     return edges
@@ -186,7 +186,11 @@ def _read_items(
     if len(items) == 0:  # an empty typed set still declares its relation
         nothing = np.empty(0, np.int32)
         return [Block(name, part, edge_type, nothing, nothing)] if edge_type else []
-    arrays = [_array(column) for column in items._take(range(len(items)))]
+    if listed_columns(items):
+        raise DataError(
+            f"Edges in an item set must be indices, but {name} is {items!r}. For ids, give a table."
+        )
+    arrays = [as_array(column) for column in items._take(range(len(items)))]
     named = dict(zip(items.names or map(str, range(len(arrays))), arrays, strict=True))
     spec = settings.spec()
     chosen = [role.choice for role in spec.roles]

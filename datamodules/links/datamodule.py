@@ -46,7 +46,7 @@ class LinkDataModule(BaseDataModule[Any]):
 
     The negatives are drawn afresh in each epoch. Training yields `LinkBatch`, or by its `layout`
     a `FlatLinkBatch`, `SharedLinkBatch` or `OneToNBatch`. Evaluation yields `LinkEvalBatch`, or
-    `LinkCandidateBatch` if each edge has negatives of its own. docs/links.md describes every option.
+    `LinkCandidateBatch` if each edge has its own negatives. docs/links.md describes every option.
 
     Args:
         source: A file or table of pairs or of head-relation-tail triples, an array or `ItemSet` of

@@ -106,8 +106,8 @@ class LinkEvaluation:
         batch_size = batch_size or max(1, _MOST_NEGATIVES // width)
         batch = f"An evaluation batch of {min(rows, batch_size):,} edges by {width:,} negatives"
         self._limits.check_batch(min(rows, batch_size) * width * 8, batch, "Lower eval_batch_size")
-        tables = (torch.from_numpy(table).to(self._device) for table in candidates)
-        make = partial(_candidate_batch, *tables, inverse)
+        edges, tails, heads = (torch.from_numpy(table).to(self._device) for table in candidates)
+        make = partial(_candidate_batch, edges, tails, heads, inverse)
         return FixedLoader.of_slices(rows, batch_size, make) if rows else None
 
     def _loader(

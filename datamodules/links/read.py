@@ -91,11 +91,7 @@ def read_edges(
             blocks += read_edge_split(split, f"The {name} split", name, notes)
         elif isinstance(part, File) or (not is_pyg_graph(part) and is_frame(part)):
             blocks += tables.read(part, name)
-        elif (
-            name.endswith("_negatives")
-            and len(shape := getattr(part, "shape", ())) == 2
-            and shape[1] > 3
-        ):
+        elif name.endswith("_negatives") and _is_wider_than_triples(part):
             blocks = _with_candidates(blocks, part, name)
         else:
             blocks += read_object(part, name, columns, notes)
@@ -145,6 +141,10 @@ def _as_log(
     return EdgeLog(
         origin, schema, triples, part_of_row, blocks[0].has_ids, features, candidates=candidates
     )
+
+
+def _is_wider_than_triples(part: Any) -> bool:
+    return getattr(part, "ndim", 0) == 2 and bool(part.shape[1] > 3)
 
 
 def _as_edge_split(part: Any) -> Mapping[str, Any] | None:

@@ -1,4 +1,5 @@
 import json
+import statistics
 
 import pytest
 import torch
@@ -8,7 +9,7 @@ from torch.nn import functional
 from freshbatch import DataError, FeverDataModule
 from freshbatch.fever.pretrained import from_pretrained
 from freshbatch.fever.synthetic import synthetic_source
-from freshbatch.models import CLSM, SharedTower, VerdictClassifier, fever_score
+from freshbatch.models import CLSM, CrossEncoder, SharedTower, VerdictClassifier, fever_score
 from tests.fever.helpers import claim, first, module, page
 from tests.helpers import quiet_trainer, run_cli, same
 
@@ -59,6 +60,43 @@ def test_the_bi_encoder(tmp_path):
     limits = "+trainer.limit_train_batches=2", "datamodule.eval_candidates=5"
     metrics = run(tmp_path, "model=bi_encoder", "trainer.enable_checkpointing=false", *limits)
     assert metrics["test/recall@2"] > 0.7
+
+
+def test_a_retrievers_pages_feed_the_verdict_which_stands_beside_the_majority(tmp_path):
+    pages, verdicts = tmp_path / "pages.jsonl", tmp_path / "verdicts.jsonl"
+    everything = "datamodule.predict_split=all", f"predictions={pages}"
+    run(tmp_path / "retrieve", "trainer.max_epochs=1", "baseline=null", *everything)
+    second = "model=verdict", f"datamodule.candidates={pages}", f"predictions={verdicts}"
+    metrics = run(tmp_path / "verify", "trainer.max_epochs=3", *second)
+    source = synthetic_source()
+    assert metrics["test/fever_score"] > metrics["majority/test/fever_score"] + 0.1
+    official = fever_score(verdicts, source["test"])["fever_score"]
+    assert official == pytest.approx(metrics["test/fever_score"])
+    commonest = statistics.mode(own["label"] for own in source["train"])
+    share = statistics.mean(own["label"] == commonest for own in source["test"])
+    assert metrics["majority/test/label_accuracy"] == pytest.approx(share)
+
+
+def test_a_real_cross_encoder_learns_verdicts_and_its_checkpoint_loads(tmp_path):
+    try:
+        model = CrossEncoder(lr=2e-4, lr_decay=1.0)
+    except DataError as error:
+        pytest.skip(f"The cross-encoder cannot be had: {error}")
+    pages = [page("Oslo", "Oslo is in Norway ."), page("Rome", "Rome is in Italy .")]
+    claims = [
+        claim(1, "Oslo is in Norway.", ["Oslo"]),
+        claim(2, "Rome is in Spain.", ["Rome"], label="REFUTES"),
+        claim(3, "Rome has a good zoo."),
+    ]
+    options = {"task": "verify", "with_text": True, "negatives": "top", "num_candidates": 2}
+    datamodule = module(claims, pages, test=[c | {"id": -c["id"]} for c in claims], **options)
+    torch.manual_seed(0)
+    trainer = quiet_trainer(max_epochs=25, limit_val_batches=0)
+    trainer.fit(model, datamodule=datamodule)
+    trainer.save_checkpoint(tmp_path / "a.ckpt")
+    loaded = CrossEncoder.load_from_checkpoint(tmp_path / "a.ckpt")
+    (scores,) = trainer.test(loaded, datamodule=datamodule, verbose=False)
+    assert scores["test/fever_score"] == 1
 
 
 def test_clsm_is_a_convolution_over_multi_hot_words():

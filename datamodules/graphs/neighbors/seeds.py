@@ -101,7 +101,9 @@ class SeedReader:
             return SeedSet(torch.empty(0, *[2] * bool(self._link_type), dtype=torch.int64))
         parts = []
         for kind, own in by_type.items():
-            columns = own if is_item_set and isinstance(own, tuple) else (own,)
+            columns = own if is_item_set and type(own) is tuple else (own,)
+            if any(isinstance(column, tuple) and hasattr(column, "mask") for column in columns):
+                raise DataError(f"{name} has a column of uneven lists. Give each seed one shape.")
             usual = ("seeds", "labels")[: len(columns)]
             if is_item_set and names is None and len(columns) > 1 and self._link_type:
                 usual = ("head", "tail", "labels")[: len(columns)]
@@ -114,6 +116,8 @@ class SeedReader:
             next((columns.pop(one) for one in usual if one in columns), None)
             for usual in (_LABELS, _TIMES)
         )
+        if isinstance(labels, list) or isinstance(times, list):
+            raise DataError(f"The labels and times of {name} must be numbers, not text.")
         if times is not None and self._graph.has_parsed_times:
             column = pa.chunked_array([ops.to_numpy(times)])
             times = torch.tensor(parse_times(column, lambda at: f"{name}, row {at}", None))

@@ -48,10 +48,10 @@ def number_blocks(
                 uses_of_kind[block.edge_type[at]].append((block.values[key], own[key]))
     by_type, first = {}, 0
     for kind, uses in uses_of_kind.items():
-        own, indices = _number([column for column, _ in uses], sizes.get(kind), kind)
+        ids, indices = _number([column for column, _ in uses], sizes.get(kind), kind)
         for (_, out), index in zip(uses, indices, strict=True):
             np.add(index, first, out=out, dtype=np.int64, casting="unsafe")
-        by_type[kind], first = own, first + len(own)
+        by_type[kind], first = ids, first + len(ids)
     if first > ops.MAX_IDS:
         raise DataError(f"A graph can have {ops.MAX_IDS:,} nodes, not {first:,}.")
     entity_ids, node_types = joined_types(by_type)

@@ -114,9 +114,11 @@ def _case(name, **options):
     return CASES[name].fresh_model(), CASES[name].datamodule(eval_batch_size=1, **options)
 
 
-def _pretrained(folder):
+def _pretrained(kind, folder):
     name = tiny_encoder(folder)
-    return _with("fever-mixed", lambda _: models.BiEncoder(name), features="hf", tokenizer=name)
+    if kind is models.CrossEncoder:
+        return _with("fever-verify", lambda _: kind(name), with_text=True, negatives="top")
+    return _with("fever-mixed", lambda _: kind(name), features="hf", tokenizer=name)
 
 
 def _solved(kind, datamodule, device="cpu", **options):
@@ -197,10 +199,11 @@ def test_models_train_validate_and_predict_without_waiting_in_a_step(name, profi
 
 
 @PROFILES
-def test_a_pretrained_encoder_trains(profile, tmp_path, monkeypatch):
+@pytest.mark.parametrize("kind", [models.BiEncoder, models.CrossEncoder])
+def test_a_pretrained_encoder_trains(kind, profile, tmp_path, monkeypatch):
     # Where transformers can swap in kernels from its hub, it knows only the real devices.
     monkeypatch.setattr("transformers.PreTrainedModel.set_use_kernels", Mock(), raising=False)
-    check_run(partial(_pretrained, tmp_path), profile)
+    check_run(partial(_pretrained, kind, tmp_path), profile)
 
 
 @pytest.mark.parametrize("name", MODELS)
@@ -230,7 +233,8 @@ def test_every_datamodule_and_model_is_checked():
     kinds = LightningModule, LightningDataModule
     wanted = {c for c in named + exported if isinstance(c, type) and issubclass(c, kinds)}
     checked = {type(part) for make in (RUNS | UNTRAINED).values() for part in make()}
-    assert wanted - checked == {fb.BaseDataModule, models.Recommender, models.BiEncoder}
+    pretrained = {models.BiEncoder, models.CrossEncoder}  # these have a test of their own
+    assert wanted - checked == {fb.BaseDataModule, models.Recommender, *pretrained}
 
 
 @pytest.mark.parametrize("storage", ["device", "host"])

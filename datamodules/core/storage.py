@@ -12,6 +12,7 @@ from torch import Tensor
 
 from .. import ops, options
 from ..errors import DataError
+from ..io import sharing
 from ..ops.devices import Form, lacks, substitutions
 from . import transfer
 from .copying import OwnState
@@ -22,6 +23,8 @@ log = logging.getLogger("freshbatch.storage")
 
 Storage = Literal["auto", "device", "host"]
 _Table = TypeVar("_Table", bound=Tensor | ops.Ragged)
+_Source = TypeVar("_Source")
+_Moved = TypeVar("_Moved")
 
 HOST = torch.device("cpu")
 # Draws add an index of about the tables' size, and the model needs the other half.
@@ -132,6 +135,13 @@ class Placement(OwnState):
             return cast(_Table, replace(table.to(self.table_device), backend=self.options.backend))
         return cast(_Table, ops.to_device(table, self.table_device))
 
+    def shared(
+        self, step: str, source: _Source, move: Callable[[_Source], _Moved], settings: Any = None
+    ) -> _Moved:
+        """`move(source)`, or in a sweep the tables that an earlier trial made of that object."""
+        key = self.options, settings
+        return sharing.reused(step, source, key, lambda: move(source), self.table_device)
+
     def move_attributes(self, owner: object, names: Iterable[str]) -> None:
         """Move the tables in the attributes `names` of `owner`."""
         attributes = vars(owner)
@@ -168,7 +178,7 @@ def _choose(storage: Storage, device: torch.device, tables: Iterable[Any]) -> tu
         return storage == "host", f"storage={storage!r}"
     if (free := free_bytes(device)) is None:
         return False, f"storage='auto': {device} has no memory apart from the host's"
-    size = array_bytes(tables)
+    size, free = array_bytes(tables), free + array_bytes(sharing.kept_on(device))
     return (
         size > _MOST_OF_FREE_MEMORY * free,
         f"storage='auto': they take {size / 1e6:,.1f} MB of {free / 1e6:,.0f} MB free on {device}",

@@ -20,6 +20,7 @@ from ..core.tables import Identity
 from ..errors import DataError
 from ..io.cache import Cache
 from ..io.cache_entry import string_buffers
+from ..io.sharing import reused
 from ..ops.packed_text import PaddedText
 from .batches import CorpusBatch, FeverEvalBatch, FeverPrediction, TextWithStrings
 from .features import Features
@@ -134,7 +135,8 @@ class ClaimCorpusDataModule(BaseDataModule[Batch]):
         self._check_lists(option, depth, len(self._claims))
         self._check_claims()
         self._features = self._make_features()
-        self._host_texts = self._features.packed(self._corpus_options.max_length)
+        features, length = self._features, self._corpus_options.max_length
+        self._host_texts = reused("packed texts", features, length, lambda: features.packed(length))
         self._extents = self._host_texts.extents.numpy()
         self._widest = self._extents.max(0).clip(min=1).tolist()
         self._texts_per_batch = self._features.texts_per_batch(self._widest)
@@ -211,7 +213,7 @@ class ClaimCorpusDataModule(BaseDataModule[Batch]):
 
     def move_tables(self, device: torch.device) -> None:
         claims = self._claims
-        self._texts = self._host_texts.to(device)
+        self._texts = self._placement.shared("texts", self._host_texts, lambda own: own.to(device))
         arrays = claims.gold_offsets, claims.gold_index, claims.gold_set, claims.verdicts
         self._lists, self._gold_offsets, self._gold_index, self._gold_set, self._verdicts = (
             torch.from_numpy(array).to(device) for array in (self._host_lists, *arrays)

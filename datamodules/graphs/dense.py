@@ -21,6 +21,7 @@ from ..core.storage import Storage
 from ..core.tables import Identity, raw_bytes
 from ..errors import DataError
 from ..io.cache import Cache
+from ..io.sharing import reused
 from ..io.writer import TABLE_SUFFIXES
 from ..limits import MAX_BATCH_BYTES, MAX_LINE_BYTES, Limits
 from ..ops.offsets import Counts
@@ -223,7 +224,7 @@ class DenseGraphDataModule(GraphSizes):
         footprint.check_batches(
             graphs.schema, settings, kept, np.ones_like(kept), self._source_options.limits
         )
-        self._graphs = graphs.with_features(settings)
+        self._graphs = reused("features", graphs, settings, lambda: graphs.with_features(settings))
         if made := [str(key) for key in self._graphs.columns if key not in graphs.columns]:
             notes.append(
                 f"The graphs have no {' or '.join(made)}, so each node's one feature is "
@@ -267,7 +268,7 @@ class DenseGraphDataModule(GraphSizes):
 
     def move_tables(self, device: torch.device) -> None:
         vars(self).pop("_padder", None)
-        self._graphs = self._graphs.to(device)
+        self._graphs = self._placement.shared("graphs", self._graphs, lambda own: own.to(device))
         padder = self._padder  # Building it checks the options against the graphs.
         self._non_edges = [table.to(device) for table in self._non_edges]
         for key in (key for table in self._non_edges for key in table.keys):

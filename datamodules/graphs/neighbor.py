@@ -234,8 +234,11 @@ class NeighborDataModule(BaseDataModule[NeighborBatch]):
 
     def move_tables(self, device: torch.device) -> None:
         vars(self).pop("_sampler", None)  # frees the device first
-        limits = self._reading[0].limits
-        self._sampler = Sampler(self._data, self._sampling, limits, self._placement, self.device)
+        parts = self._data, self._sampling, self._reading[0].limits, self._placement, self.device
+        settings = self._reading, self._sampling, self.device
+        self._sampler = self._placement.shared(
+            "sampler", self._data.prepared, lambda _: Sampler(*parts), settings
+        )
 
     def num_examples(self) -> int:
         return self.num_seeds

@@ -12,7 +12,7 @@ import tarfile
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -21,6 +21,7 @@ import scipy
 from .. import limits
 from ..errors import DataError
 from ..ops.code_digest import code_digest
+from . import sharing
 from .archives import File, Holder, reporting_damage
 from .cache_entry import Entry
 from .cache_store import Slot, most_bytes
@@ -61,14 +62,22 @@ class Inputs:
 
 
 class Cache:
-    """Runs and caches the steps that prepare one source. If not `enabled`, it only runs them.
+    """Runs the steps that prepare one source, and if `enabled` keeps their results on disk.
 
+    In a sweep it also keeps the latest results in memory.
     A step may use the results of earlier steps that read files, because its key includes theirs.
     """
 
     def __init__(self, enabled: bool) -> None:
-        self._enabled = enabled
+        self._enabled, self._has_keys = enabled, True
         self._earlier, self._bytes_read = _CODE, 0
+
+    @classmethod
+    def off(cls) -> Self:
+        """Only runs the steps. It is for those that depend on something that no key covers."""
+        cache = cls(False)
+        cache._has_keys = False
+        return cache
 
     def fetch(
         self, step: str, settings: Any, build: Callable[[Inputs], _Value], inputs: Inputs
@@ -80,14 +89,32 @@ class Cache:
                 that must show every value in full.
             build: Prepares the data. It must return a value that an `Entry` can hold.
         """
-        self._enabled &= all(isinstance(part, File) for part in inputs.parts.values())
-        if not self._enabled:
+        self._has_keys &= all(isinstance(part, File) for part in inputs.parts.values())
+        if not (self._has_keys and (self._enabled or sharing.is_enabled())):
             return build(inputs)
         before = _Snapshot(inputs.parts)
         key = key_of(self._earlier, step, repr(settings), before.contents())
         if inputs.parts:
             self._earlier, self._bytes_read = key, self._bytes_read + sum(before.sizes)
-        if self._bytes_read < _SMALLEST_BYTES:
+        first_note = len(inputs.notes)
+
+        def with_notes() -> tuple[_Value, list[str]]:
+            return self._stored(step, key, before, build, inputs), inputs.notes[first_note:]
+
+        origins = inputs.origin, [file.origin for file in inputs.parts.values()]
+        value, notes = sharing.reused(step, None, (key, origins, before.allowances()), with_notes)
+        inputs.notes[first_note:] = notes
+        return value
+
+    def _stored(
+        self,
+        step: str,
+        key: str,
+        before: "_Snapshot",
+        build: Callable[[Inputs], _Value],
+        inputs: Inputs,
+    ) -> _Value:
+        if not self._enabled or self._bytes_read < _SMALLEST_BYTES:
             value = build(inputs)
             self._check_unchanged(before)
             return value
@@ -139,7 +166,7 @@ class Cache:
         """
         if changed := before.changed():
             log.warning("%s changed while it was being read, and is not cached.", changed)
-            self._enabled = False
+            self._enabled = self._has_keys = False
 
 
 def _with_aliases(build: Callable[[Inputs], Any], inputs: Inputs) -> tuple[Any, list[str]]:

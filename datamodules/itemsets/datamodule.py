@@ -146,7 +146,9 @@ class ItemSetDataModule(BaseDataModule[Any]):
                 self.notes.append(f"Values that are NaN in {name}, kept as they are: {count:,}.")
 
     def move_tables(self, device: torch.device) -> None:
-        self._splits = {name: items.to(device) for name, items in self._splits.items()}
+        self._splits = self._placement.shared(
+            "items", self._splits, lambda own: {name: own[name].to(device) for name in own}
+        )
 
     def _delivered_forms(self) -> set[Form]:
         """A stream's dtype is not known before it is read, and NumPy's usual one is float64."""

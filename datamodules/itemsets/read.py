@@ -14,6 +14,7 @@ from ..io.archives import File
 from ..io.cache import Cache, Inputs
 from ..io.numpy_files import is_mapped
 from ..io.parts import SPLIT_NAMES, parts_of_mapping
+from ..io.sharing import reused
 from ..io.sources import (
     UNSPLIT,
     Parts,
@@ -63,7 +64,11 @@ def read_itemsets(
     if not are_files or (not is_split_here and all(map(is_mapped, inputs.parts.values()))):
         return origin, read(inputs), is_split_here
     stored = Cache(uses_cache).fetch("items", is_split_here and splitting, read_columns, inputs)
-    return origin, {name: ItemSet(*columns) for name, columns in stored.items()}, is_split_here
+
+    def as_item_sets() -> dict[str, Items]:
+        return {name: ItemSet(*columns) for name, columns in stored.items()}
+
+    return origin, reused("item sets", stored, None, as_item_sets), is_split_here
 
 
 def _find_parts(source: Any, notes: list[str]) -> tuple[str, Parts]:

@@ -264,7 +264,7 @@ class LinkDataModule(BaseDataModule[Any]):
             )
         if kept is not None:  # after splitting, so that the split is the same without `ids`
             self._keep_ids(kept)
-            cache = Cache(False)  # the keys of later steps would not cover the new numbering
+            cache = Cache.off()  # the keys of later steps would not cover the new numbering
         graph, settings = self._graph, self._link_options
         if not settings.full_ranking and any(
             len(graph.parts[name]) and not graph.has_negatives(name) for name in HELD_OUT
@@ -306,13 +306,17 @@ class LinkDataModule(BaseDataModule[Any]):
         return split_edges(log, self._splitting, inputs.notes), features, list(log.roles)
 
     def move_tables(self, device: torch.device) -> None:
-        self._training = self._training.to(self._placement)
+        placement, limits = self._placement, self._source_options.limits
+        self._training = placement.shared("edges", self._training, lambda own: own.to(placement))
         self._queries = self._queries and self._queries.to(device)
         if self._link_options.layout == "shared":
             self._shared = SharedEdges.of(self._training, self._graph.schema, self._link_options)
         ranking = self._link_options.full_ranking, self._link_options.eval_layout
-        self._evaluation = LinkEvaluation(
-            self._graph, *ranking, device, self._source_options.limits
+        self._evaluation = placement.shared(
+            "held-out edges",
+            self._training,  # it is the same object only if the graph is the same
+            lambda _: LinkEvaluation(self._graph, *ranking, device, limits),
+            (ranking, limits),
         )
         features = self._host_features
         self._features = None if features is None else torch.from_numpy(features).to(device)

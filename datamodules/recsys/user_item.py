@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Literal, Unpack
 
 import numpy as np
@@ -138,7 +138,8 @@ class UserItemDataModule(BaseDataModule[Batch]):
 
     def move_tables(self, device: torch.device) -> None:
         limits, layout = self._source_options.limits, self._data_options.eval_layout
-        self._evaluation = Evaluation(self._split_log, device, limits, layout)
+        move = partial(Evaluation, device=device, limits=limits, layout=layout)
+        self._evaluation = self._placement.shared("splits", self._split_log, move, (limits, layout))
         self._moved_features: dict[str, SideFeatures] = {}
 
     def summary_lines(self) -> list[str]:

@@ -50,7 +50,7 @@ def load_graph(
     notes: list[str],
 ) -> LoadedGraph:
     source, kept = find_graph(given.source, notes), ids.numbering(overview.TASK)
-    cache = Cache(given.cache and kept is None and not source.is_mapped)
+    cache = Cache(given.cache and not source.is_mapped) if kept is None else Cache.off()
     graph = cache.fetch(
         "graph",
         (source.kind, edge_columns, node_columns, settings.weight_attr, settings.time_attr),

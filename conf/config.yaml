@@ -3,9 +3,14 @@ defaults:
   - datamodule: bpr
   # A file in model/ with the DataModule's name picks its default model; model=x overrides it.
   - optional model: ${datamodule}
+  - callbacks: null # one of conf/callbacks, or several: 'callbacks=[lr_monitor,model_checkpoint]'
+  - logger: null # csv, tensorboard, wandb or mlflow, beside the CSV log that every run has
+  - experiment: null # a file that sets any of the above and below
   - search: null # search=bpr and so on tune a task with Optuna; see docs/sweeps.md
 
 seed: 0 # seeds the model's initial weights, the shuffle and the negatives
+tags: null # any labels for the run, which its loggers get with the rest of the config
+data_dir: data # the folder in which the experiments look for their data
 
 # The validation metric that picks the best checkpoint and stops training early.
 # Each DataModule's file sets it.

@@ -1,6 +1,6 @@
 # @package _global_
-# The settings that all searches share. The command sets Optuna's direction from `mode`, and removes
-# from the search space the options that the chosen model lacks.
+# The settings that all searches share. The command removes from the search space the options that
+# the chosen model lacks.
 hydra:
   mode: MULTIRUN
   sweeper:

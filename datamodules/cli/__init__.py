@@ -11,13 +11,16 @@ from hydra.errors import HydraException
 from hydra.types import RunMode
 from omegaconf import DictConfig
 
+from ..compat.hydra_plugin import register_plugin
 from ..errors import DataError
 from . import ranks
 from .command import CONFIG_MODULE, Command
 from .isolation import INTERRUPTED, imports_hidden_from_gc, isolated
 from .mistakes import explain, explain_composition
 from .run import run
+from .search.sweeper import OptunaSweeper
 from .sweep import watching_sweep
+from .termination import stop_on_sigterm
 from .trial_job import run_trial
 
 __all__ = ["main"]
@@ -31,6 +34,7 @@ def main() -> None:
     def job(config: DictConfig) -> float | None:
         """Return the monitored validation metric of the tested weights, which sweepers rank."""
         with isolated():
+            stop_on_sigterm()
             if HydraConfig.get().mode == RunMode.MULTIRUN:
                 return run_trial(config)
             with _ending_in_one_line(wants_traceback):  # before Hydra adds a line of its own
@@ -42,6 +46,8 @@ def main() -> None:
         isolated(),
         watching_sweep() as sweep_overrides,
     ):
+        stop_on_sigterm()
+        register_plugin(OptunaSweeper)
         command = Command.parse(sys.argv[1:])
         sys.argv[1:] = [*command.overrides, *sweep_overrides, *ranks.overrides(), *command.flags]
         os.environ["HYDRA_FULL_ERROR"] = "1"  # so that Hydra raises, rather than print and exit

@@ -8,11 +8,12 @@ from typing import Any
 from hydra.utils import instantiate
 from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.pytorch import Callback, LightningDataModule, LightningModule, Trainer
-from lightning.pytorch.loggers import TensorBoardLogger
+from lightning.pytorch.callbacks import EarlyStopping, ProgressBar
+from lightning.pytorch.loggers import CSVLogger, Logger, TensorBoardLogger
 from omegaconf import DictConfig
 
 from ..errors import DataError
-from .settings import no_such
+from .settings import entries_of, needs_extra, no_such
 from .unusable_gpu import usable_accelerator
 
 _TRAINER_REFUSALS = (MisconfigurationException, ImportError, RuntimeError, TypeError, ValueError)
@@ -56,16 +57,23 @@ def build_model(
 
 
 def build_trainer(
-    config: DictConfig, folder: Path, callbacks: list[Callback], **arguments: Any
+    config: DictConfig,
+    folder: Path,
+    callbacks: list[Callback],
+    adds_users_callbacks: bool = True,
+    **arguments: Any,
 ) -> Trainer:
     constructor = constructor_of(config.trainer)
-    own = _as_list(constructor.keywords.get("callbacks"))
-    loggers = constructor.keywords.get("logger")
-    if config.get("tensorboard") and "logger" not in arguments:
-        board = TensorBoardLogger(folder, name="", version="tensorboard", default_hp_metric=False)
-        arguments["logger"] = [*_as_list(loggers), board]
+    own = []
+    if adds_users_callbacks:
+        own = [*_as_list(constructor.keywords.get("callbacks")), *_group(config, "callbacks")]
     if not all(isinstance(callback, Callback) for callback in own):
-        raise DataError("Each of trainer.callbacks must be a config with a Callback as _target_.")
+        raise DataError("Each entry of callbacks must be a config with a Callback as _target_.")
+    callbacks = [ours for ours in callbacks if not any(_replaces(one, ours) for one in own)]
+    if "logger" not in arguments and (more := _more_loggers(config, folder)):
+        loggers = [*_as_list(constructor.keywords.get("logger")), *more]
+        # The CSV log is always there, so logger=csv only changes its options.
+        arguments["logger"] = list({_destination(one): one for one in loggers}.values())
     if "accelerator" in constructor.keywords:
         arguments["accelerator"] = usable_accelerator(constructor.keywords["accelerator"])
     try:
@@ -92,6 +100,35 @@ def constructor_of(node: DictConfig) -> Any:
             no_such(f"{node._target_} has no option {unknown}", unknown, known)
         ) from error
     return constructor
+
+
+def _group(config: DictConfig, name: str) -> list[Any]:
+    built = []
+    for key, node in entries_of(config, name).items():
+        try:
+            built.append(constructor_of(node)())
+        except ImportError as error:
+            is_extra = name == "logger" and key in ("tensorboard", "wandb", "mlflow")
+            message = needs_extra(f"logger={key}", key) if is_extra else f"{name}.{key}: {error}"
+            raise DataError(message) from error
+    return built
+
+
+def _more_loggers(config: DictConfig, folder: Path) -> list[Logger]:
+    loggers = _group(config, "logger")
+    if config.get("tensorboard") and not any(isinstance(one, TensorBoardLogger) for one in loggers):
+        loggers.append(TensorBoardLogger(folder, "", "tensorboard", default_hp_metric=False))
+    return loggers
+
+
+def _destination(logger: Logger) -> object:
+    return logger.log_dir if type(logger) is CSVLogger else id(logger)
+
+
+def _replaces(own: Callback, ours: Callback) -> bool:
+    """A Trainer takes one progress bar, and one EarlyStopping for a metric."""
+    are_bars = isinstance(own, ProgressBar) and isinstance(ours, ProgressBar)
+    return are_bars or (isinstance(ours, EarlyStopping) and own.state_key == ours.state_key)
 
 
 def _as_list(value: Any) -> list[Any]:

@@ -13,10 +13,12 @@ from ..compat.hydra_flags import parse_flags
 from ..errors import DataError
 from .checkpoints import SavedRun
 from .overrides import key_of, repair_overrides, values_of
+from .saved_config import LIST_GROUPS
 from .settings import no_such, trainer_argument
 
 CONFIG_MODULE = "freshbatch.conf"
-GROUPS = ("datamodule", "model", "search")
+GROUPS = ("datamodule", "model", "search", "experiment", *LIST_GROUPS)
+_OPTIONAL_GROUPS = ("experiment", *LIST_GROUPS)
 
 
 @dataclass(frozen=True)
@@ -42,7 +44,8 @@ class Command:
             for own in _allow_mapping(_allow_trainer_argument(text))
         ]
         command = cls(flags, overrides, given.config_name or "config", given.config_dir)
-        for text in overrides:
+        command = replace(command, overrides=list(map(command._without_plus, overrides)))
+        for text in (overrides := command.overrides):
             command._refuse_unnamed_choice(text)
         return replace(command, overrides=[*command._saved_choices(), *overrides])
 
@@ -59,10 +62,18 @@ class Command:
                 group, config_name=self.config_name, overrides=self._search_path()
             )
 
+    def _without_plus(self, override: str) -> str:
+        """Hydra's guides write +experiment=x, which it refuses for a group that has a default."""
+        group = key_of(override)
+        is_added = override.startswith("+") and group in _OPTIONAL_GROUPS
+        has_default = is_added and group in self.compose([]).hydra.runtime.choices
+        return override.lstrip("+") if has_default else override
+
     def _refuse_unnamed_choice(self, override: str) -> None:
         """Refuse model=null and model=3, on which Hydra would end in a traceback."""
         group = override.partition("=")[0]
-        if group in GROUPS and not all(isinstance(value, str) for value in values_of(override)):
+        kinds = (str, list, type(None)) if group in _OPTIONAL_GROUPS else (str,)
+        if group in GROUPS and not all(isinstance(value, kinds) for value in values_of(override)):
             advice = f"Pass {group}= with one of"
             raise DataError(no_such(f"There is no {override}", "", self.choices(group), advice))
 
@@ -72,7 +83,7 @@ class Command:
         return [text for text in self.overrides if key_of(text) == "hydra.searchpath"]
 
     def _saved_choices(self) -> list[str]:
-        """Return the checkpoint's datamodule= and model=, so that Hydra knows their options."""
+        """Return the checkpoint's choices of groups, so that Hydra knows their options."""
         typed = {key_of(text): text for text in self.overrides}
         key = "ckpt_path" if "ckpt_path" in typed else "init_from"
         paths = values_of(typed[key]) if key in typed else []
@@ -84,11 +95,18 @@ class Command:
             return []
         if "model" in typed:
             self._refuse_other_preset(paths[0], saved.choices, values_of(typed["model"]))
-        return [
+        chosen = [
             f"{group}={saved.choices[group]}"
             for group in ("datamodule", "model")
             if group not in typed and saved.choices.get(group) in self.choices(group)
         ]
+        # Composed again, these write to the new run's folder, and not to the earlier one's.
+        trains = values_of(typed.get("fit", "fit=true")) != [False]
+        for group in (group for group in LIST_GROUPS if trains and group not in typed):
+            entries = saved.values.get(group) or ()
+            if names := [name for name in entries if name in self.choices(group)]:
+                chosen.append(f"{group}=[{','.join(names)}]")
+        return chosen
 
     def _refuse_other_preset(self, path: str, saved: dict[str, str], typed: list[Any]) -> None:
         """Refuse model=mlp for a checkpoint of model=gmf, and the like.
@@ -121,7 +139,9 @@ def _allow_mapping(override: str) -> list[str]:
 
 
 def _allow_trainer_argument(override: str) -> str:
-    """Put ++ before a Trainer argument, so that it can be set even if the config lacks it."""
+    """Put ++ before an argument of the Trainer or the sampler, which the config may lack."""
+    if re.match(r"\+*hydra\.sweeper\.sampler\.", override):  # the sampler's class checks these
+        return f"++{override.lstrip('+')}"
     if match := re.fullmatch(r"\+*trainer\.([a-z]\w*)=(.*)", override, re.DOTALL):
         return f"++trainer.{trainer_argument(match[1])}={match[2]}"
     return override

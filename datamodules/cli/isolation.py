@@ -25,6 +25,8 @@ _HARMLESS_WARNINGS = (
     "Be aware that when using `ckpt_path`",  # the config decides which callbacks there are
     "You're resuming from a checkpoint that ended before",  # the loaders do resume there
     "You requested to overfit but enabled",  # the loaders do repeat their batches then
+    "MLFlow only allows",  # docs/running.md says how it spells the metrics
+    "Checkpoint directory .* exists and is not empty",  # a resumed trial goes on in its folder
     "Experiment logs directory .* exists",  # the earlier log has been set aside
 )
 
@@ -73,6 +75,7 @@ def _restorers() -> Iterator[Callable[[], Any]]:
     yield partial(_restore_environment, dict(os.environ))
     yield partial(os.chdir, os.getcwd())  # noqa: PTH109
     yield partial(setattr, sys, "argv", list(sys.argv))
+    yield partial(sys.path.__setitem__, slice(None), list(sys.path))
     for logger in (logging.root, storage.log, *map(logging.getLogger, _LOGGERS)):
         yield partial(logger.setLevel, logger.level)
     yield partial(logging.disable, logging.root.manager.disable)

@@ -13,6 +13,7 @@ from typing import Any
 from lightning.pytorch import LightningModule, Trainer
 from lightning.pytorch.callbacks import Checkpoint
 
+from ..core.hooks import Hooks
 from ..io.replacing import replacing
 from .checkpoints import SavedRun
 from .files import set_aside
@@ -86,6 +87,13 @@ class CheckpointKeeper(Checkpoint):
         if trainer.is_global_zero:
             with replacing(self.last) as partial:
                 shutil.copyfile(self.best, partial)
+
+    def save_midway(self, trainer: Trainer) -> None:
+        """Write last.ckpt now, unless the one from the latest epoch's end would resume better."""
+        is_exact = Hooks.is_attached(trainer)
+        is_only_one = not trainer.strategy.broadcast(self.last.exists())
+        if math.isfinite(trainer.num_training_batches) and (is_exact or is_only_one):
+            self._save(trainer, self.last)
 
     def _improves(self, trainer: Trainer) -> bool:
         score = float(trainer.callback_metrics.get(self._monitor, math.nan))

@@ -38,6 +38,9 @@ def explain(error: BaseException) -> str | None:
     if isinstance(error, OSError) and error.errno in _NO_ROOM:
         file = error.filename or "A file of the output folder, the temporary folder or a cache"
         return one_line(f"{file} cannot be written: {error.strerror}. Make room, and run again.")
+    if type(error).__module__.startswith("submitit."):
+        cause = one_line(str(error).partition("\n")[0])
+        return f"A job was cut off. Run the command again in its folder to go on. {cause}"
     if isinstance(error, ProcessRaisedException) and (match := _SPAWNED.search(str(error))):
         return one_line(match[1])
     return None
@@ -45,8 +48,10 @@ def explain(error: BaseException) -> str | None:
 
 def explain_composition(error: HydraException, command: Command) -> str:
     text = str(error)
-    if re.search(r"hydra/(sweeper/optuna|launcher/joblib)'|'hydra/sweeper/sampler'", text):
-        return needs_extra("A search, like the joblib launcher,", "sweep")
+    if "hydra/launcher/joblib'" in text:
+        return needs_extra("The joblib launcher", "sweep")
+    if re.search(r"hydra/launcher/submitit_(slurm|local)'", text):
+        return needs_extra("The submitit launcher", "cluster")
     if isinstance(error, MissingConfigException) and error.options:
         group, _, name = str(error.missing_cfg_file).rpartition("/")
         advice = f"Pass {group}= with one of"
@@ -65,7 +70,8 @@ def explain_composition(error: HydraException, command: Command) -> str:
 def _no_such_key(key: str, command: Command) -> str | None:
     """Find the first combination of the command's groups that lacks `key`, and say what it has."""
     groups = [
-        [f"{text.partition('=')[0]}={value}" for value in values_of(text)]
+        [f"{text.partition('=')[0]}={value}" for value in values_of(text) if isinstance(value, str)]
+        or [text]
         for text in command.overrides
         if key_of(text) in GROUPS or "/" in key_of(text)
     ]
@@ -88,6 +94,11 @@ def _no_such_key(key: str, command: Command) -> str | None:
             path.append(name)
             node = node[name] if not OmegaConf.is_interpolation(node, name) else None
     return None
+
+
+def is_from_launcher(error: BaseException) -> bool:
+    """submitit ends a job from a signal handler, when its time is up or it is pre-empted."""
+    return _raised_in(error).startswith("submitit.")
 
 
 def _is_lightnings_refusal(error: BaseException) -> bool:

@@ -17,6 +17,7 @@ from . import settings
 from .build import build_model, constructor_of
 from .checkpoints import SavedRun
 from .overrides import key_of, unresolved
+from .own_code import make_importable
 from .pairs import check_pair, no_such_model
 from .saved_config import SavedConfig, escaped
 
@@ -67,6 +68,8 @@ class Plan:
         hydra = HydraConfig.get()
         overrides = unresolved(hydra.overrides.task)
         typed = {key_of(text) for text in overrides}
+        settings.refuse_unread_keys(composed, hydra, overrides)
+        make_importable(composed, hydra)
         saved, start = (
             SavedRun(composed[key], key) if isinstance(composed.get(key), str) else None
             for key in ("ckpt_path", "init_from")
@@ -92,6 +95,13 @@ class Plan:
         resumed = self.saved.config.before_refit if self.saved and self.saved.config else {}
         own = self.before_refit or {k: v for k, v in resumed.items() if k not in self.typed}
         return replace(SavedConfig.of(self.config, self.choices), before_refit=own)
+
+    def resuming(self, path: Path) -> Self:
+        """This run, going on from a checkpoint that it wrote before it was cut off."""
+        saved = SavedRun(path)
+        assert saved.config is not None
+        chosen = {key: saved.config.values[key] for key in ("monitor", "mode")}
+        return replace(self, config=_changed(self.config, chosen), saved=saved, start=None)
 
     def on_other_data(self) -> Self:
         assert self.saved is not None

@@ -6,11 +6,13 @@ import json
 import statistics
 from collections import Counter, defaultdict
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
 from ..io.writer import _as_cell
 from .files import set_aside, write_text
+from .paired import Difference, UserFigures
 from .report import format_table, one_line
 from .trials import Trial
 
@@ -60,6 +62,15 @@ class Comparison:
         others = [name for name in logged if name == on_test_set or len(logged) <= 4]
         return list(dict.fromkeys([self.monitor, *others]))
 
+    @cached_property
+    def differences(self) -> list[Difference | None]:
+        """Each setting's test metric minus the first's, where both had the same test users."""
+        best, *others = (
+            UserFigures.of_runs([Path(trial.folder) for trial in setting.trials])
+            for setting in self.settings
+        )
+        return [None, *(own.minus(best) if own else None for own in others)]
+
 
 @dataclass(frozen=True)
 class Ranking:
@@ -101,10 +112,12 @@ class Ranking:
 
     def format(self) -> str:
         parts = [self._format_comparison(comparison) for comparison in self.comparisons]
+        if pruned := [trial for trial in self.trials if trial.status == "pruned"]:
+            parts.append(self._format_pruned(pruned))
         if notes := dict.fromkeys(note for trial in self.trials for note in trial.notes):
             parts.append("\n".join(map(one_line, notes)))
         failures: dict[str, list[Trial]] = defaultdict(list)
-        for trial in (trial for trial in self.trials if trial.status != "ok"):
+        for trial in (trial for trial in self.trials if not trial.is_finished):
             failures[trial.error].append(trial)
         if failures:
             parts.append("\n".join(map(self._format_failure, failures.values())))
@@ -114,10 +127,14 @@ class Ranking:
         """Write each trial's row, in the table's order, with its setting's mean and deviation."""
         rows = [
             self._row(trial, rank if trial.score is not None else None, setting, comparison.metrics)
+            | _difference_cells(comparison.differences[rank - 1])
             for comparison in self.comparisons
             for rank, setting in enumerate(comparison.settings, 1)
             for trial in setting.trials
-        ] + [self._row(trial, None, None, []) for trial in self.trials if trial.status != "ok"]
+        ]
+        others = [trial for trial in self.trials if trial.status != "ok"]
+        others.sort(key=lambda trial: not trial.is_finished)
+        rows += [self._row(trial, None, None, []) for trial in others]
         columns = list(dict.fromkeys(name for row in rows for name in row))
         cells = [[_cell(row.get(name)) for name in columns] for row in rows]
         buffer = io.StringIO()
@@ -150,7 +167,9 @@ class Ranking:
     def _format_comparison(self, comparison: Comparison) -> str:
         best, metrics = comparison.settings[0], comparison.metrics
         repeats = any(setting.attempts > 1 for setting in comparison.settings)
-        rows = [["rank", *best.values, *metrics, *(["runs"] if repeats else []), "trials"]]
+        is_paired = any(comparison.differences)
+        extra = ["vs rank 1 [95% CI]"] * is_paired + ["runs"] * repeats
+        rows = [["rank", *best.values, *metrics, *extra, "trials"]]
         for rank, setting in enumerate(comparison.settings, 1):
             done = len(setting.trials)
             runs = str(done) if done == setting.attempts else f"{done} of {setting.attempts}"
@@ -159,7 +178,8 @@ class Ranking:
                     "-" if setting.mean(comparison.monitor) is None else str(rank),
                     *(one_line(format_value(value, digits=4)) for value in setting.values.values()),
                     *(_format_figure(setting, metric) for metric in metrics),
-                    *([runs] if repeats else []),
+                    *[str(comparison.differences[rank - 1] or "")] * is_paired,
+                    *[runs] * repeats,
                     ",".join(str(trial.number) for trial in setting.trials),
                 ]
             )
@@ -168,9 +188,22 @@ class Ranking:
             comparison.title + (one_line(f". Data: {comparison.data}") if comparison.data else "")
         ]
         lines.append(format_table(rows, left))
+        if is_paired:
+            lines.append(
+                "The difference is in the test metric, paired by user. An interval that holds 0 "
+                "does not show one."
+            )
         if best.trials[0].checkpoint and best.trials[0].score is not None:
             lines.append(f"Best checkpoint: {best.trials[0].checkpoint}")
         return "\n".join(lines)
+
+    def _format_pruned(self, trials: list[Trial]) -> str:
+        rows = [["", *self.keys, trials[0].monitor, "validations", "trial"]]
+        for trial in sorted(trials, key=lambda trial: _sort_key(trial.score, trial.mode)):
+            values = (one_line(format_value(trial.overrides.get(key), 4)) for key in self.keys)
+            score = "" if trial.score is None else f"{trial.score:.4f}"
+            rows.append(["pruned", *values, score, str(len(trial.curve)), str(trial.number)])
+        return format_table(rows, range(len(self.keys) + 1))
 
     def _format_failure(self, trials: list[Trial]) -> str:
         """Describe trials that failed for one reason, with the overrides that they share."""
@@ -190,6 +223,11 @@ def format_value(value: Any, digits: int = 17) -> str:
     if isinstance(value, float):
         return f"{value:.{digits}g}"
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def _difference_cells(difference: Difference | None) -> dict[str, float]:
+    names = "difference", "difference low", "difference high"
+    return dict(zip(names, difference, strict=True)) if difference else {}
 
 
 def _sort_key(score: float | None, mode: str) -> tuple[bool, float]:

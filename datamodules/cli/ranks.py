@@ -5,7 +5,7 @@ from pathlib import Path
 
 import torch
 from lightning.pytorch import LightningDataModule, LightningModule, Trainer
-from lightning.pytorch.strategies import ParallelStrategy
+from lightning.pytorch.strategies import DDPStrategy, ParallelStrategy
 
 from ..compat.trainer import ranks_rerun_script
 from ..core.base import BaseDataModule
@@ -33,6 +33,11 @@ def overrides() -> list[str]:
 
 def is_distributed(trainer: Trainer) -> bool:
     return isinstance(trainer.strategy, ParallelStrategy)
+
+
+def are_spawned(trainer: Trainer) -> bool:
+    """Whether this process starts all the ranks for each stage, and is none of them."""
+    return isinstance(trainer.strategy, DDPStrategy) and not ranks_rerun_script(trainer)
 
 
 def check_launch(trainer: Trainer) -> None:

@@ -2,7 +2,8 @@
 
 import logging
 import platform
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
@@ -40,8 +41,21 @@ def describe_run(folder: Path, config: SavedConfig, trainer: Trainer) -> None:
     write_json(folder / "versions.json", versions | machine)
 
 
-def report(metrics: Metrics, folder: Path, checkpoint: Path | None) -> None:
+@contextmanager
+def optional(what: str) -> Iterator[None]:
+    """Turn a failure into a warning, for an extra that is not worth a trained run."""
+    try:
+        yield
+    except Exception as error:
+        log.warning("%s failed. %s", what, one_line(f"{type(error).__name__}: {error}"))
+
+
+def save_metrics(metrics: Metrics, folder: Path) -> None:
     write_json(folder / "metrics.json", metrics)
+
+
+def report(metrics: Metrics, folder: Path, checkpoint: Path | None) -> None:
+    save_metrics(metrics, folder)
     if metrics:
         log.info("\n%s\n", format_metrics(metrics))
     if checkpoint is not None:

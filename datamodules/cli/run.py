@@ -2,6 +2,8 @@
 
 import logging
 import math
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -12,12 +14,14 @@ from lightning.pytorch import (
     LightningModule,
     Trainer,
 )
+from lightning.pytorch.loggers import CSVLogger
 from lightning.pytorch.strategies import DDPStrategy
 from lightning_utilities import is_overridden
 from omegaconf import DictConfig
 
 from ..core.evaluation import are_stock
 from ..errors import DataError
+from ..io.source_files import SourceFiles
 from . import ranks, serving, settings
 from .baselines import baselines
 from .build import build_trainer
@@ -25,11 +29,15 @@ from .callbacks import TRAIN_LOSS, HistoryRecorder, OptimizerOverrides, Resumabl
 from .checkpoints import SavedRun
 from .isolation import quieten_lightning, quieten_storage
 from .keeper import CheckpointKeeper
+from .loggers import tracked
+from .paired import UserRecorder
 from .plan import Plan
 from .predictions import PredictionStreamer
 from .progress import RunProgressBar
+from .pruning import Bar, Pruner
 from .queries import Query
-from .report import Metrics, describe_run, report
+from .report import Metrics, describe_run, optional, report, save_metrics
+from .termination import SavesOnSigterm, passed_to_spawned_ranks
 from .unusable_gpu import cpu_notice
 
 log = logging.getLogger("freshbatch")
@@ -39,20 +47,30 @@ _ONE_PROCESS = {"devices": 1, "num_nodes": 1, "strategy": "auto", "sync_batchnor
 
 @dataclass(frozen=True)
 class RunResult:
-    """What a run achieved. `score` is the monitored metric of the tested weights."""
+    """What a run achieved. `score` is the monitored metric of the tested weights.
+
+    Attributes:
+        curve: In a search, the monitored metric at each validation.
+        inputs: The files that the data was read from.
+    """
 
     monitor: str
     mode: str
     score: float | None = None
     metrics: Metrics = field(default_factory=dict)
     checkpoint: Path | None = None
+    curve: list[float | None] = field(default_factory=list)
+    is_pruned: bool = False
+    inputs: Collection[Path] = ()
 
 
-def run(config: DictConfig) -> RunResult:
+def run(config: DictConfig, resume: Path | None = None, bar: Bar | None = None) -> RunResult:
+    """A trial may `resume` from its own checkpoint, and in a search has a `bar` to clear."""
     quieten_lightning()
     if not ranks.is_first():
         log.setLevel(logging.ERROR)
     plan, datamodule = Plan.of(config), None
+    plan = plan.resuming(resume) if resume and plan.config.fit else plan
     query, nothing = Query.of(plan.config), RunResult(plan.config.monitor, plan.config.mode)
     if not plan.in_sweep and (notice := cpu_notice(plan.config.trainer.get("accelerator"))):
         log.warning(notice)
@@ -63,10 +81,11 @@ def run(config: DictConfig) -> RunResult:
             return nothing
         log.warning("The checkpoint was trained on other data, and is applied to this as it is.")
         plan = plan.on_other_data()
-    job = _Run(plan, query, datamodule or plan.datamodule())
-    if job.trains:
-        job.fit()
-    return job.finish() if ranks.is_first() or job.shares_evaluation else nothing
+    job = _Run(plan, query, datamodule or plan.datamodule(), bar=bar)
+    with job.tracked():
+        if job.trains:
+            job.fit()
+        return job.finish() if ranks.is_first() or job.shares_evaluation else nothing
 
 
 def _if_same_data(plan: Plan) -> LightningDataModule | None:
@@ -80,7 +99,12 @@ def _if_same_data(plan: Plan) -> LightningDataModule | None:
 
 class _Run:
     def __init__(
-        self, plan: Plan, query: Query, datamodule: LightningDataModule, is_refit: bool = False
+        self,
+        plan: Plan,
+        query: Query,
+        datamodule: LightningDataModule,
+        is_refit: bool = False,
+        bar: Bar | None = None,
     ) -> None:
         """Build the run's parts, and check everything that can be checked before training."""
         self._plan, self._query, self._datamodule = plan, query, datamodule
@@ -107,9 +131,11 @@ class _Run:
         query.check(self._model, datamodule)
         if config.get("refit"):
             _check_refit(plan)
-        self._has_val = config.trainer.get("limit_val_batches") != 0 and _has_batches(
-            datamodule, "val"
-        )
+        wants_val = config.trainer.get("limit_val_batches") != 0
+        self._has_val = wants_val and self._can_run("val", "validation_step")
+        self._has_test = config.test and self._can_run("test", "test_step")
+        self._metrics: Metrics = {}
+        self._pruner = Pruner(bar, config.monitor, self._folder) if bar and self.trains else None
 
         self._weights = saved.path if saved else None
         self._weights_to_load: Path | None = None
@@ -119,8 +145,9 @@ class _Run:
         asks_for_ranks = not self._in_sweep and bool(plan.typed & ranks.TRAINER_KEYS)
         can_share = ranks.can_share_evaluation(self._model, datamodule)
         uses_ranks = not is_refit and (self.trains or (asks_for_ranks and can_share))
-        # A refit's logger would write over the first run's files.
-        arguments = ({} if uses_ranks else _ONE_PROCESS) | ({"logger": False} if is_refit else {})
+        self._ranks: dict[str, Any] = {} if uses_ranks else _ONE_PROCESS
+        # The config's loggers would mix a refit up with the first run.
+        arguments = {"logger": CSVLogger(self._folder, "", "log")} if is_refit else {}
         self._trainer = self._build_trainer(**arguments)
         self.shares_evaluation = can_share and isinstance(self._trainer.strategy, DDPStrategy)
         if self._in_sweep:
@@ -130,6 +157,11 @@ class _Run:
         if ranks.is_first():
             describe_run(self._folder, self._stored_config, self._trainer)
 
+    def tracked(self) -> AbstractContextManager[None]:
+        loggers = self._trainer.loggers if ranks.is_first() else []
+        config = self._stored_config.values
+        return tracked(loggers, config, self._folder, self._model, self._metrics)
+
     def fit(self) -> None:
         trainer, keeper = self._trainer, self._keeper
         saves_checkpoints = keeper in trainer.checkpoint_callbacks
@@ -138,10 +170,10 @@ class _Run:
         if saves_checkpoints and ranks.is_first():
             keeper.start(self._saved)
         try:
-            trainer.fit(self._model, datamodule=self._datamodule, ckpt_path=self._weights)
+            with passed_to_spawned_ranks(ranks.are_spawned(trainer)):
+                trainer.fit(self._model, datamodule=self._datamodule, ckpt_path=self._weights)
         except (KeyboardInterrupt, SystemExit):
-            if saves_checkpoints and keeper.last.exists():
-                log.info("Resume with ckpt_path=%s", keeper.last)
+            self._name_last_checkpoint()
             raise
         quieten_storage()
         self._weights = keeper.checkpoint_to_test() if saves_checkpoints else None
@@ -156,16 +188,49 @@ class _Run:
                 ranks.end_process_group()
                 if not ranks.is_first():
                     return
-                self._trainer = self._build_trainer(logger=False, **_ONE_PROCESS)
+                self._ranks = _ONE_PROCESS
+                self._trainer = self._build_trainer(logger=False)
         ends = [points[-1][0] for points in self._recorder.history.values()]
         if not hasattr(self._model, "solve"):
             log.info("Epochs trained: %g", round(max(ends, default=trainer.current_epoch), 2))
 
     def finish(self) -> RunResult:
+        curve, is_pruned = self._pruner.outcome() if self._pruner else ([], False)
+        config, files = self.config, getattr(self._datamodule, "_source_files", SourceFiles())
+        if is_pruned:  # nobody wants its test, predictions or plots
+            pick = max if config.mode == "max" else min
+            score = pick((figure for figure in curve if figure is not None), default=None)
+            self._metrics |= {} if score is None else {config.monitor: score}
+            report(self._metrics, self._folder, self._weights)
+        else:
+            try:
+                score = self._test_and_answer()
+            except (KeyboardInterrupt, SystemExit):
+                self._name_last_checkpoint()
+                raise
+        parts = self._metrics, self._weights, curve, is_pruned, files.read
+        return RunResult(config.monitor, config.mode, score, *parts)
+
+    def _name_last_checkpoint(self) -> None:
+        keeper = self._keeper
+        if self.trains and keeper in self._trainer.checkpoint_callbacks and keeper.last.exists():
+            log.info("Resume with ckpt_path=%s", keeper.last)
+
+    def _can_run(self, split: str, step: str) -> bool:
+        has_batches = _has_batches(self._datamodule, split)
+        if has_batches and not is_overridden(step, self._model, LightningModule):
+            log.warning("The model has no %s, so the %s set is not used.", step, split)
+            return False
+        return has_batches
+
+    def _test_and_answer(self) -> float | None:
         config, history = self.config, self._recorder.history  # loading weights replaces it
-        metrics = self._evaluate()
-        if ranks.is_first():
-            report(metrics, self._folder, self._weights)
+        metrics = self._metrics
+        try:
+            self._evaluate()
+        finally:  # whatever has been measured is kept, and the checkpoint is named
+            if ranks.is_first():
+                report(metrics, self._folder, self._weights)
         score = metrics.get(config.monitor)
         losses = [loss for _, loss in history.get(TRAIN_LOSS, [])]
         finite = [loss for loss in losses if math.isfinite(loss)]
@@ -187,24 +252,30 @@ class _Run:
             from .plots import plot_run
 
             plot_run(self._folder, self._datamodule, history, config.monitor, config.mode)
-        return RunResult(config.monitor, config.mode, score, metrics, self._weights)
+        return score
 
-    def _evaluate(self) -> Metrics:
-        config, trainer, datamodule = self.config, self._trainer, self._datamodule
+    def _evaluate(self) -> None:
+        config, trainer = self.config, self._trainer
         self._weights_to_load = self._weights
         if self.shares_evaluation and self._weights:  # this process may take no part in the stages
             SavedRun(self._weights).load_weights_into(self._model)
-        metrics: Metrics = {}
         if self._has_val and (config.fit or config.test):
-            metrics.update(*self._run_stage(trainer.validate, verbose=False))
-        if not (config.test and _has_batches(datamodule, "test")):
-            return metrics
-        metrics.update(*self._run_stage(trainer.test, verbose=False))
-        for name, baseline in baselines(self._plan, datamodule, trainer):
-            trainer.loggers = []  # its figures would pass for the model's
-            for scores in trainer.test(baseline, datamodule=datamodule, verbose=False):
-                metrics |= {f"{name}/{key}": value for key, value in scores.items()}
-        return metrics
+            self._keep(self._run_stage(trainer.validate, verbose=False))
+        if not self._has_test:
+            return
+        self._keep(self._run_stage(trainer.test, verbose=False))
+        with optional("A baseline"):
+            for name, baseline in baselines(self._plan, self._datamodule, trainer):
+                # A Trainer remembers how a model logged, and refuses a second that logs otherwise.
+                plain = self._build_plain_trainer()
+                results = plain.test(baseline, datamodule=self._datamodule, verbose=False)
+                self._keep(results, f"{name}/")
+
+    def _keep(self, results: Sequence[Mapping[str, float]], prefix: str = "") -> None:
+        """Save a stage's metrics at once, since the process may be killed in the next one."""
+        self._metrics |= {prefix + key: own[key] for own in results for key in own}
+        if ranks.is_first():
+            save_metrics(self._metrics, self._folder)
 
     def _refit(self) -> None:
         """Train a new model on all the data, for as long as the tested weights were trained."""
@@ -254,7 +325,12 @@ class _Run:
     def _build_trainer(self, **arguments: Any) -> Trainer:
         config, wants = self.config, self.config.trainer.get
         callbacks: list[Callback] = [self._recorder]
-        if wants("enable_checkpointing") is not False and not wants("fast_dev_run"):
+        saves = wants("enable_checkpointing") is not False and not wants("fast_dev_run")
+        callbacks += [SavesOnSigterm(self._keeper if saves else None)]
+        callbacks += [self._pruner] if self._pruner else []
+        if self._in_sweep:
+            callbacks.append(UserRecorder(self._folder, config.monitor.replace("val", "test", 1)))
+        if saves:
             callbacks.append(self._keeper)
         else:
             arguments["enable_checkpointing"] = False
@@ -267,7 +343,12 @@ class _Run:
         elif config.patience is not None:
             watch = config.monitor, config.min_delta, config.patience
             callbacks.append(ResumableEarlyStopping(*watch, mode=config.mode, strict=False))
-        return build_trainer(config, self._folder, callbacks, **arguments)
+        return build_trainer(config, self._folder, callbacks, **self._ranks, **arguments)
+
+    def _build_plain_trainer(self) -> Trainer:
+        """One with no logger and no callback, which would take a baseline for the model."""
+        quiet = dict.fromkeys(("logger", "enable_checkpointing", "enable_progress_bar"), False)
+        return build_trainer(self.config, self._folder, [], False, **self._ranks, **quiet)
 
 
 def _check_refit(plan: Plan) -> None:

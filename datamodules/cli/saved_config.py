@@ -34,7 +34,10 @@ _TRAINING_ONLY = (
     *(f"trainer.{name}" for name in ("accelerator", "devices", "strategy", "num_nodes")),
     "datamodule.device",
     "tensorboard",
+    "logger",
 )
+# These groups have an entry for each of their files, and a command can choose several.
+LIST_GROUPS = ("callbacks", "logger")
 _PATHS = (
     "source",
     "seeds",
@@ -101,9 +104,9 @@ class SavedConfig:
         return replace(self, values=values, before_refit={})
 
     def applies_to(self, overrides: Sequence[str]) -> bool:
-        """Whether to restore this config. A command that picks another DataModule wants its own."""
-        typed = [text for text in overrides if key_of(text) == "datamodule"]
-        return all(values_of(text) == [self.choices.get("datamodule")] for text in typed)
+        """Whether to restore this config, which another DataModule or experiment replaces."""
+        typed = [text for text in overrides if key_of(text) in ("datamodule", "experiment")]
+        return all(values_of(text) == [self.choices.get(key_of(text))] for text in typed)
 
     def restore(self, config: DictConfig, overrides: Sequence[str], groups: set[str]) -> DictConfig:
         """Return `config` with the saved values, except where `overrides` say otherwise."""
@@ -111,7 +114,7 @@ class SavedConfig:
         typed = {key_of(text): text for text in overrides}
         kept = [*_ACTIONS, *(() if config.fit else _TRAINING_ONLY)]
         kept += [key for key in self.derived if _is_interpolation(_find(composed, key))]
-        kept += [key for key in typed if key not in groups]
+        kept += [key for key in typed if key not in groups or key in LIST_GROUPS]
         kept += [
             group  # another file of a group replaces the node of that name
             for group in groups & typed.keys()
@@ -121,7 +124,7 @@ class SavedConfig:
         values = _overlay(composed, _rewrite(self.with_found_paths(), escaped))
         for key in kept:
             _copy(key, composed, values)
-        for target in _targets(values) - _targets(composed):
+        for target in targets_in(values) - targets_in(composed):
             if not _TRUSTED.fullmatch(target):
                 raise DataError(
                     f"The checkpoint's run used {target}, and a checkpoint may not import code. "
@@ -189,8 +192,14 @@ def _leaves(tree: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
             yield f"{prefix}{key}", value
 
 
-def _targets(tree: Any) -> set[str]:
+def targets_in(tree: Any) -> set[str]:
     return {str(value) for key, value in _leaves(tree) if key.endswith("_target_")}
+
+
+def referred_to(tree: Any) -> set[str]:
+    """The names that the interpolations in `tree` hold, such as "seed" for ${oc.select:seed,0}."""
+    texts = [value for _, value in _leaves(tree) if _is_interpolation(value)]
+    return {name for text in texts for name in re.findall(r"[\w-]+", text[text.index("${") :])}
 
 
 def _is_interpolation(value: Any) -> bool:

@@ -5,17 +5,21 @@ import inspect
 import re
 from collections.abc import Collection, Iterable
 from functools import cache
+from importlib import resources
 from importlib.util import find_spec
+from pathlib import Path
 from types import UnionType
 from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
 
 from lightning.pytorch import Trainer
 from lightning.pytorch.accelerators import AcceleratorRegistry
 from lightning.pytorch.strategies import StrategyRegistry
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import DictConfig, ListConfig, OmegaConf
 
 from .. import options
 from ..errors import DataError
+from .overrides import key_of
+from .saved_config import LIST_GROUPS, referred_to
 
 _LOWER_IS_BETTER = re.compile(r"loss|mae|r?mse|error|mean_rank|mr")
 _HIGHER_IS_BETTER = re.compile(
@@ -46,6 +50,9 @@ def check(config: DictConfig, typed: Collection[str]) -> None:
     """Check the config, and set `mode` if the `typed` keys have a monitor but no mode."""
     for name in ("datamodule", "model", "trainer"):
         _require_target(name, config.get(name))
+    for group in LIST_GROUPS:
+        for key, node in entries_of(config, group).items():
+            _require_target(f"{group}.{key}", node)
     if config.baseline not in (None, False):
         if not isinstance(config.baseline, DictConfig) or "name" not in config.baseline:
             raise DataError(f"baseline must be null, or have a name and a model: {config.baseline}")
@@ -79,6 +86,39 @@ def check(config: DictConfig, typed: Collection[str]) -> None:
     for name, value in trainer.items():
         if name in _trainer_types():
             _check_trainer_value(name, value)
+
+
+def entries_of(config: DictConfig, group: str) -> dict[str, Any]:
+    """The configs under `callbacks` or `logger` by name. One that is null has been turned off."""
+    node = config.get(group)
+    if node is None or group in referred_to(OmegaConf.to_container(config.trainer)):
+        return {}  # with trainer.logger=${logger}, the Trainer gets them already
+    if isinstance(node, ListConfig):
+        return {str(at): own for at, own in enumerate(node)}
+    if not isinstance(node, DictConfig) or "_target_" in node:
+        return {"own": node}
+    return {str(key): own for key, own in node.items() if own is not None}
+
+
+def refuse_unread_keys(config: DictConfig, hydra: Any, overrides: Iterable[str]) -> None:
+    """Refuse a `+key=value` that no option has and no interpolation reads, as it is a mistake."""
+    for text in (text for text in overrides if text.startswith("+")):
+        name = re.split("[.@]", key_of(text))[0]
+        known = [*_root_keys(), "hydra"]
+        if name in known or "@" in key_of(text) or name in hydra.runtime.choices:
+            continue
+        if any(Path(source.path, name).is_dir() for source in hydra.runtime.config_sources):
+            continue  # a group of the user's, of which several files were chosen
+        trees = [OmegaConf.to_container(config), OmegaConf.to_container(hydra)]
+        if name not in referred_to(trees):
+            owners = [g for g in ("datamodule", "model") if name in (config.get(g) or ())]
+            owners += ["trainer"] * (name in _trainer_types())
+            problem = f"Nothing reads +{key_of(text)}"
+            if owners:
+                raise DataError(f"{problem}. Did you mean {owners[0]}.{name}?")
+            raise DataError(
+                no_such(problem, name, known, "To label a run, use tags=. The keys are")
+            )
 
 
 def choose_monitor(config: DictConfig, typed: Collection[str], model: object) -> None:
@@ -132,6 +172,13 @@ def trainer_argument(name: str) -> str:
 def _require_target(name: str, node: Any) -> None:
     if not isinstance(node, DictConfig) or not isinstance(node.get("_target_"), str):
         raise DataError(f"{name} must be a config with a _target_, not {node!r}.")
+
+
+@cache
+def _root_keys() -> list[str]:
+    own = OmegaConf.create((resources.files("freshbatch.conf") / "config.yaml").read_text("utf-8"))
+    keys = [str(key) for key in own if key not in ("defaults", "hydra")]
+    return ["datamodule", "model", *LIST_GROUPS, *keys]
 
 
 @cache

@@ -1,9 +1,9 @@
 """Checks a sweep at its start and reports it at its end, under any sweeper and launcher."""
 
-import logging
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -11,13 +11,16 @@ from hydra.experimental.callback import Callback
 from omegaconf import DictConfig, OmegaConf, open_dict
 
 from ..errors import DataError
+from ..io import sharing
 from . import ranks, settings
 from .build import build_trainer
+from .command import GROUPS
 from .isolation import quieten_lightning
 from .overrides import key_of, unresolved, values_of
+from .own_code import make_importable
 from .pairs import check_pair, no_such_model
 from .ranking import REPEAT_KEYS, Ranking
-from .trials import Trial, record_files
+from .trials import Trial, begin_sweep
 from .unusable_gpu import cpu_notice
 
 
@@ -37,8 +40,7 @@ class SweepStart(Callback):
         try:
             _prepare(config)
             folder = Path(config.hydra.sweep.dir).absolute()
-            for path in record_files(folder):  # of an earlier sweep into the same folder
-                path.unlink()
+            begin_sweep(folder)
         except Exception as error:
             raise _SweepRefused(error) from None
         self.started.append((folder, settings.wants_plots(config)))
@@ -52,16 +54,13 @@ def watching_sweep() -> Iterator[list[str]]:
         yield [f"++hydra.callbacks.freshbatch._target_={__name__}.{SweepStart.__name__}"]
     except _SweepRefused as refusal:
         raise refusal.args[0] from None
-    except BaseException as error:
-        trials = _report()
-        # Optuna raises ValueError if no trial has a score, and we have a better message.
-        if not (type(error) is ValueError and trials and all(t.score is None for t in trials)):
-            raise
-        if all(trial.status == "ok" for trial in trials):
-            raise DataError("A search needs a validation set, and no trial had one.") from error
-    else:
-        trials = _report()
-    if failed := sum(trial.status != "ok" for trial in trials):
+    except BaseException:
+        _report()
+        raise
+    finally:
+        sharing.forget()
+    trials = _report()
+    if failed := sum(not trial.is_finished for trial in trials):
         sys.exit(f"Error: {failed} of {len(trials)} trials failed.")
 
 
@@ -74,6 +73,8 @@ def _report() -> list[Trial]:
     ranking = Ranking.of(trials)
     ranking.write_csv(folder / "trials.csv")
     print(f"\n{ranking.format()}\n\nTrials: {folder / 'trials.csv'}", flush=True)
+    if any(trial.status == "unfinished" for trial in trials):
+        print(f"To go on, run the same command with hydra.sweep.dir={folder}", flush=True)
     if wants_plot:
         from .plots import plot_sweep
 
@@ -84,7 +85,10 @@ def _report() -> list[Trial]:
 def _prepare(config: DictConfig) -> None:
     typed = {key_of(text): values_of(text) for text in unresolved(config.hydra.overrides.task)}
     swept = {key for key, values in typed.items() if len(values) != 1}
-    trainer = config.trainer
+    trainer, hook = config.trainer, config.hydra.sweeper.get("custom_search_space")
+    make_importable(config, config.hydra, *([hook] if hook else []))
+    if not swept & {*config.hydra.runtime.choices, *GROUPS}:  # else each trial checks its own
+        settings.refuse_unread_keys(config, config.hydra, unresolved(config.hydra.overrides.task))
     if notice := cpu_notice(trainer.get("accelerator")):  # the trials' own logs are not shown
         print(notice, flush=True)
     if not swept & {"trainer.devices", "trainer.strategy"} and (
@@ -94,7 +98,7 @@ def _prepare(config: DictConfig) -> None:
         names = ("_target_", "accelerator", "devices", "strategy", "num_nodes")
         bare = OmegaConf.create({"trainer": {n: trainer[n] for n in names if n in trainer}})
         ranks.refuse_in_sweep(build_trainer(bare, Path(), [], logger=False))
-    is_search = "optuna" in config.hydra.sweeper._target_
+    is_search = "optuna" in config.hydra.sweeper._target_.lower()
     for key in ("predictions", "export"):
         if (is_search or swept - {key}) and not config.hydra.job.chdir:
             _refuse_shared_output(key, typed.get(key, []))
@@ -111,8 +115,10 @@ def _refuse_shared_output(key: str, paths: list[Any]) -> None:
 
 
 def _prepare_search(config: DictConfig, typed: set[str], swept: set[str]) -> None:
-    sweeper, choices = config.hydra.sweeper, config.hydra.runtime.choices
-    if swept & {"datamodule", "monitor", "mode"}:
+    choices = config.hydra.runtime.choices
+    if not find_spec("optuna"):
+        raise DataError(settings.needs_extra("A search", "sweep"))
+    if swept & {"datamodule", "experiment", "monitor", "mode"}:
         raise DataError("A search follows one metric on one DataModule. Run one search for each.")
     if choices.get("search"):
         if repeated := swept.intersection(REPEAT_KEYS):
@@ -127,12 +133,7 @@ def _prepare_search(config: DictConfig, typed: set[str], swept: set[str]) -> Non
         check_pair(config)
         _fit_space_to_model(config, typed, swept)
     if "hydra.sweeper.direction" not in map(key_of, unresolved(config.hydra.overrides.hydra)):
-        sweeper.direction = f"{settings.direction(config, typed)}imize"
-    if "max_failure_rate" in sweeper:
-        sweeper.max_failure_rate = 1.0
-    import optuna
-
-    optuna.logging.set_verbosity(logging.WARNING)
+        config.hydra.sweeper.direction = None
 
 
 def _fit_space_to_model(config: DictConfig, typed: set[str], swept: set[str]) -> None:

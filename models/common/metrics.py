@@ -60,6 +60,8 @@ class RankingMetrics(Metric):
         if not self.names or not set(self.names) <= set(_NAMES):
             raise DataError(f"names must be among {list(_NAMES)}, not {self.names}.")
         self.prefix = prefix
+        # If this is a list, each update adds its users' figures and which of them are counted.
+        self._per_user_log: list[tuple[Tensor, Tensor]] | None = None
         shape = len(self.names), len(self.k)
         self.add_state("totals", torch.zeros(shape, dtype=torch.int64), dist_reduce_fx="sum")
         self.add_state("users", torch.zeros((), dtype=torch.int64), dist_reduce_fx="sum")
@@ -88,6 +90,8 @@ class RankingMetrics(Metric):
         per_user = torch.stack(
             [self._per_user(k, rank, relevant.clamp(min=1)) for k in self.k], dim=1
         )
+        if self._per_user_log is not None:
+            self._per_user_log.append((per_user, relevant > 0))
         # A reset in inference mode leaves states that cannot be changed in place outside that mode.
         self.totals = self.totals + (per_user * _FIXED_POINT_ONE).round().long().sum(-1)
         self.users = self.users + (relevant > 0).sum()

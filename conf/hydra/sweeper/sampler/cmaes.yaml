@@ -1,0 +1,3 @@
+# Needs the cmaes package.
+_target_: optuna.samplers.CmaEsSampler
+seed: null

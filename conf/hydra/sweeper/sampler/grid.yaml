@@ -1,0 +1,3 @@
+# Its search space is that of the sweeper.
+_target_: optuna.samplers.GridSampler
+seed: null

@@ -1,0 +1,2 @@
+# Optuna's TPESampler does the work of its former MOTPESampler.
+defaults: [tpe]

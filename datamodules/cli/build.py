@@ -69,6 +69,8 @@ def build_trainer(
         own = [*_as_list(constructor.keywords.get("callbacks")), *_group(config, "callbacks")]
     if not all(isinstance(callback, Callback) for callback in own):
         raise DataError("Each entry of callbacks must be a config with a Callback as _target_.")
+    if arguments.get("limit_val_batches") == 0:  # as in a refit, where these have nothing to watch
+        own = [one for one in own if not str(getattr(one, "monitor", "")).startswith("val")]
     callbacks = [ours for ours in callbacks if not any(_replaces(one, ours) for one in own)]
     if "logger" not in arguments and (more := _more_loggers(config, folder)):
         loggers = [*_as_list(constructor.keywords.get("logger")), *more]

@@ -44,7 +44,7 @@ class Command:
             for own in _allow_mapping(_allow_trainer_argument(text))
         ]
         command = cls(flags, overrides, given.config_name or "config", given.config_dir)
-        command = replace(command, overrides=list(map(command._without_plus, overrides)))
+        command = replace(command, overrides=list(map(command._usual_choice, overrides)))
         for text in (overrides := command.overrides):
             command._refuse_unnamed_choice(text)
         return replace(command, overrides=[*command._saved_choices(), *overrides])
@@ -62,9 +62,11 @@ class Command:
                 group, config_name=self.config_name, overrides=self._search_path()
             )
 
-    def _without_plus(self, override: str) -> str:
-        """Hydra's guides write +experiment=x, which it refuses for a group that has a default."""
+    def _usual_choice(self, override: str) -> str:
+        """Hydra refuses logger=null, and also +experiment=x for a group that has a default."""
         group = key_of(override)
+        if group in _OPTIONAL_GROUPS and override == f"{group}=null":
+            return f"{group}=[]"
         is_added = override.startswith("+") and group in _OPTIONAL_GROUPS
         has_default = is_added and group in self.compose([]).hydra.runtime.choices
         return override.lstrip("+") if has_default else override
@@ -72,7 +74,7 @@ class Command:
     def _refuse_unnamed_choice(self, override: str) -> None:
         """Refuse model=null and model=3, on which Hydra would end in a traceback."""
         group = override.partition("=")[0]
-        kinds = (str, list, type(None)) if group in _OPTIONAL_GROUPS else (str,)
+        kinds = (str, list) if group in _OPTIONAL_GROUPS else (str,)
         if group in GROUPS and not all(isinstance(value, kinds) for value in values_of(override)):
             advice = f"Pass {group}= with one of"
             raise DataError(no_such(f"There is no {override}", "", self.choices(group), advice))

@@ -2,11 +2,14 @@
 
 import csv
 import logging
+import multiprocessing
 import os
 import signal
 import subprocess
 import sys
+import time
 import warnings
+from pathlib import Path
 from unittest import mock
 
 import torch
@@ -22,13 +25,18 @@ SMALL = ("datamodule=itemset", *QUICK)
 
 def sweep(folder, *overrides):
     """Run a sweep in this process. Returns its exit status, and the rows of its CSV."""
-    status = 0
-    with mock.patch.object(sys, "argv", ["freshbatch", *overrides, f"hydra.sweep.dir='{folder}'"]):
+    status = status_of(*overrides, f"hydra.sweep.dir='{folder}'")
+    return status, read_csv(folder / "trials.csv") if (folder / "trials.csv").exists() else None
+
+
+def status_of(*arguments):
+    """Run the command in this process, and return its exit status."""
+    with mock.patch.object(sys, "argv", ["freshbatch", *arguments]):
         try:
             main()
         except SystemExit as error:
-            status = error.code
-    return status, read_csv(folder / "trials.csv") if (folder / "trials.csv").exists() else None
+            return error.code
+    return 0
 
 
 def read_csv(path):
@@ -52,6 +60,37 @@ def run_process(folder, *overrides):
 def mishap(kind="${kind}", epoch=0):
     """The override that adds a Mishap. By default, `+kind=` says which."""
     return f"trainer.callbacks=[{{_target_:tests.cli.helpers.Mishap,kind:'{kind}',epoch:{epoch}}}]"
+
+
+class TerminatesOnce(Callback):
+    """Sends SIGTERM in the step or validation batch that the environment's STOP_AT names.
+
+    The environment is no part of a run's config, so the same command can run again unharmed.
+    """
+
+    def on_train_batch_end(self, trainer, *_):
+        self._send(trainer, "step")
+
+    def on_validation_batch_end(self, trainer, *_):
+        self._send(trainer, "validation")
+
+    def _send(self, trainer, moment):
+        here = f"{Path(trainer.default_root_dir).name} {moment} {trainer.global_step}"
+        if os.environ.get("STOP_AT") == here and trainer.is_global_zero:
+            is_spawned = multiprocessing.parent_process() is not None
+            os.kill(os.getppid() if is_spawned else os.getpid(), signal.SIGTERM)
+            time.sleep(0.5 * is_spawned)  # the parent has to pass it on
+
+
+STOPPER = "+callbacks.stop._target_=tests.cli.helpers.TerminatesOnce"
+
+
+def weights(path):
+    return torch.load(path)["state_dict"]
+
+
+def assert_same_weights(left, right):
+    torch.testing.assert_close(weights(left), weights(right), rtol=0, atol=0)
 
 
 class Mishap(Callback):

@@ -3,6 +3,7 @@ import logging
 import os
 import signal
 import statistics
+import sys
 import warnings
 
 import pytest
@@ -157,12 +158,19 @@ def test_a_search_in_which_all_fail_ends_in_one_line(tmp_path):
     assert (status, rows[0]["status"]) == ("Error: 1 of 1 trials failed.", "failed")
 
 
-@pytest.mark.parametrize("overrides", [["search=bpr"], ["-m", "hydra/launcher=joblib"]])
-def test_the_missing_extra_is_named(tmp_path, monkeypatch, overrides):
+@pytest.mark.parametrize(
+    ("override", "extra"),
+    [
+        ("search=bpr", "sweep"),
+        ("hydra/launcher=joblib", "sweep"),
+        ("hydra/launcher=submitit_slurm", "cluster"),
+    ],
+)
+def test_the_missing_extra_is_named(tmp_path, monkeypatch, override, extra):
     from hydra.core.config_store import ConfigStore
 
     Command.parse([]).choices("model")  # has Hydra find its plugins
     groups = ConfigStore.instance().repo["hydra"]
-    for group in ("sweeper", "launcher"):
-        monkeypatch.setitem(groups, group, {"basic.yaml": groups[group]["basic.yaml"]})
-    assert sweep(tmp_path, *overrides)[0].endswith("pip install 'freshbatch[sweep]'")
+    monkeypatch.setitem(groups, "launcher", {"basic.yaml": groups["launcher"]["basic.yaml"]})
+    monkeypatch.setitem(sys.modules, "optuna", None)
+    assert sweep(tmp_path, "-m", override)[0].endswith(f"pip install 'freshbatch[{extra}]'")

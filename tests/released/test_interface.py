@@ -59,8 +59,6 @@ def test_a_model_keeps_its_hparams_and_the_names_of_its_weights(path):
 
 @pytest.mark.parametrize("choice", recorded("configs"))
 def test_a_config_keeps_its_keys_and_defaults(choice):
-    if choice.startswith("search="):
-        pytest.importorskip("hydra_plugins.hydra_optuna_sweeper")
     assert interface.config_breaks(recorded("configs")[choice], interface.config(choice)) == []
 
 

@@ -47,6 +47,7 @@ class OptunaSweeper(Sweeper):
         search, count, identity = self._start(arguments)
         size = options.whole_number("hydra.sweeper.n_jobs", self._options["n_jobs"], 1)
         trials = self._earlier_trials(identity)
+        search.learn([])  # a stored study with another direction is refused now, if that is known
         for first in range(0, count, size):
             numbers = range(first, min(first + size, count))
             if new := [number for number in numbers if number not in trials]:

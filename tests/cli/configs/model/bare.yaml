@@ -1,0 +1,2 @@
+# A model with no options, whose class the test names.
+_target_: ???

@@ -11,11 +11,12 @@ from baselines.with_rectools import VALIDATION_NDCG
 from plan import OURS
 from suites.costs import DENSE_LOOKUP, GROWING, SMALL, TEN_TIMES
 from suites.evaluation import GROWTH, IMPLICIT, MULTIPLICATION, SHAPES, STAGES
-from suites.graphs import AS_DATALOADER, PYG, PYG_WORKERS
+from suites.graphs import AS_DATALOADER, PYG, PYG_WORKERS, TRANSFORMS
 from suites.loader import CUT_FROM_CHUNKS, DATAMODULES
 from suites.neighbors import FANOUTS, LARGER, NEIGHBOR_LOADER, case_key
 from suites.pairs import GROUPED, TORCH_BACKEND, UNCHECKED
 from suites.retail import IMPATIENT
+from suites.search import BEST, MOST_OVERHEAD, TRIALS, UNPRUNED
 from suites.sequences import GOAL, LONGER, MORE_USERS, RECTOOLS
 from suites.serving import CALLS, PRODUCT, WIDTHS
 from suites.shared import ISIN, STEP
@@ -98,6 +99,14 @@ def _beyond_twice(ours: Row, product: Row) -> float:
     return 1000 * (_seconds(ours) - 2 * _seconds(product)) / CALLS
 
 
+def _percent_below(ours: Row, other: Row) -> float:
+    return float(100 * (1 - ours["facts"][BEST] / other["facts"][BEST]))
+
+
+def _overhead(row: Row) -> float:
+    return float(row["facts"][MOST_OVERHEAD])
+
+
 def _targets() -> Iterator[Target]:
     cpu, gpu = partial(_faster, "cpu"), partial(_faster, "cuda")
     yield cpu("CPU epoch, 1M pairs, against unchecked torch", "bpr/1M", 4, UNCHECKED)
@@ -178,6 +187,15 @@ def _targets() -> Iterator[Target]:
     work, rows = "Cost of `is_training_pair` over a dense lookup", (DENSE_LOOKUP, OURS)
     yield Target(work, "costs/contains", rows, _speed_up, "≤", 1.5, TIMES, "cpu")
     yield cpu("`DensePaddingDataLoader`, against PyG", "graph", 1.5, PYG, us=AS_DATALOADER)
+    yield cpu("CPU epoch of dense graphs, against PyG", "graph", 12, PYG)
+    for key, what in TRANSFORMS.items():
+        yield cpu(f"Batches of 64 with {what}, against PyG", f"graph/{key}", 5, PYG)
+    work, rows = f"A search of {TRIALS} trials on Online Retail", (OURS, UNPRUNED)
+    yield Target(f"{work}, time with pruning", "search", rows, _percent_of, "≤", 50, "%", "cpu")
+    work = "The same, best validation NDCG@10 lost to pruning"
+    yield Target(work, "search", rows, _percent_below, "≤", 2, "%", "cpu")
+    work = "The same, longest overhead of a trial after the first"
+    yield Target(work, "search", (UNPRUNED,), _overhead, "≤", 1, " s", "cpu")
     for split in ("random", "time"):
         work, ours = f"Reading 10M rows, {split} split", f"{OURS}, {split} split"
         rows, peak = ("pyarrow", ours), partial(_bytes_each, 10_000_000, "peak_bytes")

@@ -61,17 +61,28 @@ def neighbourhoods(
     time_epochs(turns, lambda: (batch.to(turns.device) for batch in loader), scale=scale)
 
 
-def dense_batches(turns: Turns, path: Path, batch_size: int, workers: int, scale: float) -> None:
-    """Collate on the host, copy, and pad on the device."""
+def dense_batches(
+    turns: Turns, path: Path, batch_size: int, workers: int, scale: float, transform: str = ""
+) -> None:
+    """Collate on the host, copy, and pad on the device.
+
+    "drop" drops the edges of the whole batch at once, which is faster than a data set's transform.
+    "walk" encodes each graph, which is faster than one matrix for the whole batch.
+    """
     from torch_geometric.data import Data
     from torch_geometric.loader import DataLoader
-    from torch_geometric.utils import to_dense_adj, to_dense_batch
+    from torch_geometric.transforms import AddRandomWalkPE
+    from torch_geometric.utils import dropout_edge, to_dense_adj, to_dense_batch
 
-    stored = load_graphs(path)
+    class Encoded(list[Any]):
+        def __getitem__(self, at: Any) -> Any:
+            return encode(super().__getitem__(at))
+
+    stored, encode = load_graphs(path), AddRandomWalkPE(16)
     with turns.setting_up():
         # A list, from which PyG collates faster than from an InMemoryDataset.
         loader = DataLoader(
-            [Data(**graph) for graph in stored],
+            (Encoded if transform == "walk" else list)(Data(**graph) for graph in stored),
             batch_size,
             shuffle=True,
             num_workers=workers,
@@ -83,6 +94,10 @@ def dense_batches(turns: Turns, path: Path, batch_size: int, workers: int, scale
     def epoch() -> Iterator[Any]:
         for batch in loader:
             batch = batch.to(turns.device, non_blocking=True)
+            if transform == "drop":
+                batch.edge_index, _ = dropout_edge(batch.edge_index, 0.1, force_undirected=True)
+            if transform == "walk":
+                to_dense_batch(batch.random_walk_pe, batch.batch, batch_size=batch.num_graphs)
             x, mask = to_dense_batch(batch.x, batch.batch, batch_size=batch.num_graphs)
             adj = to_dense_adj(batch.edge_index, batch.batch, None, x.shape[1], batch.num_graphs)
             yield x, mask, adj, batch.y

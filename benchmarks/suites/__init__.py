@@ -16,6 +16,7 @@ from suites import (
     pairs,
     reading,
     retail,
+    search,
     sequences,
     serving,
     shared,
@@ -50,6 +51,7 @@ SUITES: dict[str, Callable[[Settings], Iterable[Case]]] = {
     "warps": warps.cases,
     "sparse": sparse.cases,
     "retail": retail.cases,
+    "search": search.cases,
     "beauty": sequences.learning,
     "reading": reading.cases,
     "cache": stored.cases,
@@ -59,5 +61,5 @@ SUITES: dict[str, Callable[[Settings], Iterable[Case]]] = {
 
 def default_suites(device: str) -> list[str]:
     elsewhere = {"making", "fast_step", "warps"} if device == "cpu" else {"retail", "beauty"}
-    long = {"predict_memory", "sparse", "reading", "cache", "fever_scale"}
+    long = {"predict_memory", "sparse", "reading", "cache", "fever_scale", "search"}
     return [name for name in SUITES if name not in long | elsewhere]

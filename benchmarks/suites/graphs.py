@@ -14,12 +14,13 @@ from graph_files import load_graphs, save_graphs
 from plan import LARGE, OURS, Case, Contender, Settings, short
 from timing import Turns
 
-from freshbatch import DenseGraphDataModule, DensePaddingDataLoader
+from freshbatch import DenseGraphDataModule, DensePaddingDataLoader, DropEdges, RandomWalkEncoding
 from freshbatch.graphs.synthetic import synthetic_graphs
 from suites.pairs import FLOOR, TORCH_BACKEND
 
 PYG, PYG_WORKERS = "PyG", "PyG with workers"
 AS_DATALOADER = f"{OURS}, as a DataLoader"
+TRANSFORMS = {"drop": "dropped edges", "walk": "random-walk encodings"}
 _BATCH_SIZE = 128
 _EDGES_PER_GRAPH = 125  # about; the table gives the count
 _MOST_DISTINCT = 8000  # larger sets repeat these, and the baselines go over them once
@@ -106,6 +107,28 @@ def _case(settings: Settings, key: str, what: str, source: str | int, scale: flo
     return Case(key, title, contenders, partial(_write, path, source))
 
 
+def _transformed(turns: Turns, path: Path, kind: str) -> None:
+    transform = DropEdges(0.1) if kind == "drop" else RandomWalkEncoding(16)
+    graphs = load_graphs(path)
+    with turns.setting_up():
+        loader = DenseGraphDataModule(
+            graphs, batch_size=64, split="none", device=turns.device, transform=transform
+        ).train_dataloader()
+    time_epochs(turns, lambda: loader)
+
+
+def _transform_cases(settings: Settings, count: int) -> Iterator[Case]:
+    path = settings.scratch / f"graphs-{count}.pt"
+    for kind, what in TRANSFORMS.items():
+        pyg = partial(with_pyg.dense_batches, path=path, batch_size=64, workers=0, scale=1.0)
+        contenders = [
+            Contender(OURS, partial(_transformed, path=path, kind=kind)),
+            Contender(PYG, partial(pyg, transform=kind), "pyg", anywhere="torch_geometric"),
+        ]
+        title = f"Dense batches of 64 with {what}, {count:,} graphs"
+        yield Case(f"graph/{kind}", title, contenders, partial(_write, path, count))
+
+
 def cases(settings: Settings) -> Iterator[Case]:
     """The case with all variants has about 1M edges, or is a TU set. Larger sizes follow it."""
     if settings.graphs:
@@ -114,6 +137,7 @@ def cases(settings: Settings) -> Iterator[Case]:
     first = min(settings.sizes[0], _MOST_DISTINCT * _EDGES_PER_GRAPH)
     distinct = first // _EDGES_PER_GRAPH
     yield _case(settings, "graph", f"{distinct:,} graphs", distinct)
+    yield from _transform_cases(settings, min(distinct, 2000))
     for size in settings.sizes:
         if size > first:
             count = size // _EDGES_PER_GRAPH

@@ -1,7 +1,8 @@
-"""Builds the models whose test metrics stand beside those of the run's own."""
+"""Builds and tests the models whose metrics stand beside those of the run's own."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 from lightning.pytorch import LightningDataModule, LightningModule, Trainer, seed_everything
@@ -9,10 +10,12 @@ from omegaconf import OmegaConf
 
 from ..errors import DataError
 from ..fever.datamodule import FeverDataModule
+from ..io import sharing
 from ..recsys.user_item import UserItemDataModule
 from . import ranks
 from .build import build_model
 from .plan import Plan
+from .report import Metrics
 
 log = logging.getLogger("freshbatch")
 
@@ -20,8 +23,30 @@ log = logging.getLogger("freshbatch")
 _QUICK_ITEMS, _QUICK_PAIRS, _QUICK_IDS = 8_000, 2_000_000, 100_000
 
 
-def baselines(
-    plan: Plan, datamodule: LightningDataModule, trainer: Trainer
+def baseline_metrics(
+    plan: Plan, datamodule: LightningDataModule, new_trainer: Callable[[], Trainer]
+) -> Iterator[Metrics]:
+    """Yield each baseline's test metrics, under keys such as popularity/test/ndcg@10."""
+
+    def test(name: str, model: LightningModule) -> Metrics:
+        # A Trainer remembers how a model has logged, and refuses a second that logs otherwise.
+        results = new_trainer().test(model, datamodule=datamodule, verbose=False)
+        return {f"{name}/{key}": own[key] for own in results for key in own}
+
+    for name, model in _baselines(plan, datamodule, new_trainer):
+        is_ours = all(type(own).__module__.startswith("freshbatch.") for own in (model, datamodule))
+        is_counted = is_ours and type(model).__name__ == "Popularity"
+        if is_counted and isinstance(datamodule, UserItemDataModule):
+            # It is the same for all the trials of a sweep that evaluate on the same tables.
+            settings = type(datamodule), datamodule._data_options, model.hparams
+            key = *settings, datamodule.eval_batch_size, plan.config.trainer
+            yield sharing.reused(name, datamodule._evaluation, key, partial(test, name, model))
+        else:
+            yield test(name, model)
+
+
+def _baselines(
+    plan: Plan, datamodule: LightningDataModule, new_trainer: Callable[[], Trainer]
 ) -> Iterator[tuple[str, LightningModule]]:
     """Yield each one's name and its model, which is ready to be tested."""
     config = plan.config
@@ -46,6 +71,7 @@ def baselines(
             continue
         seed_everything(config.seed, verbose=False)  # so that all ranks find the same solution
         node = OmegaConf.create({"_target_": target, "k": config.model.get("k", 10)})
+        trainer = new_trainer()
         try:
             model: Any = build_model(node, datamodule, {})
             # A process that has yet to spawn its ranks must not touch their devices.

@@ -1,7 +1,10 @@
 """Draws learning curves, the data picture and a sweep. Only runs that plot import this."""
 
+import hashlib
 import logging
 import math
+import pickle
+import shutil
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -14,11 +17,12 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator, PercentFormatter
 
+from ..io import sharing
 from ..io.replacing import replacing
 from .callbacks import TRAIN_LOSS, History
 from .pictures import Bars, Sizes, panels
 from .ranking import Comparison, Ranking, format_value
-from .report import one_line
+from .report import one_line, optional
 
 log = logging.getLogger("freshbatch")
 
@@ -45,13 +49,25 @@ def plot_run(folder: Path, datamodule: Any, history: History, monitor: str, mode
     if history:
         with _drawing(folder / "curves.png") as figure:
             _draw_curves(figure, history, monitor, mode)
-    with _drawing(folder / "data.png") as figure:
-        if shown := panels(datamodule):
-            origin = datamodule.summary().partition("\n")[0]
-            names = [_bars(panel) if isinstance(panel, Bars) else {} for panel in shown]
-            margins = [max(_LEFT, _room_for(list(own))) for own in names]
-            for axes, panel in zip(_row(figure, margins, origin), shown, strict=True):
-                _draw_sizes(axes, panel) if isinstance(panel, Sizes) else _draw_bars(axes, panel)
+    with optional("Drawing data.png"):
+        if not (shown := panels(datamodule)):
+            return
+        path, origin = folder / "data.png", datamodule.summary().partition("\n")[0]
+        # The trials of a sweep mostly have one picture, which takes longer to draw than to copy.
+        identity = origin, hashlib.sha256(pickle.dumps(shown)).hexdigest()
+        first = sharing.reused("picture", None, identity, lambda: _plot_data(path, shown, origin))
+        if first != path:
+            with replacing(path) as partial:
+                shutil.copyfile(first, partial)
+
+
+def _plot_data(path: Path, shown: Sequence[Bars | Sizes], origin: str) -> Path:
+    with _drawing(path) as figure:
+        names = [_bars(panel) if isinstance(panel, Bars) else {} for panel in shown]
+        margins = [max(_LEFT, _room_for(list(own))) for own in names]
+        for axes, panel in zip(_row(figure, margins, origin), shown, strict=True):
+            _draw_sizes(axes, panel) if isinstance(panel, Sizes) else _draw_bars(axes, panel)
+    return path
 
 
 def plot_sweep(folder: Path, ranking: Ranking) -> None:

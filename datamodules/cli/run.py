@@ -23,7 +23,7 @@ from ..core.evaluation import are_stock
 from ..errors import DataError
 from ..io.source_files import SourceFiles
 from . import ranks, serving, settings
-from .baselines import baselines
+from .baselines import baseline_metrics
 from .build import build_trainer
 from .callbacks import TRAIN_LOSS, HistoryRecorder, OptimizerOverrides, ResumableEarlyStopping
 from .checkpoints import SavedRun
@@ -265,15 +265,12 @@ class _Run:
             return
         self._keep(self._run_stage(trainer.test, verbose=False))
         with optional("A baseline"):
-            for name, baseline in baselines(self._plan, self._datamodule, trainer):
-                # A Trainer remembers how a model logged, and refuses a second that logs otherwise.
-                plain = self._build_plain_trainer()
-                results = plain.test(baseline, datamodule=self._datamodule, verbose=False)
-                self._keep(results, f"{name}/")
+            for metrics in baseline_metrics(self._plan, self._datamodule, self._plain_trainer):
+                self._keep([metrics])
 
-    def _keep(self, results: Sequence[Mapping[str, float]], prefix: str = "") -> None:
+    def _keep(self, results: Sequence[Mapping[str, float]]) -> None:
         """Save a stage's metrics at once, since the process may be killed in the next one."""
-        self._metrics |= {prefix + key: own[key] for own in results for key in own}
+        self._metrics |= {key: own[key] for own in results for key in own}
         if ranks.is_first():
             save_metrics(self._metrics, self._folder)
 
@@ -345,7 +342,7 @@ class _Run:
             callbacks.append(ResumableEarlyStopping(*watch, mode=config.mode, strict=False))
         return build_trainer(config, self._folder, callbacks, **self._ranks, **arguments)
 
-    def _build_plain_trainer(self) -> Trainer:
+    def _plain_trainer(self) -> Trainer:
         """One with no logger and no callback, which would take a baseline for the model."""
         quiet = dict.fromkeys(("logger", "enable_checkpointing", "enable_progress_bar"), False)
         return build_trainer(self.config, self._folder, [], False, **self._ranks, **quiet)

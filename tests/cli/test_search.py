@@ -119,7 +119,7 @@ def suggest_hidden(config, trial):
         ),
         ("hydra/sweeper/sampler=motpe hydra.sweeper.direction=maximize model.hidden=7", "77"),
         (
-            "hydra.sweeper.sampler.n_ei_candidates=9 hydra.sweeper.max_failure_rate=0.5 model.hidden=2",
+            "hydra.sweeper.sampler.group=false hydra.sweeper.max_failure_rate=0.5 model.hidden=2",
             "22",
         ),
         (f"hydra.sweeper.custom_search_space={__name__}.suggest_hidden", "33"),

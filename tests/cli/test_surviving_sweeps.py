@@ -81,7 +81,9 @@ def test_trials_with_another_split_share_nothing_of_it(tmp_path):
     run = f"datamodule.source={source_for('bpr', tmp_path)}", *QUICK
     _, rows = sweep(tmp_path / "s", "-m", *run, "datamodule.split_seed=0,1")
     alone = run_cli(tmp_path / "alone", *run, "datamodule.split_seed=1")
-    assert [float(row["score"]) for row in rows if row["trial"] == "1"] == [alone["val/ndcg@10"]]
+    (row,) = (row for row in rows if row["trial"] == "1")
+    assert {key: float(row[key]) for key in alone} == alone
+    assert "popularity/test/ndcg@10" in alone
 
 
 @pytest.mark.parametrize("kind", [["-m", "seed=0,1"], ["search=bpr", "hydra.sweeper.n_trials=2"]])

@@ -54,7 +54,8 @@ class OptunaSweeper(Sweeper):
                 for trial in search.propose(new):
                     trial.proposal["search"] = identity
                     trials[trial.number] = trial
-                self.validate_batch_is_legal([trials[new[0]].proposal["overrides"]])
+            if first == 0:  # the others have the same keys
+                self.validate_batch_is_legal([trials[0].proposal["overrides"]])
             search.learn(self._launch([trials[number] for number in numbers]))
         if (best := search.best()) is not None:
             results = {"name": "optuna", "best_params": best.params, "best_value": best.value}

@@ -19,7 +19,7 @@ from .table_reader import TableReader
 
 _MARKS = ("raw/num-node-list", "raw/num-node-dict", "raw/data")
 _ENDING = re.compile(r"\.(csv|tsv|txt|npz|npy|pt)(\.(gz|xz|bz2|zst))?$", re.IGNORECASE)
-_FRACTION = re.compile(r"[.eEnN]")
+_FRACTION = re.compile(r"[.eE]")
 
 
 def find_ogb(source: Any) -> dict[str, File] | None:
@@ -65,15 +65,18 @@ class OgbFolder:
         file = self.file(name)
         text, delimiter = numbers_text(file, has_gaps=True)
         table = parse_file(file, text, delimiter)
+        is_filled = ~np.isnan(table)
         if len(table) != rows:  # the rows of gaps may be empty lines after all
-            text, delimiter = numbers_text(file)
-            table = parse_file(file, text, delimiter)
+            table = table[is_filled.any(1)]
+        if is_filled.any():  # a separator at the end of every line starts no column
+            table = table[:, : np.flatnonzero(is_filled.any(0))[-1] + 1]
         if len(table) != rows:
             raise DataError(
                 f"{file.origin} has {len(table):,} lines, but there are {rows:,} {of}. It needs "
                 "one line for each, and no header."
             )
-        return table.astype(np.float32 if _FRACTION.search(text) else np.int64)
+        is_whole = np.isfinite(table).all() and not _FRACTION.search(text)
+        return table.astype(np.int64 if is_whole else np.float32)
 
     def attributes(self, place: str, of: str, rows: int) -> dict[str, NDArray[Any]]:
         """The `values` of the files in the folder `place` that are `of` each "node" or "edge"."""

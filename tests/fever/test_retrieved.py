@@ -18,7 +18,7 @@ VAL = [claim(4, "Rome is old.", ["Rome"]), claim(5, "Paris is far.", ["Paris"])]
 RETRIEVED = [
     {"claim": "Oslo is a play.", "evidence": [WIKI + "Oslo", WIKI + "Oslo_(play)"]},
     {"claim": "Zu\u0308rich is large. ", "evidence": [WIKI + "Z%C3%BCrich", WIKI + "Bern"]},
-    {"claim": "Bergen is wet.", "evidence": [WIKI + "Rain"]},
+    {"claim": "Bergen\u00a0is  wet.", "evidence": [WIKI + "Rain"]},
     {"claim": "Rome is old.", "evidence": [WIKI + "Oslo", WIKI + "Rome", WIKI + "Bern"]},
     {"claim": "Paris is far.", "evidence": [WIKI + "Rain"]},
 ]
@@ -54,7 +54,10 @@ def test_one_file_of_claims_is_split_and_takes_its_candidates_as_an_option(tmp_p
     for name, records in {"train": TRAIN + VAL, "found": RETRIEVED}.items():
         (tmp_path / f"{name}.jsonl").write_text(jsonl(records), encoding="utf-8")
     datamodule = FeverDataModule(
-        tmp_path / "train.jsonl", candidates=tmp_path / "found.jsonl", num_candidates=2, val_size=1
+        tmp_path / "train.jsonl",
+        candidates=tmp_path / "found.jsonl",
+        num_candidates=2,
+        val_size=0.2,
     )
     assert datamodule.num_evidence == len(TITLES)
     assert len(first(datamodule.val_dataloader()).claim_index) == 1
@@ -69,7 +72,9 @@ def test_a_list_for_an_id_wins_and_two_lists_for_a_text_are_joined():
 
 def test_lists_of_unknown_claims_are_counted_and_all_unknown_is_an_error():
     stray = {"claim": "Nobody said this.", "evidence": ["Oslo"]}
-    assert any("no claim has their text: 1" in n for n in retrieved([*RETRIEVED, stray]).notes)
+    datamodule = retrieved([*RETRIEVED, stray])
+    datamodule.setup()
+    assert "Candidate lists left out because no claim has their text: 1." in datamodule.notes
     with pytest.raises(DataError, match="has the text of a claim"):
         retrieved([stray]).setup()
 

@@ -62,6 +62,16 @@ def test_a_folder_keeps_its_split_and_has_each_bond_both_ways(folder):
     np.testing.assert_array_equal(batch.y, files["raw/graph-label"][:160])
 
 
+@pytest.mark.parametrize("line_end", [",\n", "\n\n"])
+@pytest.mark.parametrize("name", ["raw/node-feat", "raw/graph-label"])
+def test_trailing_separators_and_empty_lines_change_nothing(folder, tmp_path, name, line_end):
+    files = ogb_files()
+    lines = (",".join(map(str, row)).replace("nan", "") for row in files[name])
+    saved = write_ogb(tmp_path / "saved", files | {name: "".join(own + line_end for own in lines)})
+    batch, clean = (next(iter(DenseGraphDataModule(f).val_dataloader())) for f in (saved, folder))
+    torch.testing.assert_close((batch.x, batch.y), (clean.x, clean.y), equal_nan=True)
+
+
 @pytest.mark.parametrize("name", ["raw/edge", "raw/node-feat", "raw/graph-label", "raw/edge-feat"])
 def test_a_file_that_is_short_is_refused(tmp_path, name):
     files = ogb_files()

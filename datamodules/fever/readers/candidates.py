@@ -71,7 +71,7 @@ def _by_claim(
         zip(claims.ids.to_pylist(), claims.texts.to_pylist(), strict=True)
     ):
         rows_of[False, claim_id].append(row)
-        rows_of[True, text.strip()].append(row)
+        rows_of[True, _plain(text)].append(row)
     named: dict[tuple[bool, str], Listed] = {}
     for own in lists:
         first = named.setdefault((own.is_by_text, own.claim), own)
@@ -114,10 +114,14 @@ def read_lists(file: File, counts: Counter[str]) -> Iterator[Listed]:
         key = next(filter(record.get, keys), keys[0])
         references = [_reference(entry, key, place) for entry in record[key]]
         if record.get("id") is None and "claim" in record:
-            text = to_nfc(jsonl.text_field(record, "claim", place)).strip()
-            yield Listed(place, text, True, references)
+            yield Listed(place, _plain(jsonl.text_field(record, "claim", place)), True, references)
         else:
             yield Listed(place, str(jsonl.id_field(record, "id", place)), False, references)
+
+
+def _plain(claim: str) -> str:
+    """A claim's text without what a retriever may have changed: its Unicode form and spacing."""
+    return " ".join(to_nfc(claim).split())
 
 
 def _reference(entry: Any, key: str, place: str) -> Reference:

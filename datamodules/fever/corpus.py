@@ -179,7 +179,8 @@ class ClaimCorpusDataModule(BaseDataModule[Batch]):
         lists = np.full((len(self._claims), self._corpus_options.depth), NO_EVIDENCE, np.int32)
         self._given_lists = None if given is None else given.lists
         if given is not None:
-            lists = self._source.ranked_sentences(given, self._corpus_options.lexical)
+            cut = self._corpus_options.eval_candidates or self._corpus_options.depth
+            lists = self._source.ranked_sentences(given, self._corpus_options.lexical, cut)
             self.notes += given.notes
             self._report_missing(given.missing, "They are left out of their lists.")
         unlisted = []

@@ -103,14 +103,18 @@ class PreparedSource:
             _as_inputs(self._candidate_files),
         )
 
-    def ranked_sentences(self, given: Rankings, method: LexicalMethod) -> NDArray[np.int32]:
-        """The lists of `given`, with the sentences of whole pages in the order of their scores."""
+    def ranked_sentences(
+        self, given: Rankings, method: LexicalMethod, cut: int
+    ) -> NDArray[np.int32]:
+        """The lists of `given`, with the likeliest sentences of whole pages before the `cut`."""
         if (pages := given.pages) is None:
             return given.lists
         return self._cache.fetch(
             "sentences",
-            method,
-            lambda _: ranked_lists(given, pages, self._split_words(), len(self.corpus), method),
+            (method, cut),
+            lambda _: ranked_lists(
+                given, pages, self._split_words(), len(self.corpus), method, cut
+            ),
             Inputs(),
         )
 

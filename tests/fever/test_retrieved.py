@@ -125,7 +125,7 @@ def test_any_split_can_be_predicted(split, claims):
     assert "".join(str(datamodule.claim_ids[row]) for row in rows.tolist()) == claims
 
 
-def sentence_lists(listed):
+def sentence_lists(listed, **options):
     pages = [
         page("Long", *(f"Filler number {n} ." for n in range(30))),
         page("Short", "Nothing here .", "Otters juggle pebbles ."),
@@ -133,7 +133,7 @@ def sentence_lists(listed):
     claims = [claim(n, "Otters juggle pebbles.", [("Short", 1)]) for n in (1, 2)]
     lists = [{"id": n, "candidates": listed} for n in (1, 2)]
     datamodule = module(
-        claims[:1], pages, test=claims[1:], candidates=lists, task="verify", candidate_depth=20
+        claims[:1], pages, test=claims[1:], candidates=lists, task="verify", **options
     )
     row = first(datamodule.test_dataloader()).evidence_index[0]
     return [tuple(datamodule.evidence_ids[at]) for at in row[row >= 0].tolist()]
@@ -144,8 +144,13 @@ def test_gold_on_the_second_page_survives_the_cut():
     assert (len(found), found[0]) == (20, ("Short", 1))
 
 
+def test_a_list_that_is_not_cut_keeps_the_order_of_its_pages():
+    found = sentence_lists(["Long", "Short"], eval_candidates=32)
+    assert found == [*(("Long", line) for line in range(30)), ("Short", 0), ("Short", 1)]
+
+
 def test_sentences_that_a_list_names_keep_their_place():
-    assert sentence_lists([["Long", 7], ["Long", 2], "Short"])[:3] == [
+    assert sentence_lists([["Long", 7], ["Long", 2], "Short", "Long"])[:3] == [
         ("Long", 7),
         ("Long", 2),
         ("Short", 1),

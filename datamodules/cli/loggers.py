@@ -1,5 +1,6 @@
 """Tells a run's loggers its config, and ends their runs."""
 
+import csv
 import re
 import sys
 from collections.abc import Iterable, Iterator, Mapping
@@ -8,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from lightning.pytorch import LightningModule
-from lightning.pytorch.loggers import Logger, TensorBoardLogger, WandbLogger
+from lightning.pytorch.loggers import CSVLogger, Logger, TensorBoardLogger, WandbLogger
 
 from .report import Metrics, optional
 
@@ -36,6 +37,14 @@ def tracked(
         for logger in loggers:
             with optional(f"Closing the {type(logger).__name__}"):
                 _finish(logger, values, metrics, has_failed)
+
+
+def read_back_columns(loggers: Iterable[Logger]) -> None:
+    """Let each CSV log go on after a spawned rank, whose columns this process does not know."""
+    for writer in (logger.experiment for logger in loggers if isinstance(logger, CSVLogger)):
+        if (path := Path(writer.metrics_file_path)).exists():
+            with path.open(newline="") as file:
+                writer.metrics_keys = next(csv.reader(file), [])
 
 
 def _finish(logger: Logger, config: dict[str, Any], metrics: Metrics, has_failed: bool) -> None:

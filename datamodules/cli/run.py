@@ -29,7 +29,7 @@ from .callbacks import TRAIN_LOSS, HistoryRecorder, OptimizerOverrides, Resumabl
 from .checkpoints import SavedRun
 from .isolation import quieten_lightning, quieten_storage
 from .keeper import CheckpointKeeper
-from .loggers import tracked
+from .loggers import read_back_columns, tracked
 from .paired import UserRecorder
 from .plan import Plan
 from .predictions import PredictionStreamer
@@ -315,6 +315,8 @@ class _Run:
         weights = self._weights_to_load
         if not self.shares_evaluation:  # spawned ranks end with their stage, and keep nothing
             self._weights_to_load = None
+        if ranks.are_spawned(self._trainer):
+            read_back_columns(self._trainer.loggers)
         results = stage(self._model, datamodule=self._datamodule, ckpt_path=weights, **arguments)
         quieten_storage()
         return results

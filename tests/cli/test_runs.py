@@ -78,6 +78,8 @@ def test_two_ranks_make_one_run(tmp_path, strategy):
     assert {path.name for path in tmp_path.iterdir()} == {"outputs", "top.csv"}
     (folder,) = tmp_path.glob("outputs/*/*")
     assert json.loads((folder / "versions.json").read_text())["processes"] == 2
+    logged = read_csv(folder / "log/metrics.csv")
+    assert {"train/loss", "test/ndcg@10"} < {key for row in logged for key in row if row[key]}
     again = f"ckpt_path={folder}/checkpoints/best.ckpt", "fit=false", "plots=false"
     again += ("strong_baselines=auto",)
     alone = run_cli(tmp_path / "alone", *again, f"predictions={tmp_path}/alone.csv")

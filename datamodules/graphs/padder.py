@@ -203,9 +203,11 @@ def unmasked(values: Iterable[Any]) -> Iterator[tuple[Any, None]]:
     return zip(values, repeat(None))
 
 
-def own_masks(masks: Iterable[Tensor]) -> Iterator[tuple[Tensor, None]]:
+def own_masks(masks: list[Tensor]) -> Iterator[tuple[Tensor, None]]:
     """Masks that are attributes. They are copies, because `mask_dict` is made from the same."""
-    return unmasked(map(Tensor.clone, masks))
+    flat = [mask.flatten() for mask in masks]
+    copies = torch.cat(flat).split([*map(len, flat)])  # one launch for the whole run
+    return unmasked(map(Tensor.view_as, copies, masks))
 
 
 def _batch_key(key: Key) -> Key:

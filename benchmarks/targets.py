@@ -191,11 +191,11 @@ def _targets() -> Iterator[Target]:
     for key, what in TRANSFORMS.items():
         yield cpu(f"Batches of 64 with {what}, against PyG", f"graph/{key}", 5, PYG)
     work, rows = f"A search of {TRIALS} trials on Online Retail", (OURS, UNPRUNED)
-    yield Target(f"{work}, time with pruning", "search", rows, _percent_of, "≤", 50, "%", "cpu")
+    yield Target(f"{work}, time with pruning", "search", rows, _percent_of, "≤", 50, "%")
     work = "The same, best validation NDCG@10 lost to pruning"
-    yield Target(work, "search", rows, _percent_below, "≤", 2, "%", "cpu")
+    yield Target(work, "search", rows, _percent_below, "≤", 2, "%")
     work = "The same, longest overhead of a trial after the first"
-    yield Target(work, "search", (UNPRUNED,), _overhead, "≤", 1, " s", "cpu")
+    yield Target(work, "search", (UNPRUNED,), _overhead, "≤", 1, " s")
     for split in ("random", "time"):
         work, ours = f"Reading 10M rows, {split} split", f"{OURS}, {split} split"
         rows, peak = ("pyarrow", ours), partial(_bytes_each, 10_000_000, "peak_bytes")

@@ -9,8 +9,6 @@ defaults:
   - search: null # search=bpr and so on tune a task with Optuna; see docs/sweeps.md
 
 seed: 0 # seeds the model's initial weights, the shuffle and the negatives
-tags: null # any labels for the run, which its loggers get with the rest of the config
-data_dir: data # the folder in which the experiments look for their data
 
 # The validation metric that picks the best checkpoint and stops training early.
 # Each DataModule's file sets it.
@@ -45,6 +43,8 @@ strong_baselines: auto # EASE and ALS beside a recommender: true, false, or auto
 
 plots: auto # true, false, or auto, which draws them if the plot extra is installed
 tensorboard: false # true logs for TensorBoard beside the CSV log
+tags: null # any labels for the run, which its loggers get with the rest of the config
+data_dir: data # the folder in which the experiments look for their data
 
 trainer: # any other Trainer argument can be set too: trainer.precision=bf16-mixed
   _target_: lightning.pytorch.Trainer

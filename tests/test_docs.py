@@ -79,7 +79,9 @@ def missing_paths(page):
     blocks = FENCED_BLOCK.findall(read(page))
     commands = [code for language, code in blocks if language in ("sh", "bash")]
     text = " ".join([*INLINE_CODE.findall(prose(page)), *commands])
-    return [word for word in re.findall(r"[\w./*<>-]+", text) if is_missing(word.rstrip("."))]
+    shown = {code.partition("\n")[0].removeprefix("# ") for _, code in blocks}  # the reader's files
+    words = (word for word in re.findall(r"[\w./*<>-]+", text) if word not in shown)
+    return [word for word in words if is_missing(word.rstrip("."))]
 
 
 def source_files():

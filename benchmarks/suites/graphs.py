@@ -65,10 +65,10 @@ def _padding_loader(turns: Turns, path: Path, scale: float) -> None:
     time_epochs(turns, lambda: (batch.to(turns.device) for batch in loader), scale=scale)
 
 
-def _floor(turns: Turns, path: Path, scale: float) -> None:
+def _floor(turns: Turns, path: Path, scale: float, batch_size: int = _BATCH_SIZE) -> None:
     graphs, batches = load_graphs(path), []
-    for start in range(0, len(graphs), _BATCH_SIZE):
-        part = graphs[start : start + _BATCH_SIZE]
+    for start in range(0, len(graphs), batch_size):
+        part = graphs[start : start + batch_size]
         count, features = len(part), part[0]["x"].shape[1]
         nodes = max(len(graph["x"]) for graph in part)
         edges = max(graph["edge_index"].shape[1] for graph in part)
@@ -124,6 +124,7 @@ def _transform_cases(settings: Settings, count: int) -> Iterator[Case]:
         contenders = [
             Contender(OURS, partial(_transformed, path=path, kind=kind)),
             Contender(PYG, partial(pyg, transform=kind), "pyg", anywhere="torch_geometric"),
+            Contender(FLOOR, partial(_floor, path=path, scale=1.0, batch_size=64)),
         ]
         title = f"Dense batches of 64 with {what}, {count:,} graphs"
         yield Case(f"graph/{kind}", title, contenders, partial(_write, path, count))

@@ -7,3 +7,5 @@ defaults:
 datamodule:
   source: ${data_dir}/fever
   candidates: pages.jsonl
+trainer:
+  max_epochs: 1

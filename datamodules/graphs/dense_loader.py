@@ -25,6 +25,7 @@ class DensePaddingDataLoader(DataLoader[Any]):
         **kwargs: For `torch.utils.data.DataLoader`, such as `num_workers`.
 
     Example:
+        >>> import torch
         >>> graphs = [{"x": torch.ones(n, 4), "edge_index": [[0], [1]]} for n in (2, 3, 4)]
         >>> loader = DensePaddingDataLoader(graphs, batch_size=2, follow_batch=["x"])
         >>> next(iter(loader)).x_batch.tolist()

@@ -211,7 +211,7 @@ WIDE = scipy.sparse.coo_array(([1, 1], ([0, 999], [0, 1])), (1000, 10**8))
         lambda: DenseGraphDataModule([{"edge_index": [[0], [10**11]]}], adj=False).setup(),
         lambda: DenseGraphDataModule(HUGE[:1] * 99, max_nodes=30_000).train_dataloader(),
         lambda: DenseGraphDataModule([{"adj": scipy.sparse.coo_array((10**6, 10**6))}]).setup(),
-        lambda: first(DensePaddingDataLoader(HUGE, 2)),
+        lambda: first(DensePaddingDataLoader(HUGE, 2)).adj,
         lambda: first(DensePaddingDataLoader([np.ones((1, 10**5)), np.ones((10**5, 1))], 2)),
         lambda: UserBatchDataModule(WIDE).train_dataloader(),
         lambda: BPRDataModule(WIDE, eval_batch_size=500).predict_dataloader(),
@@ -242,7 +242,7 @@ def test_a_graph_batch_is_measured_to_the_byte(adj):
     size = sum(t.nbytes for t in batch.attributes.values()) + (2 * 5 * 5 if adj else 0)
     first(DensePaddingDataLoader(graphs, 2, adj=adj, max_batch_bytes=size))
     with pytest.raises(DataError, match=f"graph 1, which has 5 nodes, would take {size:,} bytes"):
-        first(DensePaddingDataLoader(graphs, 2, adj=adj, max_batch_bytes=size - 1))
+        first(DensePaddingDataLoader(graphs, 2, adj=adj, max_batch_bytes=size - 1))["adj"]
 
 
 @pytest.mark.parametrize(("layout", "texts"), [("grouped", 2), ("pairs", 4)])

@@ -57,6 +57,12 @@ def reports(folder, name):
 
 def examples(batches, name):
     """Each example as text. Padding and pools are left out, as they depend on the batch."""
+    if name == "neighbor":  # a seed, with the edges that were drawn for it
+        return Counter(
+            (int(seed), *e_id[edge_index[1] == row].tolist())
+            for seeds, *_, edge_index, e_id in batches
+            for row, seed in enumerate(seeds)
+        )
     batches = [batch[:-3] if name in POOLED else batch for batch in batches]
     return Counter(
         str([column[row][column[row] != 0].tolist() for column in batch if column.ndim < 4])

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from freshbatch import DataError, DensePaddingDataLoader
-from freshbatch.graphs import dense_loader
+from freshbatch.graphs import collater
 
 
 def graph(nodes, **changes):
@@ -31,15 +31,15 @@ def outcome(graphs, options, change=None):
 
 def assert_same_both_ways(monkeypatch, *arguments):
     """Return for each batch whether it took the short way."""
-    pack_alike, results = dense_loader.pack_alike, []
+    pack_alike, results = collater.pack_alike, []
 
     def noting(*given):
         results.append(pack_alike(*given))
         return results[-1]
 
-    monkeypatch.setattr(dense_loader, "pack_alike", noting)
+    monkeypatch.setattr(collater, "pack_alike", noting)
     found = outcome(*arguments)
-    monkeypatch.setattr(dense_loader, "pack_alike", lambda *_: None)
+    monkeypatch.setattr(collater, "pack_alike", lambda *_: None)
     assert found == outcome(*arguments)
     return [result is not None for result in results]
 

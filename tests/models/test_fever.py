@@ -74,7 +74,7 @@ def test_a_retrievers_pages_feed_the_verdict_which_stands_beside_the_majority(tm
     assert official == pytest.approx(metrics["test/fever_score"])
     commonest = statistics.mode(own["label"] for own in source["train"])
     share = statistics.mean(own["label"] == commonest for own in source["test"])
-    assert metrics["majority/test/label_accuracy"] == pytest.approx(share)
+    assert metrics["majority/test/accuracy"] == pytest.approx(share)
 
 
 def test_a_real_cross_encoder_learns_verdicts_and_its_checkpoint_loads(tmp_path):

@@ -118,7 +118,8 @@ def test_the_auto_encoder_sees_training_edges_only_and_stores_none(tmp_path):
     model, trainer = GCNAutoEncoder(datamodule.num_entities), quiet_trainer(max_epochs=1)
     trainer.fit(model, datamodule)
     trainer.save_checkpoint(tmp_path / "model.ckpt")
-    assert set(trainer.callback_metrics) == {"train/loss", "val/auc", "val/ap"}
+    hits = {f"val/hits@{k}" for k in (1, 3, 10, 20, 50, 100)}
+    assert set(trainer.callback_metrics) == {"train/loss", "val/auc", "val/ap", *hits}
     loaded = GCNAutoEncoder.load_from_checkpoint(tmp_path / "model.ckpt")
     with pytest.raises(DataError, match="no graph"):
         loaded.embed()

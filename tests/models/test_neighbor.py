@@ -79,9 +79,11 @@ def test_the_neighbours_are_learned_from_whatever_the_features_unit(kind):
 
 
 def test_links_are_learned_with_no_features():
-    monitor, found = scores({"edge_index": GRAPH["edge_index"]}, task="link", epochs=8)
+    edges = GRAPH["edge_index"]
+    within_classes = edges[:, np.equal(*GRAPH["y"][edges])]
+    monitor, found = scores({"edge_index": within_classes}, task="link", epochs=8)
     assert monitor == "val/auc"
-    assert found["test/auc"] > 0.7
+    assert found["test/auc"] > 0.8  # knowing each node's class would give 0.9
 
 
 def test_binary_tasks_with_gaps_and_regression():

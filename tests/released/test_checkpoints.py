@@ -126,5 +126,6 @@ def test_a_loop_with_no_trainer_resumes_from_its_saved_states(name):
 
 def test_no_stored_file_holds_an_absolute_path():
     for path in (path for path in STORED.rglob("*") if path.is_file()):
-        texts = [leaf for leaf in leaves(load(path)) if isinstance(leaf, str)]
+        stored = path.read_text().split("'") if path.suffix == ".sql" else load(path)
+        texts = [leaf for leaf in leaves(stored) if isinstance(leaf, str)]
         assert not [text for text in texts if re.match(r"/|[A-Za-z]:\\", text)], path

@@ -18,6 +18,8 @@ from .trials import Trial
 
 # Trials that differ in these alone are repeats of one setting.
 REPEAT_KEYS = ("seed", "datamodule.seed", "datamodule.fold", "datamodule.split_seed")
+# Up to these numbers of metrics, each gets its mean and deviation.
+_FEW_FOR_TABLE, _FEW_FOR_CSV = 4, 10
 
 
 @dataclass(frozen=True)
@@ -54,12 +56,14 @@ class Comparison:
         order = "higher" if self.mode == "max" else "lower"
         return f"{self.monitor}, {order} is better"
 
-    @property
-    def metrics(self) -> list[str]:
-        """The monitored metric, the same one on the test set, and the others if there are few."""
+    def metrics(self, few: int = _FEW_FOR_TABLE) -> list[str]:
+        """The monitored metric, the same one on the test set, and the others if there are `few`."""
         logged = dict.fromkeys(m for s in self.settings for t in s.trials for m in t.metrics)
-        on_test_set = self.monitor.replace("val", "test", 1)
-        others = [name for name in logged if name == on_test_set or len(logged) <= 4]
+        chosen = [self.monitor]
+        if self.monitor == "val/loss":  # which says little alone, so the next metric is shown too
+            chosen += [m for m in logged if m.startswith("val/") and m != self.monitor][:1]
+        chosen += [name.replace("val", "test", 1) for name in chosen]
+        others = [name for name in logged if name in chosen or len(logged) <= few]
         return list(dict.fromkeys([self.monitor, *others]))
 
     @cached_property
@@ -126,7 +130,12 @@ class Ranking:
     def write_csv(self, path: Path) -> None:
         """Write each trial's row, in the table's order, with its setting's mean and deviation."""
         rows = [
-            self._row(trial, rank if trial.score is not None else None, setting, comparison.metrics)
+            self._row(
+                trial,
+                rank if trial.score is not None else None,
+                setting,
+                comparison.metrics(_FEW_FOR_CSV),
+            )
             | _difference_cells(comparison.differences[rank - 1])
             for comparison in self.comparisons
             for rank, setting in enumerate(comparison.settings, 1)
@@ -165,7 +174,7 @@ class Ranking:
         return row | trial.metrics
 
     def _format_comparison(self, comparison: Comparison) -> str:
-        best, metrics = comparison.settings[0], comparison.metrics
+        best, metrics = comparison.settings[0], comparison.metrics()
         repeats = any(setting.attempts > 1 for setting in comparison.settings)
         is_paired = any(comparison.differences)
         extra = ["vs rank 1 [95% CI]"] * is_paired + ["runs"] * repeats

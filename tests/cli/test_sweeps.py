@@ -91,6 +91,18 @@ def test_settings_are_ranked_by_their_mean_over_folds(tmp_path):
     assert "0.3500 ± 0.0707  2 of 3" in ranking.format()
 
 
+def test_folds_that_are_ranked_by_their_loss_show_their_accuracy_too(tmp_path):
+    trials = [trial(fold, 0.5, **{"datamodule.fold": fold}) for fold in (0, 1)]
+    names = [f"{s}/{m}" for s in ("val", "test") for m in ("loss", "accuracy", "roc_auc", "ap")]
+    for own, figure in zip(trials, (0.6, 0.8), strict=True):
+        own.metrics = dict.fromkeys(names, figure)
+    ranking = Ranking.of(trials)
+    ranking.write_csv(tmp_path / "a.csv")
+    shown = [word for word in ranking.format().splitlines()[1].split() if "/" in word]
+    assert shown == ["val/loss", "val/accuracy", "test/loss", "test/accuracy"]
+    assert float(read_csv(tmp_path / "a.csv")[0]["test/ap mean"]) == pytest.approx(0.7)
+
+
 def test_the_same_metric_on_other_data_is_ranked_apart():
     trials = [trial(0, 0.1, source="a"), trial(1, 0.2, source="b")]
     trials[0].data = "a"

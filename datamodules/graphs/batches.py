@@ -14,6 +14,7 @@ from torch import Tensor
 
 from ..errors import DataError
 from ..limits import Limits
+from ..ops.dense_edges import cells_at, without_cells
 from ..ops.offsets import Counts
 from .attributes import AttributeBatch, unless_given
 from .keys import FIXED, Axis, AxisKind, Key, Store, nest
@@ -126,15 +127,14 @@ class DenseGraphBatch(AttributeBatch):
         if self.edge_index is None:
             raise DataError("The graphs have no edge_index.")
         self.check_size(4 * size * nodes**2, "The adjacency")
-        return _cells_at(self.edge_index, self.edge_mask, nodes, nodes, torch.float32)
+        return cells_at(self.edge_index, self.edge_mask, nodes, nodes, torch.float32)
 
     def drop_edges(self, is_dropped: Tensor, store: Store = None) -> None:
         """Turn the edges that `is_dropped` [B, E] marks into padding, in all their attributes."""
         origin, own = self._origin, self.attributes if store is None else self.attributes[store]
         is_dropped, origin.has_dropped_edges = is_dropped & own["edge_mask"], True
         if (adj := own.get("adj")) is not None:
-            cells = _cells_at(own["edge_index"], is_dropped, adj.size(1), adj.size(2), torch.bool)
-            own["adj"] = adj.masked_fill(cells.view(*cells.shape, *[1] * (adj.ndim - 3)), 0)
+            own["adj"] = without_cells(adj, own["edge_index"], is_dropped)
         own["edge_mask"] = own["edge_mask"] & ~is_dropped
         masks = vars(self).get("mask_dict", self._masks)
         masks = masks if store is None else masks[store]
@@ -243,14 +243,3 @@ class DenseGraphBatch(AttributeBatch):
 
 def _own_copy(mask: Tensor) -> Tensor:
     return mask.clone(memory_format=torch.contiguous_format)
-
-
-def _cells_at(
-    edge_index: Tensor, flags: Tensor, height: int, width: int, dtype: torch.dtype
-) -> Tensor:
-    """[B, height, width], with 1 at those of the edges [B, 2, E] that `flags` [B, E] marks."""
-    source, target = edge_index.unbind(1)
-    # The other edges go to one spare cell, which is then cut off.
-    cell = (source * width + target).where(flags, height * width)
-    cells = flags.new_zeros(len(flags), height * width + 1, dtype=dtype).scatter_(1, cell, 1)
-    return cells[:, :-1].view(len(flags), height, width)

@@ -3,16 +3,15 @@
 A transform takes a batch and its `Key`, and returns the batch. It may change the batch in place.
 """
 
-import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-import torch
 from torch import Tensor
 
 from .. import ops, options
 from ..errors import DataError
+from ..ops.dense_edges import pair_fractions, return_chances, walk_matrices
 from ..ops.offsets import Counts
 from ..ops.runs import upload
 from .batches import DenseGraphBatch
@@ -96,10 +95,9 @@ class DropEdges(options.Options):
         for store, own in _edge_stores(batch, self) if batch.is_training else ():
             # An edge and its reverse get one number, also where the reverse has a type of its own.
             first, second = (store_name(end.store) for end in ends(store))
-            pair = own["edge_index"].clamp(min=0)
-            pair = pair.flip(1) if first > second else pair
-            low, high = pair.aminmax(dim=1) if first == second else pair.unbind(1)
-            chance = key.child(" ".join(sorted((first, second)))).uniform_of(low << 28 | high)
+            pair = own["edge_index"].flip(1) if first > second else own["edge_index"]
+            stream = key.child(" ".join(sorted((first, second))))
+            chance = pair_fractions(stream, pair, is_unordered=first == second)
             batch.drop_edges(chance < self.p, store)
         return batch
 
@@ -152,20 +150,9 @@ class RandomWalkEncoding(options.Options):
     def __call__(self, batch: DenseGraphBatch, key: ops.Key) -> DenseGraphBatch:
         if batch.node_types:
             raise DataError("RandomWalkEncoding takes homogeneous graphs, with one node type.")
-        # A walk of i * stride + j steps joins two shorter ones, so few products are needed.
-        stride = math.isqrt(self.steps - 1) + 1
         size, nodes = batch.node_mask.shape
-        batch.check_size(4 * size * nodes**2 * 4 * stride, "The random walks")
-        adj = batch.adjacency()
-        short = [adj / adj.sum(2, keepdim=True).clamp(min=1)]
-        while len(short) < stride:
-            short.append(short[-1] @ short[0])
-        returns = [torch.stack([walk.diagonal(0, 1, 2) for walk in short], 2)]
-        back, long = torch.stack([walk.mT for walk in short], 2), short[-1]
-        for done in range(stride, self.steps, stride):
-            long = long @ short[-1] if done > stride else long
-            returns.append((back * long[:, :, None]).sum(3))
-        batch.random_walk_pe = torch.cat(returns, 2)[..., : self.steps]
+        batch.check_size(4 * size * nodes**2 * walk_matrices(self.steps), "The random walks")
+        batch.random_walk_pe = return_chances(batch.adjacency(), self.steps)
         return batch
 
 

@@ -11,7 +11,7 @@ from .torch_random import random_bits, shift_right
 
 # 2**60 divided by the golden ratio, whose multiples stay far apart modulo 2**60. So the draws of
 # two examples never share a counter, however many each of them takes.
-_STRIDE = 0x9E3779B97F4A7C1
+STRIDE = 0x9E3779B97F4A7C1
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,17 +44,13 @@ class Key:
         counters = self.examples
         for size in sizes:
             steps = torch.arange(size, device=counters.device)
-            counters = steps.add(counters.unsqueeze(-1), alpha=_STRIDE)
+            counters = steps.add(counters.unsqueeze(-1), alpha=STRIDE)
         return counters & (MAX_SLOTS - 1)
 
     def uniform(self, *sizes: int) -> Tensor:
         """float32 [B, *sizes]: random numbers from 0 to below 1, the same on every device."""
-        return _fractions(self.value, self.counters(*sizes))
-
-    def uniform_of(self, numbers: Tensor) -> Tensor:
-        """Like `uniform`, for int64 `numbers` [B, n]. Equal ones in a row get the same draw."""
-        return _fractions(self.value, numbers.add(self.examples[:, None], alpha=_STRIDE))
+        return fractions(self.value, self.counters(*sizes))
 
 
-def _fractions(key: int, counters: Tensor) -> Tensor:
+def fractions(key: int, counters: Tensor) -> Tensor:
     return shift_right(random_bits(key, counters), 40).float() * 2.0**-24

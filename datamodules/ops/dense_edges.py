@@ -1,0 +1,92 @@
+"""Operations on the padded edges [B, 2, E] of B graphs, which transforms are made of.
+
+On a CPU they take the real entries alone. Elsewhere they take whole tensors, and never wait.
+"""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from .key import STRIDE, Key, fractions
+
+_NODE_BITS = 28
+_LANES = 32  # floats, which is what one turn of a vectorised loop takes
+
+
+def cells_at(
+    edge_index: Tensor, flags: Tensor, height: int, width: int, dtype: torch.dtype
+) -> Tensor:
+    """[B, height, width], with 1 at those of the edges that `flags` [B, E] marks."""
+    source, target = edge_index.unbind(1)
+    # The other edges go to one spare cell, which is then cut off.
+    cell = (source * width + target).where(flags, height * width)
+    cells = flags.new_zeros(len(flags), height * width + 1, dtype=dtype).scatter_(1, cell, 1)
+    return cells[:, :-1].view(len(flags), height, width)
+
+
+def without_cells(adj: Tensor, edge_index: Tensor, flags: Tensor) -> Tensor:
+    """A copy of `adj` [B, N, M, ...] with 0 at those of the edges that `flags` [B, E] marks."""
+    if not adj.is_cpu or adj.dtype != torch.float32 or adj.ndim != 3 or adj.requires_grad:
+        return without_cells_in_torch(adj, edge_index, flags)
+    graph, edge = np.divmod(np.flatnonzero(flags.numpy()), max(1, flags.shape[1]))
+    cells, (sources, targets) = adj.numpy().copy(), edge_index.numpy().swapaxes(0, 1)
+    cells[graph, sources[graph, edge], targets[graph, edge]] = 0
+    return torch.from_numpy(cells)
+
+
+def without_cells_in_torch(adj: Tensor, edge_index: Tensor, flags: Tensor) -> Tensor:
+    cells = cells_at(edge_index, flags, adj.size(1), adj.size(2), torch.bool)
+    return adj.masked_fill(cells.view(*cells.shape, *[1] * (adj.ndim - 3)), 0)
+
+
+def pair_fractions(key: Key, edge_index: Tensor, is_unordered: bool) -> Tensor:
+    """float32 [B, E] from 0 to below 1. A graph's edges between the same nodes get the same one."""
+    if not edge_index.is_cpu:
+        return pair_fractions_in_torch(key, edge_index, is_unordered)
+    from .dense_edge_kernels import draw_for_pairs
+
+    out = np.empty((len(edge_index), edge_index.shape[2]), np.float32)
+    pairs, starts = edge_index.long().contiguous().numpy(), key.examples.numpy() * STRIDE
+    draw_for_pairs(np.uint64(key.value), starts, pairs, _NODE_BITS, is_unordered, out)
+    return torch.from_numpy(out)
+
+
+def pair_fractions_in_torch(key: Key, edge_index: Tensor, is_unordered: bool) -> Tensor:
+    pairs = edge_index.long()
+    first, second = pairs.aminmax(dim=1) if is_unordered else pairs.unbind(1)
+    return fractions(key.value, key.examples[:, None] * STRIDE + (first << _NODE_BITS) + second)
+
+
+def return_chances(adj: Tensor, steps: int) -> Tensor:
+    """float32 [B, N, steps]: how likely random walks on `adj` [B, N, N] end where they began."""
+    if not adj.is_cpu:
+        return return_chances_in_torch(adj, steps)
+    from .dense_edge_kernels import walk
+
+    out = np.zeros((*adj.shape[:2], steps), np.float32)
+    walk(adj.contiguous().numpy(), _LANES, out)
+    return torch.from_numpy(out)
+
+
+def walk_matrices(steps: int) -> int:
+    """How many matrices of the size of `adj` `return_chances` holds at most."""
+    return 4 * _stride(steps)
+
+
+def return_chances_in_torch(adj: Tensor, steps: int) -> Tensor:
+    # A walk of i * stride + j steps joins two shorter ones, so few products are needed.
+    stride, short = _stride(steps), [adj / adj.sum(2, keepdim=True).clamp(min=1)]
+    while len(short) < stride:
+        short.append(short[-1] @ short[0])
+    returns = [torch.stack([walk.diagonal(0, 1, 2) for walk in short], 2)]
+    back, long = torch.stack([walk.mT for walk in short], 2), short[-1]
+    for done in range(stride, steps, stride):
+        long = long @ short[-1] if done > stride else long
+        returns.append((back * long[:, :, None]).sum(3))
+    return torch.cat(returns, 2)[..., :steps]
+
+
+def _stride(steps: int) -> int:
+    return math.isqrt(steps - 1) + 1

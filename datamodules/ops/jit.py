@@ -62,7 +62,8 @@ class _OptionalCache(caching.FunctionCache):  # type: ignore[misc]
 def kernel(function: _Function) -> _Function:
     """Compile a function that Python calls, on first use, and keep the result on disk."""
     # Numba watches a kernel's own file only, but it names the cached files after the function.
-    function.__qualname__ += f"_{_DIGEST}"
+    # A cached file imports its module by name, and in a clone this package has two names.
+    function.__qualname__ += f"_{function.__module__.partition('.')[0]}_{_DIGEST}"
     compiled = numba.njit(**_OPTIONS)(function)
     with suppress(RuntimeError):  # no writable cache folder, as in a read-only container
         compiled._cache = _OptionalCache(function)  # what cache=True does with Numba's own class

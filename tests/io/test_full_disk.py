@@ -38,8 +38,8 @@ def new_kernel(tmp_path, monkeypatch):
     monkeypatch.setattr(jit._OptionalCache, "_has_warned", False)
     (tmp_path / "toy.py").write_text("def double(x):\n    return 2 * x\n")
 
-    def load():
-        spec = importlib.util.spec_from_file_location(__name__, tmp_path / "toy.py")
+    def load(name=__name__):
+        spec = importlib.util.spec_from_file_location(name, tmp_path / "toy.py")
         spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
         return jit.kernel(module.double)
 
@@ -66,6 +66,11 @@ def test_a_cached_kernel_that_was_cut_short_is_replaced(new_kernel, tmp_path, fi
     new_kernel()(3)
     (path,) = tmp_path.rglob(files)
     os.truncate(path, kept)
+    assert [is_cached(new_kernel()) for _ in range(2)] == [False, True]
+
+
+def test_a_kernel_cached_under_another_package_name_is_left_alone(new_kernel):
+    assert not is_cached(new_kernel("importlib.util"))
     assert [is_cached(new_kernel()) for _ in range(2)] == [False, True]
 
 

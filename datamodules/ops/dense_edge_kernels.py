@@ -17,7 +17,7 @@ def draw_for_pairs(
             first, second = sources[edge], targets[edge]
             if is_unordered:
                 first, second = min(first, second), max(first, second)
-            bits = random(key, u64(starts[graph] + (first << node_bits) + second))
+            bits = random(u64(key), u64(starts[graph] + (first << node_bits) + second))
             own[edge] = np.float32(np.int32(bits >> u64(40))) * np.float32(2.0**-24)
 
 

@@ -49,7 +49,7 @@ def pair_fractions(key: Key, edge_index: Tensor, is_unordered: bool) -> Tensor:
 
     out = np.empty((len(edge_index), edge_index.shape[2]), np.float32)
     pairs, starts = edge_index.long().contiguous().numpy(), key.examples.numpy() * STRIDE
-    draw_for_pairs(np.uint64(key.value), starts, pairs, _NODE_BITS, is_unordered, out)
+    draw_for_pairs(key.value, starts, pairs, _NODE_BITS, is_unordered, out)
     return torch.from_numpy(out)
 
 

@@ -23,7 +23,7 @@ def directed_edges(graphs, nodes, edges):
 @pytest.mark.parametrize("size", SIZES)
 def test_the_fractions_of_pairs_have_the_same_bits(size, dtype, is_unordered):
     edge_index = directed_edges(*size)[0].to(dtype)
-    key = Key(2**63 + 11, torch.arange(size[0]) * 1_000_003 + 2**33)
+    key = Key(2**63 - 11, torch.arange(size[0]) * 1_000_003 + 2**33)
     drawn = dense_edges.pair_fractions(key, edge_index, is_unordered)
     assert torch.equal(drawn, dense_edges.pair_fractions_in_torch(key, edge_index, is_unordered))
 

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from ..errors import DataError
 from ..limits import Limits
-from ..ops.dense_edges import cells_at, without_cells
+from ..ops.dense_edges import cells_at, without_cells, without_edges
 from ..ops.offsets import Counts
 from .attributes import AttributeBatch, unless_given
 from .keys import FIXED, Axis, AxisKind, Key, Store, nest
@@ -149,7 +149,11 @@ class DenseGraphBatch(AttributeBatch):
                     *[1] * (len(form.axes) - axis - 1),
                 ]
                 flags, fill = is_dropped.view(shape), origin.settings.fill(own[name].dtype)
-                own[name], masks[name] = own[name].masked_fill(flags, fill), masks[name] & ~flags
+                masks[name] = masks[name] & ~flags
+                if name == "edge_index":
+                    own[name] = without_edges(own[name], is_dropped, fill)
+                else:
+                    own[name] = own[name].masked_fill(flags, fill)
 
     def to_data_list(self) -> list[Any]:
         """The graphs without padding and in their original class, as `batch[i]` gives them."""

@@ -21,6 +21,27 @@ def draw_for_pairs(
             own[edge] = np.float32(np.int32(bits >> u64(40))) * np.float32(2.0**-24)
 
 
+@kernel
+def clear_cells(pairs: Array, flags: Array, adj: Array) -> None:
+    for graph in range(len(flags)):
+        for edge, is_marked in enumerate(flags[graph]):
+            if is_marked:
+                source, target = u64(pairs[graph, 0, edge]), u64(pairs[graph, 1, edge])
+                if source >= u64(adj.shape[1]) or target >= u64(adj.shape[2]):
+                    raise IndexError("edge_index names a node that adj does not have.")
+                adj[graph, source, target] = 0
+
+
+@kernel
+def fill_pairs(flags: Array, fill: int, pairs: Array) -> None:
+    for graph in range(len(flags)):
+        is_marked = flags[graph]
+        for end in range(2):
+            nodes = pairs[graph, end]
+            for edge in range(len(nodes)):
+                nodes[edge] = fill if is_marked[edge] else nodes[edge]
+
+
 @step
 def _list_edges(adj: Array, offsets: Array, targets: Array) -> int:
     """Make one graph's sparse rows, and return the number of nodes up to the last with an edge."""

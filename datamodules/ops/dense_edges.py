@@ -28,12 +28,14 @@ def cells_at(
 
 def without_cells(adj: Tensor, edge_index: Tensor, flags: Tensor) -> Tensor:
     """A copy of `adj` [B, N, M, ...] with 0 at those of the edges that `flags` [B, E] marks."""
-    if not adj.is_cpu or adj.dtype != torch.float32 or adj.ndim != 3 or adj.requires_grad:
+    is_plain = adj.dtype == torch.float32 and adj.ndim == 3 and not adj.requires_grad
+    if not is_plain or not _suit_kernels(edge_index, flags) or len(adj) != len(flags):
         return without_cells_in_torch(adj, edge_index, flags)
-    graph, edge = np.divmod(np.flatnonzero(flags.numpy()), max(1, flags.shape[1]))
-    cells, (sources, targets) = adj.numpy().copy(), edge_index.numpy().swapaxes(0, 1)
-    cells[graph, sources[graph, edge], targets[graph, edge]] = 0
-    return torch.from_numpy(cells)
+    from .dense_edge_kernels import clear_cells
+
+    cells = adj.clone(memory_format=torch.contiguous_format)
+    clear_cells(edge_index.contiguous().numpy(), flags.contiguous().numpy(), cells.numpy())
+    return cells
 
 
 def without_cells_in_torch(adj: Tensor, edge_index: Tensor, flags: Tensor) -> Tensor:
@@ -41,9 +43,20 @@ def without_cells_in_torch(adj: Tensor, edge_index: Tensor, flags: Tensor) -> Te
     return adj.masked_fill(cells.view(*cells.shape, *[1] * (adj.ndim - 3)), 0)
 
 
+def without_edges(edge_index: Tensor, flags: Tensor, fill: float) -> Tensor:
+    """A copy of `edge_index` with `fill` at both ends of the edges that `flags` [B, E] marks."""
+    if not _suit_kernels(edge_index, flags):
+        return edge_index.masked_fill(flags[:, None], fill)
+    from .dense_edge_kernels import fill_pairs
+
+    pairs = edge_index.clone(memory_format=torch.contiguous_format)
+    fill_pairs(flags.contiguous().numpy(), int(fill), pairs.numpy())
+    return pairs
+
+
 def pair_fractions(key: Key, edge_index: Tensor, is_unordered: bool) -> Tensor:
     """float32 [B, E] from 0 to below 1. A graph's edges between the same nodes get the same one."""
-    if not edge_index.is_cpu:
+    if not edge_index.is_cpu or len(key.examples) != len(edge_index):
         return pair_fractions_in_torch(key, edge_index, is_unordered)
     from .dense_edge_kernels import draw_for_pairs
 
@@ -86,6 +99,13 @@ def return_chances_in_torch(adj: Tensor, steps: int) -> Tensor:
         long = long @ short[-1] if done > stride else long
         returns.append((back * long[:, :, None]).sum(3))
     return torch.cat(returns, 2)[..., :steps]
+
+
+def _suit_kernels(edge_index: Tensor, flags: Tensor) -> bool:
+    """Kernels check no shapes, and a user's transform may have replaced any tensor of a batch."""
+    size, edges = flags.shape
+    is_usual = edge_index.dtype == torch.int64 and edge_index.shape == (size, 2, edges)
+    return edge_index.is_cpu and is_usual
 
 
 def _stride(steps: int) -> int:

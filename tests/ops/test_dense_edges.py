@@ -47,6 +47,22 @@ def test_clearing_cells_gives_the_same_copy(size):
     assert torch.equal(cleared, adj) == (not flags.any())
 
 
+@pytest.mark.parametrize("size", SIZES)
+def test_edges_are_filled_in_a_copy(size):
+    edge_index, mask = directed_edges(*size)
+    before, flags = edge_index.clone(), mask & (torch.arange(size[2]) % 3 == 0)
+    filled = dense_edges.without_edges(edge_index, flags, -7)
+    assert torch.equal(filled, edge_index.masked_fill(flags[:, None], -7))
+    assert torch.equal(edge_index, before)
+
+
+@pytest.mark.parametrize("node", [-1, 4])
+def test_an_edge_outside_the_adjacency_is_refused(node):
+    edge_index, flags = torch.tensor([[[0], [node]]]), torch.tensor([[True]])
+    with pytest.raises(IndexError, match="names a node that adj does not have"):
+        dense_edges.without_cells(torch.ones(1, 4, 4), edge_index, flags)
+
+
 @pytest.mark.parametrize("steps", [1, 2, 7, 20])
 @pytest.mark.parametrize("size", SIZES)
 @pytest.mark.parametrize(

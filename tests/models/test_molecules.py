@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 import torch
-from torchmetrics.functional.classification import binary_auroc, binary_average_precision
 
 from freshbatch import DataError, DenseGraphDataModule, RandomWalkEncoding
 from freshbatch.models import DenseGCN, DenseGIN, GraphTransformer
@@ -87,6 +86,16 @@ def test_atoms_and_bonds_are_learned_with_labels_missing(folder, kind):
     assert trainer.test(model, datamodule, verbose=False)[0]["test/roc_auc"] > 0.95
 
 
+# By their definitions, because torchmetrics takes a sigmoid, which makes close scores tie.
+def roc_auc(scores, labels):
+    margins = scores[labels == 1, None] - scores[labels == 0]
+    return (margins.sign().double().mean() + 1) / 2
+
+
+def average_precision(scores, labels):
+    return np.mean([labels[scores >= own].double().mean() for own in scores[labels == 1]])
+
+
 def test_metrics_are_means_over_the_tasks_that_have_both_classes(folder):
     datamodule = DenseGraphDataModule(folder, eval_batch_size=7)
     model = built(DenseGIN, datamodule)
@@ -96,7 +105,7 @@ def test_metrics_are_means_over_the_tasks_that_have_both_classes(folder):
         torch.cat([model.eval()(b) for b in batches]).detach(),
         torch.cat([b.y for b in batches]),
     )
-    for name, score in {"roc_auc": binary_auroc, "ap": binary_average_precision}.items():
+    for name, score in {"roc_auc": roc_auc, "ap": average_precision}.items():
         each = [
             score(out[known, at], y[known, at].long())
             for at in (0, 1)

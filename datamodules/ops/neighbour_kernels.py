@@ -12,13 +12,23 @@ from numba import uint64 as u64
 
 from . import spec
 from .draw_kernels import scaled, search_bits
-from .jit import Array, end_streaming, high_product, inlined, kernel, prefetch, step, stream_words
+from .jit import (
+    Array,
+    end_streaming,
+    high_product,
+    inlined,
+    kernel,
+    only_if,
+    prefetch,
+    step,
+    stream_words,
+)
 from .neighbours import DRAW_BITS
 
 _AHEAD = 32
 _BLOCK, _MOST_RANKS = 256, 1 << 16  # nodes that draw together, and the most draws that they hold
-_LINE_BYTES, _ENTRIES_PER_LINE = 64, 8
-_SHORT_ROW = 32  # so much of each row is fetched while the draws are computed
+_LINE_BYTES = 64
+_STAGED_WORDS = 2048  # which stay in the first-level cache
 
 
 @inlined
@@ -108,60 +118,72 @@ def pick(
     A node that takes its whole row draws nothing, and all others draw `width` of the `entries`,
     each of which is one uint64.
     """
-    picked, done = ids, bounds[0]
     block = max(1, min(_BLOCK, _MOST_RANKS // max(1, width)))
     ranks, cuts = np.empty((width, block), np.uint32), np.empty((2, width), np.uint64)
-    waiting, counters, lengths = np.empty((3, block), np.uint64)
+    counters, lengths = np.empty((2, block), np.uint64)
+    picked, done = ids, bounds[0]
     for first in range(0, len(nodes), block):
-        count = 0
-        for i in range(u64(first), u64(min(first + block, len(nodes)))):
-            begin, end, start = bounds[i], bounds[i + u64(1)], starts[i]
-            for at in range(start, start + min(available[i], u64(_SHORT_ROW)), _ENTRIES_PER_LINE):
-                prefetch(entries, at)
-            for at in range(begin, end):
-                picked[at], targets[at] = start + at - begin, u64(first_target) + i
-            waiting[count], lengths[count] = i, available[i]
-            counters[count] = nodes[i] << u64(DRAW_BITS)
-            count += available[i] > (u64(0) if replace else end - begin)
+        own, count = range(u64(first), u64(min(first + block, len(nodes)))), 0
+        for i in own:
+            counters[count], lengths[count] = nodes[i] << u64(DRAW_BITS), available[i]
+            count += available[i] > (u64(0) if replace else bounds[i + u64(1)] - bounds[i])
         if count and not len(weights):
             _pick_uniformly(u64(key), replace, count, counters, lengths, ranks)
-        for j in range(count):
-            begin, start = bounds[waiting[j]], starts[waiting[j]]
-            if len(weights):
-                out = picked[begin : begin + u64(width)]
+        j = u64(0)
+        for i in own:
+            begin, end, start = bounds[i], bounds[i + u64(1)], starts[i]
+            draws = available[i] > (u64(0) if replace else end - begin)
+            if not draws:
+                for at in range(begin, end):
+                    picked[at] = start + at - begin
+            elif len(weights):
+                out = picked[begin:end]
                 _pick_by_weight(
                     u64(key), counters[j], start, lengths[j], replace, weights, cuts, out
                 )
             else:
                 for k in range(u64(width)):
                     picked[begin + k] = start + u64(ranks[k, j])
+            j += u64(draws)
+            for at in range(begin, end):
+                targets[at] = u64(first_target) + i
+                prefetch(entries, picked[at])
         stop = bounds[min(first + block, len(nodes))]
         for at in range(done, stop):
-            if at + u64(4 * _AHEAD) < stop:
-                prefetch(entries, picked[at + u64(4 * _AHEAD)])
             entry = entries[picked[at]]
             sources[at], ids[at] = u64(u32(entry)), entry >> u64(32)
         done = stop
 
 
 @kernel
-def number_directly(table: Array, nodes: Array, count: int, met: Array) -> Any:
+def number_directly(table: Array, nodes: Array, count: int, met: Array, places: Array) -> Any:
     """Replace the nodes `met` by their positions in `nodes`, and append the new ones to that.
 
-    `count` nodes are known so far, and the new count is returned. `table` has a 0 for each node.
+    `count` nodes are known so far, and the new count is returned. `table` has a spare slot and then
+    one for each node, and `places` is as long as `met`. Both are scratch space. Bitmaps, which stay
+    in the cache, find the nodes that are met again, and only those use the table.
     """
-    for i in range(count):
-        table[nodes[i]] = i + 1
-    total = u64(count)
+    seen, repeated = np.zeros((2, len(table) // 64 + 1), np.uint64)
+    for node in nodes[:count]:
+        seen[node >> u64(6)] |= u64(1) << (node & u64(63))
+    total, repeats = u64(count), u64(0)
     for i in range(len(met)):
-        if i + _AHEAD < len(met):
-            prefetch(table, met[i + _AHEAD])
         node = met[i]
-        is_new = u64(table[node] == 0)
-        nodes[total] = node  # this is overwritten unless the node is new, and saves a branch
-        total += is_new
-        table[node] = number = u64(table[node]) + total * is_new
-        met[i] = number - u64(1)
+        word, shift = node >> u64(6), node & u64(63)
+        is_old = seen[word] >> shift & u64(1)
+        seen[word] |= u64(1) << shift
+        # Each of these is overwritten unless it applies, which saves a branch.
+        nodes[total], places[repeats] = node, i
+        met[i] = total + only_if(is_old != 0, node - total)
+        total, repeats = total + u64(1) - is_old, repeats + is_old
+    for i in places[:repeats]:
+        repeated[met[i] >> u64(6)] |= u64(1) << (met[i] & u64(63))
+    for position in range(total):
+        node = nodes[position]
+        is_wanted = repeated[node >> u64(6)] >> (node & u64(63)) & u64(1)
+        table[only_if(is_wanted != 0, node + u64(1))] = position
+    for i in places[:repeats]:
+        met[i] = table[met[i] + u64(1)]
     return total
 
 
@@ -212,19 +234,24 @@ def take_rows(words: Array, width: int, rows: Array, out: Array, streams: bool) 
         for i in range(len(rows)):
             out[i] = words[rows[i]]
         return
-    per_line = _LINE_BYTES // words.itemsize
-    ahead, size = max(2, 4 * _AHEAD * per_line // (width + per_line)), u64(width)
-    for i in range(len(rows)):
-        if i + ahead < len(rows):
-            coming = rows[i + ahead] * size
+    per_line, size, last = _LINE_BYTES // words.itemsize, u64(width), len(rows) - 1
+    ahead = max(2, 4 * _AHEAD * per_line // (width + per_line))
+    # Reading and streaming compete for the same buffers, so they take turns, a block at a time.
+    block = max(1, _STAGED_WORDS // width)
+    staged = np.empty(block * width if streams else 0, words.dtype)
+    for first in range(0, len(rows), block):
+        stop, start = min(first + block, len(rows)), u64(first) * size
+        target = staged if streams else out[start:]
+        for i in range(first, stop):
+            # One line from much further on, so that the row's page is looked up in good time.
+            prefetch(words, rows[min(i + 4 * ahead, last)] * size)
+            coming = rows[min(i + ahead, last)] * size
             for at in range(0, min(width, _AHEAD * per_line), per_line):
                 prefetch(words, coming + u64(at))
             prefetch(words, coming + size - u64(1))
-        source, target = rows[i] * size, u64(i) * size
-        if streams:
-            for at in range(0, width, 4):
-                stream_words(words, source + u64(at), out, target + u64(at))
-        else:
+            source, place = rows[i] * size, u64(i - first) * size
             for at in range(size):
-                out[target + at] = words[source + at]
+                target[place + at] = words[source + at]
+        for at in range(0, (stop - first) * width if streams else 0, 4):
+            stream_words(staged, u64(at), out, start + u64(at))
     end_streaming()

@@ -14,8 +14,8 @@ from .offsets import offsets_of
 from .take import take_rows
 from .threads import run_in_parts
 
-# Up to this many nodes for each one that a batch meets, clearing a slot for every node of the graph
-# costs less than the collisions of a hash table do.
+# Up to this many nodes for each one that a batch meets, a bit and a slot for every node of the
+# graph cost less than the collisions of a hash table do.
 _DIRECT_SLOTS = 32
 _HASHED_SLOTS = 3  # for each node, at least
 _STREAMED_BYTES = 1 << 24  # a result of this size would not stay in the cache anyway
@@ -63,13 +63,12 @@ class _Nodes:
         count = len(self.nodes)
         nodes, owners = (_empty(count + len(own)) for own in (met, met_by))
         nodes[:count], owners[: len(self.owners)] = self.nodes, self.owners
-        is_direct = len(met_by) == 0 and num_nodes <= _DIRECT_SLOTS * len(nodes)
-        bits = (_HASHED_SLOTS * len(nodes)).bit_length()
-        table = recycling.empty((num_nodes if is_direct else 1 << bits,), np.uint32)
-        table.fill(0)
-        if is_direct:
-            count = kernels.number_directly(table, nodes, count, met)
+        if len(met_by) == 0 and num_nodes <= _DIRECT_SLOTS * len(nodes):
+            table = recycling.empty((num_nodes + 1,), np.uint32)
+            count = kernels.number_directly(table, nodes, count, met, _empty(len(met)))
         else:
+            bits = (_HASHED_SLOTS * len(nodes)).bit_length()
+            (table := recycling.empty((1 << bits,), np.uint32)).fill(0)
             count = kernels.number_by_hash(table, 64 - bits, nodes, owners, count, met, met_by)
         self.nodes, self.owners = nodes[:count], owners[: count if len(met_by) else 0]
 

@@ -11,6 +11,7 @@ from scipy.stats import chisquare
 
 from freshbatch import ops
 from freshbatch.core.transfer import map_tensors
+from freshbatch.ops import numba_neighbours
 from freshbatch.ops.neighbours import ALL, InEdges, Sampling, Seeds, TooManyEdges
 from tests.ops.test_backends import KERNELS, device_for
 
@@ -140,3 +141,13 @@ def test_gathered_rows_are_those_of_indexing(dtype, shape, rows):
     rows = torch.tensor(rows, dtype=torch.int64)
     backend = ops.get_backend("numba", rows.device).neighbours
     assert torch.equal(backend.gather_rows(values, rows), values[rows])
+
+
+@pytest.mark.parametrize("width", [3, 4, 100, 2052])
+@pytest.mark.parametrize("count", [1, 20, 1031])
+def test_rows_that_bypass_the_cache_are_the_same(monkeypatch, width, count):
+    monkeypatch.setattr(numba_neighbours, "_STREAMED_BYTES", 0)
+    generator = torch.Generator().manual_seed(0)
+    values = torch.randn(50, width, generator=generator)
+    rows = torch.randint(50, (count,), generator=generator)
+    assert torch.equal(numba_neighbours.gather_rows(values, rows), values[rows])

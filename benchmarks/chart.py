@@ -14,6 +14,7 @@ _LEGEND = {
     "floor": "floor: only filling the tensors",
 }
 _ROW_INCHES, _GAP_ROWS, _HEAD_INCHES = 0.215, 1.9, 1.2
+_TITLE_LETTERS = 92  # a longer title is set smaller, so that it stays in its column
 
 
 def draw(run: Record, path: Path) -> bool:
@@ -32,9 +33,9 @@ def draw(run: Record, path: Path) -> bool:
     columns = _columns(cases)
     rows = max(sum(map(_height, column)) for column in columns)
     height = rows * _ROW_INCHES + _HEAD_INCHES + 0.4
-    picture = Figure(figsize=(7.6 * len(columns), height))
+    picture = Figure(figsize=(8.4 * len(columns), height))
     for at, column in enumerate(columns):
-        box = (at + 0.245) / len(columns), 0.4 / height, 0.42 / len(columns)
+        box = (at + 0.27) / len(columns), 0.4 / height, 0.42 / len(columns)
         axes = picture.add_axes((*box, rows * _ROW_INCHES / height))
         _frame(axes, rows, min(times) / 1.6, max(times) * 1.6)
         top = 0.0
@@ -85,7 +86,8 @@ def _panel(axes: Any, case: Record, top: float) -> None:
         style = {"size": 8.5, "va": "center"} | style
         axes.text(x, y, text, transform=axes.get_yaxis_transform(), **style)
 
-    write(-0.535, top - 1, case["title"], weight="bold", size=9.5, bbox={"color": "w", "pad": 1})
+    size = 9.5 * min(1, _TITLE_LETTERS / len(case["title"]))
+    write(-0.6, top - 1, case["title"], weight="bold", size=size, bbox={"color": "w", "pad": 1})
     for at, (name, row) in enumerate(case["rows"].items()):
         y = top + at
         write(-0.02, y, name + ("*" if row["scale"] != 1 else ""), ha="right")

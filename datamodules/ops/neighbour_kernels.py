@@ -107,6 +107,12 @@ def _pick_by_weight(
             left -= cuts[1, k]
 
 
+@inlined
+def _draws(available: Array, bounds: Array, replace: bool, i: int) -> Any:
+    """Whether node `i` draws its edges. If not, it takes its whole row."""
+    return available[i] > (u64(0) if replace else bounds[i + u64(1)] - bounds[i])
+
+
 @kernel
 def pick(
     key: int, width: int, replace: bool, entries: Array, weights: Array, nodes: Array,
@@ -126,13 +132,13 @@ def pick(
         own, count = range(u64(first), u64(min(first + block, len(nodes)))), 0
         for i in own:
             counters[count], lengths[count] = nodes[i] << u64(DRAW_BITS), available[i]
-            count += available[i] > (u64(0) if replace else bounds[i + u64(1)] - bounds[i])
+            count += _draws(available, bounds, replace, i)
         if count and not len(weights):
             _pick_uniformly(u64(key), replace, count, counters, lengths, ranks)
         j = u64(0)
         for i in own:
             begin, end, start = bounds[i], bounds[i + u64(1)], starts[i]
-            draws = available[i] > (u64(0) if replace else end - begin)
+            draws = _draws(available, bounds, replace, i)
             if not draws:
                 for at in range(begin, end):
                     picked[at] = start + at - begin
@@ -155,6 +161,16 @@ def pick(
         done = stop
 
 
+@inlined
+def _bit(bitmap: Array, node: int) -> Any:
+    return bitmap[node >> u64(6)] >> (node & u64(63)) & u64(1)
+
+
+@inlined
+def _set_bit(bitmap: Array, node: int) -> None:
+    bitmap[node >> u64(6)] |= u64(1) << (node & u64(63))
+
+
 @kernel
 def number_directly(table: Array, nodes: Array, count: int, met: Array, places: Array) -> Any:
     """Replace the nodes `met` by their positions in `nodes`, and append the new ones to that.
@@ -165,23 +181,21 @@ def number_directly(table: Array, nodes: Array, count: int, met: Array, places: 
     """
     seen, repeated = np.zeros((2, len(table) // 64 + 1), np.uint64)
     for node in nodes[:count]:
-        seen[node >> u64(6)] |= u64(1) << (node & u64(63))
+        _set_bit(seen, node)
     total, repeats = u64(count), u64(0)
     for i in range(len(met)):
         node = met[i]
-        word, shift = node >> u64(6), node & u64(63)
-        is_old = seen[word] >> shift & u64(1)
-        seen[word] |= u64(1) << shift
+        is_old = _bit(seen, node)
+        _set_bit(seen, node)
         # Each of these is overwritten unless it applies, which saves a branch.
         nodes[total], places[repeats] = node, i
         met[i] = total + only_if(is_old != 0, node - total)
         total, repeats = total + u64(1) - is_old, repeats + is_old
     for i in places[:repeats]:
-        repeated[met[i] >> u64(6)] |= u64(1) << (met[i] & u64(63))
+        _set_bit(repeated, met[i])
     for position in range(total):
         node = nodes[position]
-        is_wanted = repeated[node >> u64(6)] >> (node & u64(63)) & u64(1)
-        table[only_if(is_wanted != 0, node + u64(1))] = position
+        table[only_if(_bit(repeated, node) != 0, node + u64(1))] = position
     for i in places[:repeats]:
         met[i] = table[met[i] + u64(1)]
     return total

@@ -1,6 +1,6 @@
 """Operations on the padded edges [B, 2, E] of B graphs, which transforms are made of.
 
-On a CPU they take the real entries alone. Elsewhere they take whole tensors, and never wait.
+On a CPU, Numba's kernels do the work. Elsewhere torch takes whole tensors, and never waits.
 """
 
 import math
